@@ -1,0 +1,141 @@
+"""Writes one reply: reads what is new in the prompt, lets the model think, then holds it to the form."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from llguidance import LLMatcher
+
+from pactgraph.errors import ModelError
+from pactgraph.models.local.reply import END_THINK, THINK, Delta, Reply
+from pactgraph.models.local.request import Request
+from pactgraph.models.local.tool_calls import CALL, END_CALL
+from pactgraph.models.local.weights import Weights
+
+_PREFILL_CHUNK = 192
+"""Tokens read in one pass: enough to keep the arithmetic efficient, and few enough to notice a cancellation soon."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    finish_reason: Literal["stop", "length"]
+    cached_tokens: int
+    output_tokens: int
+    reasoning_tokens: int
+
+
+class Decoding:
+    """One call's progress. `check` is called before each pass through the network, and raises to end the call."""
+
+    def __init__(self, weights: Weights, request: Request, check: Callable[[], None]) -> None:
+        self._weights, self._request, self._check = weights, request, check
+        self._tokens = list(request.prompt)
+        self._read, self._cache = weights.recall(request.prompt)
+        self._logits = torch.empty(0)
+        self._reply = Reply(thinking=request.in_thought, stop=request.options.stop)
+        self._random = torch.Generator()
+        if request.options.seed is None:
+            self._random.seed()
+        else:
+            self._random.manual_seed(request.options.seed % 2**64)
+
+    def run(self, emit: Callable[[Delta], None]) -> Outcome:
+        weights, request, reply = self._weights, self._request, self._reply
+        cached, written, reasoning = self._read, 0, 0
+        finish: Literal["stop", "length"] = "stop"
+        text = _Text(weights)
+        for token in self._choose():
+            if written == request.max_tokens:
+                finish = "length"
+                break
+            if token is None:
+                continue
+            self._tokens.append(token)
+            written += 1
+            if token in weights.end_tokens:
+                break
+            was_thinking = reply.phase == "thinking"
+            emit(reply.add(text.add(token)))
+            if was_thinking or reply.phase == "thinking":
+                reasoning = written
+            if reply.phase == "stopped":
+                break
+        emit(reply.flush())
+        weights.remember(self._tokens[: self._read], len(request.prompt), self._cache)
+        return Outcome(finish, cached, written, reasoning)
+
+    def _choose(self) -> Iterator[int | None]:
+        """The reply's tokens. None comes before each costly one, so that a reply at its cap pays for no more."""
+        request = self._request
+        if request.may_think and not request.in_thought and (request.regex or request.opening):
+            tag = self._weights.encode(THINK)
+            if self._sample() == tag[0]:
+                yield from tag
+        thought = self._reply.phase == "thinking"
+        while self._reply.phase == "thinking":
+            yield None
+            yield self._sample()
+        if request.regex:
+            # Models are trained to leave a blank line after their reasoning.
+            yield from self._constrained(rf"\n{{0,2}}({request.regex})" if thought else request.regex)
+            return
+        if request.opening:
+            yield from self._weights.encode("\n\n" * thought + request.opening)
+        while True:
+            yield None
+            yield self._sample()
+
+    def _constrained(self, regex: str) -> Iterator[int | None]:
+        matcher = LLMatcher(self._weights.grammar_tokenizer, LLMatcher.grammar_from_regex(regex), log_level=0)
+        while not matcher.is_stopped():
+            # Forced tokens wait in the sequence, and are read together when the model next has a choice.
+            tokens = matcher.compute_ff_tokens()
+            if not tokens:
+                yield None
+                allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8) > 0
+                tokens = [self._sample(allowed)]
+            if matcher.consume_tokens(tokens):
+                yield from tokens
+        if matcher.is_error():
+            reason = " ".join(matcher.get_error().split())[:200]
+            raise ModelError(f"The reply's form could not be enforced ({reason}): use a simpler form.")
+
+    def _sample(self, allowed: torch.Tensor | None = None) -> int:
+        while self._read < len(self._tokens):
+            self._check()
+            chunk = self._tokens[self._read : self._read + _PREFILL_CHUNK]
+            self._logits, self._cache = self._weights.forward(chunk, self._cache)
+            self._read += len(chunk)
+        logits, options = self._logits, self._request.options
+        if allowed is not None:
+            logits = logits.masked_fill(~allowed[: len(logits)], -torch.inf)
+        if not options.temperature:
+            return int(logits.argmax())
+        chances, tokens = ((logits - logits.max()).double() / options.temperature).softmax(0).sort(descending=True)
+        chances = chances.masked_fill(chances.cumsum(0) - chances >= options.top_p, 0)
+        return int(tokens[torch.multinomial(chances, 1, generator=self._random)])
+
+
+class _Text:
+    """Decodes tokens one by one. A character may span several, and a token's spacing may depend on the one before."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._decode: Callable[[Sequence[int]], str] = weights.decode
+        self._hidden = {
+            token
+            for token, added in weights.tokenizer.added_tokens_decoder.items()
+            if added.special and added.content not in (THINK, END_THINK, CALL, END_CALL)
+        }
+        self._before: list[int] = []
+        self._pending: list[int] = []
+
+    def add(self, token: int) -> str:
+        if token in self._hidden:
+            return ""
+        self._pending.append(token)
+        text = self._decode(self._before + self._pending)[len(self._decode(self._before)) :]
+        if text.endswith("\N{REPLACEMENT CHARACTER}"):
+            return ""
+        self._before, self._pending = self._pending, []
+        return text

@@ -1,0 +1,184 @@
+"""The LangChain face of a model in this process."""
+
+import asyncio
+import importlib.util
+import queue
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
+from langchain_core.language_models import LangSmithParams
+from langchain_core.language_models.chat_models import agenerate_from_stream, generate_from_stream
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
+from pydantic import Field, ValidationError
+
+from pactgraph.errors import InputError, missing_extra
+from pactgraph.models.engine import Engine
+from pactgraph.models.local.request import Options
+
+if TYPE_CHECKING:
+    from pactgraph.models.local.call import Call, Event
+    from pactgraph.models.local.weights import Weights
+
+_PACKAGES = ("jinja2", "llguidance", "torch", "transformers")
+_EXTRA_BODY = ("chat_template_kwargs", "seed")
+
+_calls: set["Call"] = set()
+
+
+class LocalModel(Engine):
+    """A Hugging Face chat model in this process, on a GPU if there is one.
+
+    `model_name` is a hub id or a folder. The weights are loaded by `prepare()` or the first call, and shared by all
+    instances of that name, whose calls run one at a time. Decoding is greedy unless `temperature` is set.
+    """
+
+    max_tokens: int = Field(default=512, gt=0)
+    seed: int | None = None
+    """Makes sampling repeatable. It may also be given in `extra_body`."""
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(**fields)
+        # Not in a validator, where pydantic would bury the sentence in a ValidationError.
+        if unknown := sorted(self.extra_body.keys() - _EXTRA_BODY):
+            raise InputError(
+                f"A local model does not take {', '.join(unknown)} in extra_body: "
+                f"keep to {' and '.join(_EXTRA_BODY)}, or use a server that does."
+            )
+        self._options(None, {})
+
+    def prepare(self) -> None:
+        self._weights()
+
+    def count_tokens(self, text: str) -> int:
+        return len(self._weights().encode(text))
+
+    @staticmethod
+    def interrupt() -> None:
+        """Make every running or waiting call to a local model raise `ModelError`. Safe in a signal handler.
+
+        Ctrl-C reaches only the main thread, and LangGraph then waits for the nodes that run in others.
+        """
+        for call in _calls.copy():
+            call.cancel()
+
+    @property
+    def _llm_type(self) -> str:
+        return "pactgraph-local"
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return self.model_dump(include={"model_name", "max_tokens", "temperature", "top_p", "seed", "extra_body"})
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
+        return {**super()._get_ls_params(stop, **kwargs), "ls_provider": "local", "ls_model_name": self.model_name}
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        return generate_from_stream(self._stream(messages, stop, **kwargs))
+
+    async def _agenerate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        return await agenerate_from_stream(self._astream(messages, stop, **kwargs))
+
+    def _stream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> Iterator[ChatGenerationChunk]:
+        events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        with self._call(messages, self._options(stop, kwargs), events.put):
+            while True:
+                yield (chunk := _chunk(events.get()))
+                if chunk.message.response_metadata:
+                    return
+
+    async def _astream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: AsyncCallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        options = self._options(stop, kwargs)
+        await _in_background(self.prepare)
+        loop = asyncio.get_running_loop()
+        events: asyncio.Queue[Event] = asyncio.Queue()
+        with self._call(messages, options, lambda event: loop.call_soon_threadsafe(events.put_nowait, event)):
+            while True:
+                yield (chunk := _chunk(await events.get()))
+                if chunk.message.response_metadata:
+                    return
+
+    def _options(self, stop: list[str] | None, arguments: dict[str, Any]) -> Options:
+        own = {"max_tokens": self.max_tokens, "temperature": self.temperature, "top_p": self.top_p, "seed": self.seed}
+        layers = (own, self.extra_body, {"stop": stop}, arguments)
+        settings = {key: value for layer in layers for key, value in layer.items() if value is not None}
+        settings.pop("ls_structured_output_format", None)  # LangChain's note to its tracer.
+        try:
+            return Options(**settings)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(
+                f"A local model cannot use the option '{problem['loc'][0]}' ({problem['msg']}): change or remove it."
+            ) from None
+
+    def _weights(self) -> "Weights":
+        if not all(map(importlib.util.find_spec, _PACKAGES)):
+            raise missing_extra("A local model", "local")
+        from pactgraph.models.local.weights import load
+
+        return load(self.model_name)
+
+    @contextmanager
+    def _call(
+        self, messages: list[BaseMessage], options: Options, deliver: Callable[["Event"], object]
+    ) -> Iterator[None]:
+        """Generate for as long as the block runs: a caller that is cancelled or loses interest frees the model."""
+        weights = self._weights()
+        from pactgraph.models.local.call import Call
+
+        call = Call(weights, messages, options, deliver)
+        _calls.add(call)
+        try:
+            yield
+        finally:
+            call.cancel()
+            _calls.discard(call)
+
+
+def _chunk(event: "Event") -> ChatGenerationChunk:
+    if isinstance(event, Exception):
+        raise event
+    return ChatGenerationChunk(message=event)
+
+
+async def _in_background(job: Callable[[], None]) -> None:
+    """Like asyncio.to_thread, but in a daemon thread, so that a download cannot hold up the process's exit."""
+    done: Future[None] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            done.set_result(job())
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    await asyncio.wrap_future(done)

@@ -1,0 +1,116 @@
+"""Turns the messages and options of a call into a prompt and the rules for its reply."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_messages
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf
+
+from pactgraph.errors import ContextError, InputError
+from pactgraph.form import Form
+from pactgraph.models.local import tool_calls
+from pactgraph.models.local.reply import END_THINK, THINK
+
+if TYPE_CHECKING:
+    from pactgraph.models.local.weights import Weights
+
+_USES_TOOLS = re.compile(r"\{[%{][^}]*\btools\b")
+
+
+class Options(BaseModel):
+    """The settings of one call: the model's own, overridden by the call's keyword arguments."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    max_tokens: int = Field(gt=0)
+    temperature: float = Field(default=0, ge=0)
+    top_p: float = Field(default=1, gt=0, le=1)
+    seed: int | None = None
+    stop: list[str] = []
+    chat_template_kwargs: dict[str, Any] = {}
+    form: InstanceOf[Form] | None = None
+    repair: bool = False
+    thinking: bool = True
+    tools: list[dict[str, Any]] = []
+    tool_choice: str | dict[str, Any] = "auto"
+
+    @property
+    def callable_tools(self) -> list[str]:
+        """The names of the tools that this reply may call."""
+        if self.tool_choice == "none" or (self.repair and self.form):
+            return []
+        return [tool.get("function", tool)["name"] for tool in self.tools]
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: list[int]
+    max_tokens: int
+    """The cap, lowered to fit the context."""
+    regex: str | None
+    """What the answer must match."""
+    opening: str
+    """What the answer must start with."""
+    in_thought: bool
+    """The prompt ends inside a think tag."""
+    may_think: bool
+    """The model may open a think tag of its own."""
+    options: Options
+
+
+def build_request(weights: "Weights", messages: Sequence[BaseMessage], options: Options) -> Request:
+    variables = dict(options.chat_template_kwargs)
+    if options.repair or not options.thinking:
+        variables["enable_thinking"] = False
+    thinking = variables.get("enable_thinking") is not False
+    native_tools = bool(_USES_TOOLS.search(weights.template))
+    chat = [_turn(message) for message in messages]
+    if not native_tools:
+        chat = tool_calls.as_text(chat, options.tools)
+    elif options.tools:
+        variables["tools"] = options.tools
+    try:
+        text = weights.tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True, **variables)
+    except Exception as error:  # A template is a program, and may raise anything.
+        raise InputError(
+            f"The chat template of '{weights.name}' refused the messages ({error}): change them or the model."
+        ) from error
+    if text.rstrip().endswith(THINK) and not thinking:
+        text += f"\n{END_THINK}\n\n"  # This template has no switch, so the thought is closed for it.
+
+    prompt = weights.encode(text)
+    if len(prompt) >= weights.context:
+        raise ContextError(
+            f"The prompt has {len(prompt)} tokens, and the context of '{weights.name}' holds {weights.context} with "
+            "the reply: shorten the documents or the history, or choose a model with a longer context."
+        )
+    opening = ""
+    must_call = options.callable_tools and options.tool_choice != "auto"
+    if must_call and (not native_tools or tool_calls.CALL in weights.template):
+        name = options.tool_choice["function"]["name"] if isinstance(options.tool_choice, dict) else None
+        opening = tool_calls.opening(name, listed=not native_tools)
+    return Request(
+        prompt=prompt,
+        max_tokens=min(options.max_tokens, weights.context - len(prompt)),
+        regex=options.form.regex() if options.form and not options.callable_tools else None,
+        opening=opening,
+        in_thought=text.rstrip().endswith(THINK),
+        may_think=thinking and (END_THINK in weights.template or len(weights.encode(THINK)) == 1),
+        options=options,
+    )
+
+
+def _turn(message: BaseMessage) -> dict[str, Any]:
+    # Only text: these models read nothing else, and blocks of reasoning must not come back as content.
+    turn: dict[str, Any] = convert_to_openai_messages([message.model_copy(update={"content": str(message.text)})])[0]
+    if isinstance(message, AIMessage) and (message.tool_calls or message.invalid_tool_calls):
+        # Templates take arguments as an object, where OpenAI's format has a string.
+        calls = [(call["id"], call["name"], call["args"]) for call in message.tool_calls]
+        calls += [(call["id"], call["name"] or "", {}) for call in message.invalid_tool_calls]
+        turn["tool_calls"] = [
+            {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+            for call_id, name, arguments in calls
+        ]
+    return turn
