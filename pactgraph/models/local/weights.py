@@ -54,9 +54,10 @@ class Weights:
         ends = network.generation_config.eos_token_id
         ends = [tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self.end_tokens: list[int] = list(dict.fromkeys(token for token in ends if token is not None))
-        self._options = (
-            {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(network.forward).parameters else {}
-        )
+        parameters = inspect.signature(network.forward).parameters
+        self._options = {"logits_to_keep": 1} if "logits_to_keep" in parameters else {}
+        # Transformers renamed this argument during version 5, and warns about the old name.
+        self._cache_name = "cache" if "cache" in parameters else "past_key_values"
         tokenizer.backend_tokenizer.no_truncation()
         tokenizer.backend_tokenizer.no_padding()
 
@@ -77,8 +78,8 @@ class Weights:
     def forward(self, tokens: Sequence[int], cache: Any) -> tuple[torch.Tensor, Any]:
         """Read `tokens` after those in `cache`. Returns the logits of the next token, and the longer cache."""
         inputs = torch.tensor([tokens], device=self.network.device)
-        output = self.network(input_ids=inputs, past_key_values=cache, use_cache=True, **self._options)
-        return output.logits[0, -1].float().cpu(), output.past_key_values
+        output = self.network(input_ids=inputs, use_cache=True, **{self._cache_name: cache}, **self._options)
+        return output.logits[0, -1].float().cpu(), output[self._cache_name]
 
     @torch.inference_mode()
     def recall(self, prompt: Sequence[int]) -> tuple[int, Any]:
