@@ -1,0 +1,172 @@
+"""Sync and async HTTP under one piece of logic.
+
+The logic is a generator of `Steps`. It does no I/O: it yields what it needs, and `run` or `arun` does it.
+
+- For a `Send` it gets the `httpx.Response`, or has the httpx error thrown into it.
+- For a number it gets nothing, that many seconds later.
+- For a function it gets the result. `arun` calls it in a thread.
+
+Connections belong to the process, not to a model, so models can be copied and dropped freely.
+"""
+
+import asyncio
+import functools
+import os
+import ssl
+import time
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import httpx
+
+from pactgraph.errors import InputError
+
+T = TypeVar("T")
+Line = TypeVar("Line", httpx.HTTPTransport, httpx.AsyncHTTPTransport)
+
+
+@dataclass(frozen=True)
+class Send:
+    request: httpx.Request
+    proxy: str | None = None
+    stream: bool = False
+    """Leave a successful event stream unread. It stays open until the end of the `run` block."""
+
+
+Steps: TypeAlias = Generator[Send | float | Callable[[], Any], Any, T]
+
+
+def is_event_stream(response: httpx.Response) -> bool:
+    return response.is_success and "text/event-stream" in response.headers.get("content-type", "")
+
+
+@contextmanager
+def run(steps: Steps[T]) -> Iterator[T]:
+    """Carry out `steps` and give their result."""
+    held: list[tuple[Send, httpx.HTTPTransport]] = []
+    response: httpx.Response | None = None
+    outcome: Any = None
+
+    def release() -> None:
+        if response is not None:
+            response.close()
+        while held:
+            send, line = held.pop()
+            _idle[send.proxy].append(line)
+
+    try:
+        with closing(steps):
+            while not isinstance(step := _advance(steps, outcome), StopIteration):
+                release()
+                if isinstance(step, Send):
+                    held.append((step, _take(_idle[step.proxy], httpx.HTTPTransport, step.proxy)))
+                    try:
+                        outcome = response = held[0][1].handle_request(step.request)
+                        if not (step.stream and is_event_stream(response)):
+                            response.read()
+                    except httpx.HTTPError as error:
+                        outcome = error
+                elif callable(step):
+                    outcome = step()
+                else:
+                    outcome = None
+                    time.sleep(step)
+        yield step.value
+    finally:
+        release()
+
+
+@asynccontextmanager
+async def arun(steps: Steps[T]) -> AsyncIterator[T]:
+    """Carry out `steps` without blocking the event loop, and give their result."""
+    idle = await _idle_in_this_loop()
+    held: list[tuple[Send, httpx.AsyncHTTPTransport]] = []
+    response: httpx.Response | None = None
+    outcome: Any = None
+
+    async def release() -> None:
+        if response is not None:
+            await response.aclose()
+        while held:
+            send, line = held.pop()
+            idle[send.proxy].append(line)
+
+    try:
+        with closing(steps):
+            while not isinstance(step := _advance(steps, outcome), StopIteration):
+                await release()
+                if isinstance(step, Send):
+                    held.append((step, _take(idle[step.proxy], httpx.AsyncHTTPTransport, step.proxy)))
+                    try:
+                        outcome = response = await held[0][1].handle_async_request(step.request)
+                        if not (step.stream and is_event_stream(response)):
+                            await response.aread()
+                    except httpx.HTTPError as error:
+                        outcome = error
+                else:
+                    outcome = await (asyncio.to_thread(step) if callable(step) else asyncio.sleep(step))
+        yield step.value
+    finally:
+        await release()
+
+
+def _advance(steps: Steps[Any], outcome: Any) -> Send | float | Callable[[], Any] | StopIteration:
+    try:
+        return steps.throw(outcome) if isinstance(outcome, httpx.HTTPError) else steps.send(outcome)
+    except StopIteration as end:
+        return end
+
+
+# The pool is a stack of idle transports, each serving one request at a time. httpx's own pool does work quadratic
+# in its connections on every request, which dominates a call when a hundred run at once.
+_AsyncIdle: TypeAlias = defaultdict[str | None, list[httpx.AsyncHTTPTransport]]
+_idle: defaultdict[str | None, list[httpx.HTTPTransport]] = defaultdict(list)
+_loops: dict[asyncio.AbstractEventLoop, tuple[_AsyncIdle, AsyncGenerator[None, None]]] = {}
+
+if hasattr(os, "register_at_fork"):  # two processes on one socket would read each other's replies
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _take(idle: list[Line], kind: type[Line], proxy: str | None) -> Line:
+    try:
+        return idle.pop()
+    except IndexError:
+        pass
+    try:
+        return kind(verify=_ssl_context(), proxy=proxy)
+    except (ImportError, ValueError, httpx.InvalidURL):
+        raise InputError(
+            "The proxy in $HTTPS_PROXY, $HTTP_PROXY or $ALL_PROXY cannot be used. Give an http:// URL, "
+            "or for SOCKS run: pip install 'httpx[socks]'."
+        ) from None
+
+
+@functools.cache
+def _ssl_context() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+async def _idle_in_this_loop() -> _AsyncIdle:
+    """An async connection works only in the loop that opened it."""
+    loop = asyncio.get_running_loop()
+    if loop not in _loops:
+        for other in list(_loops):
+            if other.is_closed():
+                _loops.pop(other, None)
+        idle: _AsyncIdle = defaultdict(list)
+        _loops[loop] = idle, _close_with_loop(idle)
+        await anext(_loops[loop][1])
+    return _loops[loop][0]
+
+
+async def _close_with_loop(idle: _AsyncIdle) -> AsyncGenerator[None, None]:
+    # asyncio has no shutdown hook, but it does finalise unfinished async generators before it closes a loop.
+    try:
+        yield
+    finally:
+        for lines in list(idle.values()):
+            while lines:
+                await lines.pop().aclose()
