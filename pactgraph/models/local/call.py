@@ -31,8 +31,8 @@ class Call:
         self, weights: Weights, messages: Sequence[BaseMessage], options: Options, deliver: Callable[[Event], object]
     ) -> None:
         self._weights, self._deliver = weights, deliver
-        self._request = build_request(weights, messages, options)
-        self._tools = options.callable_tools
+        self._messages, self._options = messages, options
+        self._tools = [function["name"] for function in options.functions]
         self._held = ""
         self._cancelled = False
         weights.worker.submit(self._run)
@@ -59,23 +59,25 @@ class Call:
 
     def _emit(self, delta: Delta) -> None:
         if delta.reasoning:
-            self._deliver(AIMessageChunk("", additional_kwargs={"reasoning_content": delta.reasoning}))
+            self._deliver(AIMessageChunk(content="", additional_kwargs={"reasoning_content": delta.reasoning}))
         if self._tools:
             self._held += delta.answer  # Only the whole answer shows which parts of it are calls.
         elif delta.answer:
-            self._deliver(AIMessageChunk(delta.answer))
+            self._deliver(AIMessageChunk(content=delta.answer))
 
     def _write(self) -> AIMessageChunk:
         self._check()
-        outcome = Decoding(self._weights, self._request, self._check).run(self._emit)
+        request = build_request(self._weights, self._messages, self._options)
+        outcome = Decoding(self._weights, request, self._check).run(self._emit)
         text, calls, invalid = tool_calls.parse(self._held, self._tools)
         # LangChain parses streamed arguments leniently, and would complete a cut-off call. The reason in front of
         # a bad call's text keeps it invalid.
-        pieces = [(call["name"] or None, json.dumps(call["args"]), call["id"]) for call in calls]
+        pieces: list[tuple[str | None, str, str | None]]
+        pieces = [(call["name"], json.dumps(call["args"]), call["id"]) for call in calls]
         pieces += [(call["name"], f"{call['error']} {call['args']}", call["id"]) for call in invalid]
-        prompt_tokens = len(self._request.prompt)
+        prompt_tokens = len(request.prompt)
         return AIMessageChunk(
-            text,
+            content=text,
             tool_call_chunks=[
                 tool_call_chunk(name=name, args=args, id=call_id, index=n)
                 for n, (name, args, call_id) in enumerate(pieces)

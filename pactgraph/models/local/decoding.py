@@ -68,7 +68,7 @@ class Decoding:
     def _choose(self) -> Iterator[int | None]:
         """The reply's tokens. None comes before each costly one, so that a reply at its cap pays for no more."""
         request = self._request
-        if request.may_think and not request.in_thought and (request.regex or request.opening):
+        if request.may_think and not request.in_thought and (request.regex or request.call_grammar):
             tag = self._weights.encode(THINK)
             if self._sample() == tag[0]:
                 yield from tag
@@ -76,18 +76,21 @@ class Decoding:
         while self._reply.phase == "thinking":
             yield None
             yield self._sample()
+        # Models are trained to leave a blank line after their reasoning.
         if request.regex:
-            # Models are trained to leave a blank line after their reasoning.
-            yield from self._constrained(rf"\n{{0,2}}({request.regex})" if thought else request.regex)
-            return
-        if request.opening:
-            yield from self._weights.encode("\n\n" * thought + request.opening)
-        while True:
-            yield None
-            yield self._sample()
+            regex = rf"\n{{0,2}}({request.regex})" if thought else request.regex
+            yield from self._constrained(LLMatcher.grammar_from_regex(regex))
+        elif request.call_grammar:
+            # Outside the grammar, because to llguidance a tag with a token of its own is not text.
+            yield from self._weights.encode("\n\n" + CALL if thought else CALL)
+            yield from self._constrained(LLMatcher.grammar_from_lark(request.call_grammar))
+        else:
+            while True:
+                yield None
+                yield self._sample()
 
-    def _constrained(self, regex: str) -> Iterator[int | None]:
-        matcher = LLMatcher(self._weights.grammar_tokenizer, LLMatcher.grammar_from_regex(regex), log_level=0)
+    def _constrained(self, grammar: str) -> Iterator[int | None]:
+        matcher = LLMatcher(self._weights.grammar_tokenizer, grammar, log_level=0)
         while not matcher.is_stopped():
             # Forced tokens wait in the sequence, and are read together when the model next has a choice.
             tokens = matcher.compute_ff_tokens()
@@ -99,7 +102,7 @@ class Decoding:
                 yield from tokens
         if matcher.is_error():
             reason = " ".join(matcher.get_error().split())[:200]
-            raise ModelError(f"The reply's form could not be enforced ({reason}): use a simpler form.")
+            raise ModelError(f"The reply's form or tool schema could not be enforced ({reason}): use a simpler one.")
 
     def _sample(self, allowed: torch.Tensor | None = None) -> int:
         while self._read < len(self._tokens):

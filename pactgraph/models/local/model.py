@@ -132,7 +132,7 @@ class LocalModel(Engine):
         settings = {key: value for layer in layers for key, value in layer.items() if value is not None}
         settings.pop("ls_structured_output_format", None)  # LangChain's note to its tracer.
         try:
-            return Options(**settings)
+            return Options.model_validate(settings)
         except ValidationError as error:
             problem = error.errors()[0]
             raise InputError(
@@ -142,9 +142,10 @@ class LocalModel(Engine):
     def _weights(self) -> "Weights":
         if not all(map(importlib.util.find_spec, _PACKAGES)):
             raise missing_extra("A local model", "local")
-        from pactgraph.models.local.weights import load
+        # Everything that needs torch is imported here, so that an event loop never waits for it.
+        from pactgraph.models.local import call, weights  # noqa: F401
 
-        return load(self.model_name)
+        return weights.load(self.model_name)
 
     @contextmanager
     def _call(
@@ -176,7 +177,8 @@ async def _in_background(job: Callable[[], None]) -> None:
 
     def run() -> None:
         try:
-            done.set_result(job())
+            job()
+            done.set_result(None)
         except BaseException as error:
             done.set_exception(error)
 

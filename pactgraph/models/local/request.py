@@ -37,11 +37,16 @@ class Options(BaseModel):
     tool_choice: str | dict[str, Any] = "auto"
 
     @property
-    def callable_tools(self) -> list[str]:
-        """The names of the tools that this reply may call."""
+    def functions(self) -> list[dict[str, Any]]:
+        """The name and parameters of each tool that this reply may call."""
         if self.tool_choice == "none" or (self.repair and self.form):
             return []
-        return [tool.get("function", tool)["name"] for tool in self.tools]
+        functions = [tool.get("function", tool) for tool in self.tools]
+        if isinstance(self.tool_choice, dict):
+            name = self.tool_choice["function"]["name"]
+            if not (functions := [function for function in functions if function["name"] == name]):
+                raise InputError(f"tool_choice names '{name}', which is not among the tools: bind it, or name another.")
+        return functions
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,8 @@ class Request:
     """The cap, lowered to fit the context."""
     regex: str | None
     """What the answer must match."""
-    opening: str
-    """What the answer must start with."""
+    call_grammar: str | None
+    """If the answer must be a tool call: the grammar of what follows its tag."""
     in_thought: bool
     """The prompt ends inside a think tag."""
     may_think: bool
@@ -86,16 +91,12 @@ def build_request(weights: "Weights", messages: Sequence[BaseMessage], options: 
             f"The prompt has {len(prompt)} tokens, and the context of '{weights.name}' holds {weights.context} with "
             "the reply: shorten the documents or the history, or choose a model with a longer context."
         )
-    opening = ""
-    must_call = options.callable_tools and options.tool_choice != "auto"
-    if must_call and (not native_tools or tool_calls.CALL in weights.template):
-        name = options.tool_choice["function"]["name"] if isinstance(options.tool_choice, dict) else None
-        opening = tool_calls.opening(name, listed=not native_tools)
+    must_call = options.functions and options.tool_choice != "auto"
     return Request(
         prompt=prompt,
         max_tokens=min(options.max_tokens, weights.context - len(prompt)),
-        regex=options.form.regex() if options.form and not options.callable_tools else None,
-        opening=opening,
+        regex=options.form.regex() if options.form and not options.functions else None,
+        call_grammar=tool_calls.grammar(options.functions, listed=not native_tools) if must_call else None,
         in_thought=text.rstrip().endswith(THINK),
         may_think=thinking and (END_THINK in weights.template or len(weights.encode(THINK)) == 1),
         options=options,

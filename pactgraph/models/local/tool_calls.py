@@ -18,9 +18,11 @@ _INSTRUCTIONS = """\
 You have access to the following tools:
 <tools>{tools}</tools>
 
-To call tools, reply in exactly this format, with no other text:
-<tool_call>[{{"name": "func_name1", "arguments": {{"argument1": "value1", "argument2": "value2"}}}}]</tool_call>
-Results come back in <tool_response> tags. When you need no tool, reply in plain text."""
+If you need a tool, your reply MUST have the following format, and NO other text.
+<tool_call>[
+{{"name": "func_name1", "arguments": {{"argument1": "value1", "argument2": "value2"}}}}
+]</tool_call>
+Once you have the results, or if no tool helps, answer in plain text."""
 
 
 def as_text(chat: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -46,10 +48,16 @@ def as_text(chat: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> 
     return turns
 
 
-def opening(name: str | None, *, listed: bool) -> str:
-    """How a reply starts when it must call a tool: the one named, or else any."""
-    start = CALL + ("[" if listed else "\n") + '{"name":'
-    return f'{start} {_json(name)}, "arguments":' if name else start
+def grammar(functions: Sequence[dict[str, Any]], *, listed: bool) -> str:
+    """A grammar, in llguidance's Lark, for one call to any of `functions`."""
+    style = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False, "lenient": True}
+    calls, rules = [], []
+    for n, function in enumerate(functions):
+        start = _json({"name": function["name"], "arguments": None}).removesuffix("null}")
+        calls.append(f'{_json(start)} arguments{n} "}}"')
+        schema = {"type": "object", **function.get("parameters", {}), "x-guidance": style}
+        rules.append(f"arguments{n}: %json {_json({'additionalProperties': False, **schema})}")
+    return "\n".join(['start: "[" call "]"' if listed else "start: /\\s?/ call", f"call: {' | '.join(calls)}", *rules])
 
 
 def parse(text: str, names: Collection[str]) -> tuple[str, list[ToolCall], list[InvalidToolCall]]:

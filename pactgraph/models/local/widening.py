@@ -8,7 +8,7 @@ a block of weights just before it is used gets the better speed of each, and the
 import torch
 from torch import Tensor, nn
 
-_BLOCK = 4 * 1024 * 1024
+_BLOCK = 1024 * 1024
 """Weights widened at a time: few enough to stay in the CPU's cache, and enough that threads seldom wait."""
 _FEW_ROWS = 2
 """Up to this many tokens, rounding the inputs is faster than widening the weights."""
@@ -31,7 +31,7 @@ class WideningLinear(nn.Module):
             # Weights on the left: for a handful of tokens, BLAS is over twice as fast this way round.
             columns = rows.new_empty(height, len(rows))
             step = len(self.scratch) // width
-            for block, target in zip(self.weight.split(step), columns.split(step), strict=True):
+            for block, target in zip(torch.split(self.weight, step), torch.split(columns, step), strict=True):
                 torch.mm(self.scratch[: block.numel()].view(block.shape).copy_(block), rows.T, out=target)
             outputs = columns.T.contiguous()
         if self.bias is not None:
