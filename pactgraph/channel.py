@@ -1,0 +1,154 @@
+"""The one state key that agents write, and its reducer. Nothing here does I/O."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field, ValidationError, computed_field
+
+from pactgraph.ledger import Charge, Ledger
+from pactgraph.message import USER, PactMessage
+from pactgraph.record import Record
+from pactgraph.task import TaskState, apply_updates
+
+VERSION = 1
+"""The format of a write, as checkpoints and saved runs store it."""
+
+History = Literal["all", "last", "round", "inbox"]
+
+
+class Turn(Record):
+    """One write to the channel: a question, or what a node did in one step."""
+
+    version: Literal[1] = 1
+    number: int
+    """One more than the last turn that the sender saw. It orders writes, and names the version that edits are on."""
+    sender: str
+    branch: int = 0
+    """Tells apart the copies of a node that `Send` runs in one step."""
+    messages: tuple[PactMessage, ...] = ()
+    """One for each protocol that leaves the sender. The first is the one that the sender itself remembers."""
+    charges: tuple[Charge, ...] = ()
+    history: History | None = None
+    """How the sender chose what to read, if it is an agent."""
+    ask: str = ""
+    """The words that ended the sender's prompt. Later prompts repeat them, so that they start with the same bytes."""
+    answer: str | None = None
+    """What the run answers if it ends on this turn."""
+    origin: str = ""
+    """For a question, the id of the chat message that it came from."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.number}:{self.sender}" + (f"#{self.branch}" if self.branch else "")
+
+    @property
+    def place(self) -> tuple[int, str, int]:
+        return self.number, self.sender, self.branch
+
+    def as_write(self) -> dict[str, Any]:
+        """Small, versioned, plain JSON: checkpoints hold no pactgraph objects."""
+        return {"version": VERSION, **self.model_dump(mode="json", exclude_defaults=True)}
+
+
+class Channel(Record):
+    """Everything that a team has said, agreed and spent."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    version: int = VERSION
+    turns: tuple[Turn, ...] = ()
+    task: TaskState = TaskState()
+    unreadable: tuple[str, ...] = Field(default=(), repr=False)
+    """Writes that were not turns. The reducer cannot raise, so it keeps them here and the next node reports them."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @cached_property
+    def messages(self) -> tuple[PactMessage, ...]:
+        """The messages in order. A follow-up question is among them, from `user`; the opening one is not."""
+        return tuple(message for turn in self.turns if turn.number for message in turn.messages)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger.of(charge for turn in self.turns for charge in turn.charges)
+
+    @property
+    def next_turn(self) -> int:
+        return self.turns[-1].number + 1 if self.turns else 0
+
+    @cached_property
+    def _asked_at(self) -> int:
+        return next((n for n in range(len(self.turns) - 1, -1, -1) if self.turns[n].sender == USER), -1)
+
+    @property
+    def question(self) -> str:
+        """The latest question."""
+        return self.turns[self._asked_at].messages[0].text if self._asked_at >= 0 else ""
+
+    @property
+    def current(self) -> tuple[Turn, ...]:
+        """The turns since the latest question."""
+        return self.turns[self._asked_at + 1 :]
+
+    @property
+    def turns_taken(self) -> int:
+        """How many turns the latest question has had. Those taken in parallel count as one."""
+        return self.turns[-1].number - self.turns[self._asked_at].number if self._asked_at >= 0 else self.next_turn
+
+
+def reduce_channel(state: Channel | Mapping[str, Any] | None, writes: Sequence[Any]) -> Channel:
+    """Merge writes into the channel.
+
+    The result depends only on the set of writes: not on their order, their batching, or how often each arrives.
+    It is pure, and never raises.
+    """
+    channel = as_channel(state)
+    turns, unreadable = list(channel.turns), set(channel.unreadable)
+    added: list[Turn] = []
+    for write in writes:
+        try:
+            turn = Turn.model_validate(write)
+        except ValidationError:
+            unreadable.add(repr(write)[:200])
+            continue
+        if _insert(turns, turn):
+            added.append(turn)
+    if not added and len(unreadable) == len(channel.unreadable):
+        return channel
+    if all(turn.number >= channel.next_turn for turn in added):
+        task = _fold(channel.task, turns[len(channel.turns) :])
+    else:
+        task = _fold(TaskState(), turns)
+    return Channel.model_construct(version=VERSION, turns=tuple(turns), task=task, unreadable=tuple(sorted(unreadable)))
+
+
+def as_channel(value: Channel | Mapping[str, Any] | None) -> Channel:
+    """A snapshot bypasses the reducer, and some serializers give it back as a dict."""
+    if isinstance(value, Channel):
+        return value
+    return reduce_channel(Channel(), value.get("turns", ())) if value else Channel()
+
+
+def _insert(turns: list[Turn], turn: Turn) -> bool:
+    at = bisect_left(turns, turn.place, key=lambda other: other.place)
+    # Two different writes that claim one place are both kept, in an order that does not depend on arrival.
+    while at < len(turns) and turns[at].place == turn.place:
+        old, new = turns[at].model_dump_json(), turn.model_dump_json()
+        if old == new:
+            return False
+        if old > new:
+            break
+        at += 1
+    turns.insert(at, turn)
+    return True
+
+
+def _fold(task: TaskState, turns: Iterable[Turn]) -> TaskState:
+    for _, parallel in groupby(turns, key=lambda turn: turn.number):
+        updates = [(t.id, t.sender, update) for t in parallel if t.messages and (update := t.messages[0].update)]
+        if updates:
+            task = apply_updates(task, updates)
+    return task

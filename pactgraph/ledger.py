@@ -1,0 +1,151 @@
+"""Tokens per edge and per agent, added up from what each turn was charged."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import Field
+
+from pactgraph.record import Record
+
+Split = Literal["tokenizer", "length"]
+
+
+class Usage(Record):
+    """Model usage. Cached tokens are part of `input_tokens`, and reasoning is part of `output_tokens`."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    estimated_calls: int = 0
+    """Calls for which the model reported no usage, so that their tokens are estimates."""
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: getattr(self, name) + getattr(other, name) for name in Usage.model_fields})
+
+
+class Read(Record):
+    """What one sender's messages cost a receiver in one turn."""
+
+    sender: str
+    protocol: str = ""
+    tokens: int = 0
+    whole_tokens: int = 0
+    first: dict[str, int] = Field(default_factory=dict)
+    """The size of each message read for the first time, by id. Listing the others would grow quadratically."""
+
+
+class Charge(Record):
+    """What an agent spent on one model in one turn. Its reads and private tokens add up to its input."""
+
+    agent: str
+    model: str = ""
+    usage: Usage = Usage()
+    private_tokens: int = 0
+    reads: tuple[Read, ...] = ()
+    split: Split = "length"
+
+
+class Edge(Record):
+    """A pair of agents where one reads the other."""
+
+    sender: str
+    receiver: str
+    protocol: str
+    messages: int
+    sent_tokens: int
+    """Each message counted once."""
+    read_tokens: int
+    """Each message counted every time that it was in the receiver's prompt."""
+    whole_tokens: int
+    """What `read_tokens` would have been had every message been the sender's whole generation."""
+
+
+class AgentUsage(Usage):
+    """One agent's usage. `private_tokens` and `read_tokens` add up to its `input_tokens`."""
+
+    name: str
+    private_tokens: int
+    read_tokens: int
+
+
+class Ledger(Record):
+    """Where the tokens went."""
+
+    usage: Usage = Usage()
+    edges: tuple[Edge, ...] = ()
+    agents: tuple[AgentUsage, ...] = ()
+    models: dict[str, Usage] = Field(default_factory=dict)
+    split: Split = "length"
+    """How each call's input was divided: `tokenizer` only if every call was divided that way."""
+
+    @classmethod
+    def of(cls, charges: Iterable[Charge]) -> "Ledger":
+        by_agent: dict[str, list[Charge]] = defaultdict(list)
+        by_edge: dict[tuple[str, str], list[Read]] = defaultdict(list)
+        models: dict[str, Usage] = defaultdict(Usage)
+        splits: set[Split] = set()
+        for charge in charges:
+            by_agent[charge.agent].append(charge)
+            for read in charge.reads:
+                by_edge[read.sender, charge.agent].append(read)
+            if charge.usage.calls:
+                models[charge.model] += charge.usage
+                splits.add(charge.split)
+        return cls(
+            usage=sum(models.values(), Usage()),
+            edges=tuple(_edge(*pair, reads) for pair, reads in by_edge.items()),
+            agents=tuple(_agent(name, own) for name, own in by_agent.items()),
+            models=dict(models),
+            split="tokenizer" if splits == {"tokenizer"} else "length",
+        )
+
+    def summary(self) -> str:
+        """The totals, and how they were obtained, in a line."""
+        usage = self.usage
+        estimate = f" The model reported no usage for {usage.estimated_calls}: those are estimates."
+        return (
+            f"{usage.total_tokens:,} tokens in {usage.calls} call{'s' * (usage.calls != 1)}: "
+            f"{usage.input_tokens:,} input ({usage.cached_tokens:,} cached), {usage.output_tokens:,} output. "
+            f"Input split by {self.split}.{estimate if usage.estimated_calls else ''}"
+        )
+
+    def __str__(self) -> str:
+        rows = [("edge", "messages", "sent", "read")]
+        for edge in self.edges:
+            figures = f"{edge.messages:,}", f"{edge.sent_tokens:,}", f"{edge.read_tokens:,}"
+            rows.append((f"{edge.sender} -> {edge.receiver}", *figures))
+        rows.append(("private input", "", "", f"{sum(agent.private_tokens for agent in self.agents):,}"))
+        width = max(len(row[0]) for row in rows)
+        lines = [f"{name:<{width}}  {count:>8}  {sent:>9}  {read:>9}" for name, count, sent, read in rows]
+        return "\n".join([*lines, self.summary()])
+
+
+def _edge(sender: str, receiver: str, reads: list[Read]) -> Edge:
+    sent: dict[str, int] = {}
+    for read in reads:
+        sent.update((message_id, size) for message_id, size in read.first.items() if message_id not in sent)
+    return Edge(
+        sender=sender,
+        receiver=receiver,
+        protocol=", ".join(dict.fromkeys(read.protocol for read in reads if read.protocol)),
+        messages=len(sent),
+        sent_tokens=sum(sent.values()),
+        read_tokens=sum(read.tokens for read in reads),
+        whole_tokens=sum(read.whole_tokens for read in reads),
+    )
+
+
+def _agent(name: str, charges: list[Charge]) -> AgentUsage:
+    total: Counter[str] = Counter(private_tokens=0, read_tokens=0)
+    for charge in charges:
+        total.update(dict(charge.usage), private_tokens=charge.private_tokens)
+        total.update(read_tokens=sum(read.tokens for read in charge.reads))
+    return AgentUsage(name=name, **total)
