@@ -1,0 +1,96 @@
+"""The interface of all protocols."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from pactgraph.document import Document
+from pactgraph.form import Form
+from pactgraph.message import PactMessage
+from pactgraph.protocols.labels import labelled_lines
+from pactgraph.protocols.reply import Reply
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+Answering = Literal["no", "may", "must"]
+
+
+@dataclass(frozen=True)
+class TurnView:
+    """What the sender has before it in one turn."""
+
+    sender: str
+    question: str = ""
+    received: tuple[PactMessage, ...] = ()
+    """The messages in its prompt, its own earlier ones included."""
+    documents: tuple[Document, ...] = ()
+    tool_results: tuple[Document, ...] = ()
+    """What its tools returned in this turn, each under the tool's name."""
+    has_tools: bool = False
+    answering: Answering = "no"
+    """Whether this turn is asked for the final answer."""
+
+    @property
+    def evidence(self) -> tuple[Document, ...]:
+        return self.documents + self.tool_results
+
+    @cached_property
+    def quoted_labels(self) -> frozenset[str]:
+        """Lines of the evidence that look like fields. In a reply they are quotations."""
+        return frozenset().union(*(labelled_lines(document.text) for document in self.evidence))
+
+
+class EdgeProtocol:
+    """What crosses an edge. Subclass it, set `name`, and override what differs from passing on the visible reply."""
+
+    name: str = ""
+    """Shown in messages, the ledger and traces."""
+    thinking: bool = True
+    """False asks the sender's model for its non-thinking mode."""
+    model: "BaseChatModel | str | None" = None
+    """If set, this model is given `rewrite_prompt`, and its reply is projected in place of the sender's."""
+
+    def instructions(self, view: TurnView) -> str:
+        """What to ask of the sender. It goes in the system prompt, so it should not change from turn to turn.
+
+        A protocol that asks nothing can share a sender with any other that has the same `thinking`.
+        """
+        return ""
+
+    def form(self, view: TurnView) -> Form | None:
+        """The shape to enforce on the reply, where the engine can."""
+        return None
+
+    def rewrite_prompt(self, reply: Reply, view: TurnView) -> str:
+        """What to ask of `model`."""
+        return reply.text
+
+    def project(self, reply: Reply, view: TurnView) -> PactMessage:
+        """Make the message. Setting `malformed` asks the sender for one repair."""
+        return PactMessage(result=reply.text)
+
+    def forward(self, message: PactMessage) -> PactMessage:
+        """Pass on a message that a function or a nested team wrote, with no generation to project."""
+        return message
+
+    def render(self, message: PactMessage) -> str:
+        """How a message reads in a prompt. Lines in its fields that could forge a field or a sender come quoted."""
+        if not (message.action or message.state):
+            return message.text
+        return labelled(message)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return f"<protocol {self.name}>"
+
+
+def labelled(message: PactMessage) -> str:
+    """A message as labelled lines, leaving out the empty ones."""
+    fields = {"Action": message.action, "State": message.state, "Result": message.text}
+    return "\n".join(f"{label}: {value}" for label, value in fields.items() if value)

@@ -1,0 +1,78 @@
+"""The five free-text strategies that the PACT paper compares. Each fills `result` alone."""
+
+from typing import TYPE_CHECKING
+
+from pactgraph.message import PactMessage
+from pactgraph.protocols.base import EdgeProtocol, TurnView
+from pactgraph.protocols.labels import read_fields
+from pactgraph.protocols.reply import Reply
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+
+class Full(EdgeProtocol):
+    """The whole generation, reasoning included."""
+
+    name = "full"
+
+    def project(self, reply: Reply, view: TurnView) -> PactMessage:
+        # Not <think>: chat templates drop that span from earlier turns, which would make this another protocol.
+        reasoning = f"<reasoning>\n{reply.reasoning}\n</reasoning>\n" if reply.reasoning else ""
+        return PactMessage(result=reasoning + reply.text)
+
+
+class Conclusion(EdgeProtocol):
+    """The visible output, without the reasoning."""
+
+    name = "conclusion"
+
+
+class Concise(EdgeProtocol):
+    """The output of the model's non-thinking mode."""
+
+    name = "concise"
+    thinking = False
+
+    def instructions(self, view: TurnView) -> str:
+        return "Reply directly and concisely."
+
+
+class Summary(EdgeProtocol):
+    """A short free-form summary, written by `model` or else by the sender itself."""
+
+    name = "summary"
+
+    def __init__(self, model: "BaseChatModel | str | None" = None) -> None:
+        self.model = model
+
+    def instructions(self, view: TurnView) -> str:
+        if self.model is not None:
+            return ""
+        return 'Your teammates read only a summary. After your work, write "Summary:" and three sentences at most.'
+
+    def rewrite_prompt(self, reply: Reply, view: TurnView) -> str:
+        return (
+            f"A team is working on this question: {view.question}\n\n{view.sender} wrote:\n{reply.text}\n\n"
+            "Summarise that for the others in three sentences at most. Keep names, numbers and conclusions."
+        )
+
+    def project(self, reply: Reply, view: TurnView) -> PactMessage:
+        return PactMessage(result=read_fields(reply.text, view.quoted_labels).get("summary") or reply.text)
+
+
+class Artifact(EdgeProtocol):
+    """The role's product alone, with no action or supporting state."""
+
+    name = "artifact"
+
+    def instructions(self, view: TurnView) -> str:
+        return (
+            "Reply with the product of your role and nothing else: the plan, the critique, the fact or the code. "
+            "Leave out how you reached it and what you need."
+        )
+
+    def project(self, reply: Reply, view: TurnView) -> PactMessage:
+        fields = read_fields(reply.text, view.quoted_labels)
+        has_more = "action" in fields or "state" in fields
+        return PactMessage(result=(fields.get("result") if has_more else None) or reply.text)

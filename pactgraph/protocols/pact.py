@@ -1,0 +1,109 @@
+"""PACT: a message of Action, State and Result, with the format enforced and State held to evidence."""
+
+import re
+from collections.abc import Iterable
+
+from pactgraph.errors import InputError
+from pactgraph.form import Field, Form
+from pactgraph.message import PactMessage
+from pactgraph.protocols import evidence
+from pactgraph.protocols.base import EdgeProtocol, TurnView, labelled
+from pactgraph.protocols.labels import read_fields
+from pactgraph.protocols.reply import Reply
+
+FIELDS = ("action", "state", "result")
+
+_OPENING = "Reply with these labelled lines and nothing else:"
+_WITH_EVIDENCE = {
+    "action": "what you looked for, or what you still need",
+    "state": "the one sentence of your {sources} that helps most, copied word for word",
+    "result": "the fact that follows for the question, in one sentence",
+}
+_WITHOUT_EVIDENCE = {
+    "action": "what you did, or what you need next, in one sentence",
+    "state": "the facts or observations that your result rests on, briefly",
+    "result": "the product of your role, complete enough for a teammate to use",
+}
+_ACTION_OPENINGS = ("I ", "We ", "Please ")
+_PLACEHOLDER = re.compile(r"<[a-z ,]+ [a-z ,]+>|\.{3}|…")
+
+
+class Pact(EdgeProtocol):
+    """Action, State and Result, or the subset in `fields`.
+
+    Where the engine enforces the format, a sender with evidence chooses its State among `shortlist` of its own
+    sentences. A larger list suits a stronger model.
+    """
+
+    def __init__(self, fields: Iterable[str] = FIELDS, *, shortlist: int = 4) -> None:
+        chosen = {name.strip().lower() for name in (fields.split(",") if isinstance(fields, str) else fields)}
+        if not chosen or not chosen <= set(FIELDS):
+            raise InputError(f"PACT's fields are one or more of {', '.join(FIELDS)}, not {sorted(chosen)}.")
+        if shortlist < 1:
+            raise InputError(f"shortlist must be at least 1, not {shortlist}.")
+        self.fields = tuple(name for name in FIELDS if name in chosen)
+        self.shortlist = shortlist
+        self.name = "pact" if self.fields == FIELDS else f"pact:{','.join(self.fields)}"
+
+    def instructions(self, view: TurnView) -> str:
+        hints = self._hints(view)
+        return "\n".join([_OPENING, *(f"{name.title()}: {hints[name]}" for name in self.fields)])
+
+    def form(self, view: TurnView) -> Form:
+        choices = self._choices(view) if "state" in self.fields else ()
+        shapes = {
+            "action": Field("action", "Action", openings=_ACTION_OPENINGS, max_chars=200),
+            "state": Field("state", "State", choices=choices, max_chars=500),
+            "result": Field("result", "Result", max_chars=400 if view.documents else None),
+        }
+        fields = [shapes[name] for name in self.fields]
+        if view.answering != "no":
+            fields.append(Field("final_answer", "Final Answer", max_chars=1000, optional=view.answering == "may"))
+        return Form(tuple(fields))
+
+    def project(self, reply: Reply, view: TurnView) -> PactMessage:
+        written = read_fields(reply.text, view.quoted_labels, self.fields)
+        kept = {name: written[name] for name in self.fields if name in written and not self._echo(written[name], view)}
+        # State may be empty, as a sender can have nothing to quote. An empty Action or Result says nothing.
+        malformed = any(name not in kept or not (kept[name] or name == "state") for name in self.fields)
+        if malformed and not kept.get("result") and ("result" in self.fields or not kept):
+            kept = {"result": reply.text}
+        state, source, grounded = kept.get("state", ""), "", None
+        if view.evidence and "state" in self.fields:
+            found = evidence.find(state, view.evidence)
+            state, source = found or (state, "")
+            grounded = found is not None
+        return PactMessage(
+            action=kept.get("action", ""),
+            state=state,
+            result=kept.get("result", ""),
+            grounded=grounded,
+            source=source,
+            malformed=malformed,
+        )
+
+    def forward(self, message: PactMessage) -> PactMessage:
+        dropped = {name: "" for name in FIELDS if name not in self.fields}
+        if "state" in dropped:
+            message = message.model_copy(update={"grounded": None, "source": ""})
+        return message.model_copy(update={**dropped, "result_type": ""} if "result" in dropped else dropped)
+
+    def render(self, message: PactMessage) -> str:
+        return labelled(message)
+
+    def _hints(self, view: TurnView) -> dict[str, str]:
+        sources = [name for name, held in (("documents", view.documents), ("tool results", view.has_tools)) if held]
+        if not sources:
+            return _WITHOUT_EVIDENCE
+        hints = _WITH_EVIDENCE if view.documents else _WITHOUT_EVIDENCE
+        return {**hints, "state": _WITH_EVIDENCE["state"].format(sources=" or ".join(sources))}
+
+    def _choices(self, view: TurnView) -> tuple[str, ...]:
+        heard = " ".join(f"{m.state} {m.text}" for m in view.received if m.sender != view.sender)
+        sent = "" if view.answering == "must" else " ".join(m.state for m in view.received)
+        return evidence.shortlist(view.evidence, view.question, heard, sent, self.shortlist)
+
+    def _echo(self, value: str, view: TurnView) -> bool:
+        """Small models copy the format's own wording into a field."""
+        said = evidence.plain(value)
+        return bool(_PLACEHOLDER.fullmatch(said)) or any(hint[:36] in said for hint in self._hints(view).values())
