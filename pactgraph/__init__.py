@@ -1,0 +1,69 @@
+"""Agent teams on LangGraph that hand each other short typed messages, with the tokens on every edge in view."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pactgraph.agent import Agent
+    from pactgraph.channel import Channel
+    from pactgraph.document import Document
+    from pactgraph.errors import InputError, ModelError, PactError
+    from pactgraph.form import Field, Form
+    from pactgraph.graph import PactGraph
+    from pactgraph.ledger import Ledger
+    from pactgraph.message import PactMessage
+    from pactgraph.models import load_model
+    from pactgraph.models.scripted import ScriptedModel
+    from pactgraph.presets import preset
+    from pactgraph.protocols.base import EdgeProtocol, TurnView
+    from pactgraph.protocols.baselines import Summary
+    from pactgraph.protocols.pact import Pact
+    from pactgraph.protocols.reply import Reply
+    from pactgraph.run import Run
+    from pactgraph.state import TeamState
+    from pactgraph.task import Edit, Step, TaskState, TaskUpdate
+    from pactgraph.team import Team
+    from pactgraph.templates.debate import debate
+    from pactgraph.templates.dialogue import dialogue
+    from pactgraph.templates.pipeline import pipeline
+
+# Names load on first use, so that `pactgraph --help` does not wait for LangGraph.
+_EXPORTS = {
+    "agent": "Agent",
+    "channel": "Channel",
+    "document": "Document",
+    "errors": "InputError ModelError PactError",
+    "form": "Field Form",
+    "graph": "PactGraph",
+    "ledger": "Ledger",
+    "message": "PactMessage",
+    "models": "load_model",
+    "models.scripted": "ScriptedModel",
+    "presets": "preset",
+    "protocols.base": "EdgeProtocol TurnView",
+    "protocols.baselines": "Summary",
+    "protocols.pact": "Pact",
+    "protocols.reply": "Reply",
+    "run": "Run",
+    "state": "TeamState",
+    "task": "Edit Step TaskState TaskUpdate",
+    "team": "Team",
+    "templates": "debate dialogue pipeline",
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+__all__ = [
+    "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form", "InputError", "Ledger", "ModelError",
+    "Pact", "PactError", "PactGraph", "PactMessage", "Reply", "Run", "ScriptedModel", "Step", "Summary", "TaskState",
+    "TaskUpdate", "Team", "TeamState", "TurnView", "debate", "dialogue", "load_model", "pipeline", "preset",
+]  # fmt: skip
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'pactgraph' has no attribute {name!r}")
+        return getattr(import_module(f"pactgraph.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return list(__all__)

@@ -1,0 +1,85 @@
+"""Who generates: chat models, and the strings that name them."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from pydantic import ValidationError
+
+from pactgraph.errors import InputError
+
+DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+_SPEC = re.compile(r"(?P<kind>[\w-]+):(?P<name>.+?)(?:@(?P<url>\w+://.*|[\w.-]+:\d+(?:/.*)?))?")
+
+
+def load_model(
+    spec: str | BaseChatModel | None = None,
+    *,
+    base_url: str | None = None,
+    max_tokens: int | None = None,
+    temperature: float | None = None,
+    top_p: float | None = None,
+    extra_body: dict[str, Any] | None = None,
+    timeout: float | None = None,
+    vllm_args: Sequence[str] = (),
+    **options: Any,
+) -> BaseChatModel:
+    """The model for `local:HUB_ID_OR_FOLDER`, `vllm:NAME[@URL]` or `openai:NAME[@URL]`.
+
+    With no spec it is $PACTGRAPH_MODEL, or else a small local model. Nothing is loaded or contacted until the first
+    call. A chat model is returned as it is.
+    """
+    if isinstance(spec, BaseChatModel):
+        return spec
+    if spec is None:
+        spec = os.environ.get("PACTGRAPH_MODEL") or DEFAULT_MODEL
+    if not isinstance(spec, str):
+        raise InputError(f"A model is a LangChain BaseChatModel or a string, not a {type(spec).__name__}.")
+    match = _SPEC.fullmatch(spec.strip())
+    if not match:
+        raise _unknown(spec)
+    given = {
+        "base_url": match["url"] or base_url,
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+        "top_p": top_p,
+        "extra_body": extra_body,
+        "timeout": timeout,
+        "serve_args": tuple(vllm_args) or None,
+    }
+    settings = {**{name: value for name, value in given.items() if value is not None}, **options}
+    try:
+        return _build(match["kind"], match["name"], settings)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):
+            raise cause from None
+        setting = {"serve_args": "vllm_args"}.get(str(problem["loc"][0]), problem["loc"][0]) if problem["loc"] else "it"
+        reason = "does not apply to it" if problem["type"] == "extra_forbidden" else f"is wrong: {problem['msg']}"
+        raise InputError(f"Cannot set up the model {match['kind']}:{match['name']}, as {setting} {reason}.") from None
+
+
+def _build(kind: str, name: str, settings: dict[str, Any]) -> BaseChatModel:
+    if kind == "local":
+        from pactgraph.models.local import LocalModel
+
+        return LocalModel(model_name=name, **settings)
+    if kind == "vllm":
+        from pactgraph.models.vllm import VllmModel
+
+        return VllmModel(model_name=name, **settings)
+    if kind == "openai":
+        from pactgraph.models.server import ServerModel
+
+        return ServerModel(model_name=name, **settings)
+    raise _unknown(f"{kind}:{name}")
+
+
+def _unknown(spec: str) -> InputError:
+    return InputError(
+        f"Unknown model {spec.partition('@')[0]!r}. Write local:HUB_ID_OR_FOLDER, vllm:NAME or openai:NAME, "
+        "with @URL after the name of a served one."
+    )

@@ -1,0 +1,68 @@
+"""An agent: a name, instructions, and what it holds in private."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.tools import BaseTool, tool
+
+from pactgraph.channel import History
+from pactgraph.document import as_documents
+from pactgraph.errors import InputError
+from pactgraph.history import check_history
+from pactgraph.message import USER
+from pactgraph.models import load_model
+
+
+class Agent:
+    """A member of a team. It keeps no state, so one agent can serve many graphs and runs at once.
+
+    `model` and `history` default to the graph's. `documents` are texts, paths, (title, text) pairs or `Document`s.
+    After `max_tool_rounds` rounds of tool calls in a turn, the agent must write its message.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        instructions: str = "",
+        *,
+        model: BaseChatModel | str | None = None,
+        tools: Sequence[BaseTool | Callable[..., Any]] = (),
+        documents: Any = (),
+        history: History | None = None,
+        max_tool_rounds: int = 10,
+    ) -> None:
+        self.name = check_name(name)
+        self.instructions = instructions
+        self.model = None if model is None else load_model(model)
+        self.tools = tuple(_as_tool(candidate) for candidate in tools)
+        self.documents = as_documents(documents)
+        self.history = None if history is None else check_history(history)
+        self.max_tool_rounds = check_positive("max_tool_rounds", max_tool_rounds)
+
+    def __repr__(self) -> str:
+        return f"Agent({self.name!r})"
+
+
+def check_name(name: str) -> str:
+    """Names stand in prompts, ids and nested ledgers, so they cannot hold the characters that frame them there."""
+    if not isinstance(name, str) or not name.strip() or not name.isprintable() or re.search(r"[\[\]/:|#]", name):
+        raise InputError(f"{name!r} cannot name an agent. Use one line of text without any of [ ] / : | #")
+    if name == USER or name.startswith("__"):
+        raise InputError(f"The name {name!r} is reserved. Give the agent another.")
+    return name
+
+
+def check_positive(name: str, value: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return value
+
+
+def _as_tool(candidate: BaseTool | Callable[..., Any]) -> BaseTool:
+    if isinstance(candidate, BaseTool):
+        return candidate
+    if not callable(candidate):
+        raise InputError(f"A tool is a LangChain tool or a function, not {candidate!r:.60}.")
+    return tool(candidate) if candidate.__doc__ else tool(description=candidate.__name__)(candidate)

@@ -1,0 +1,54 @@
+"""A run's token budget, shared by parallel turns and nested teams."""
+
+import threading
+
+from pactgraph import steps
+from pactgraph.steps import Steps
+
+_SHORTEST_REPLY = 16
+_LOCK = threading.Lock()
+
+
+class BudgetSpent(Exception):
+    """The next call does not fit in what is left. The node that made it ends the run."""
+
+
+class Purse:
+    """Tokens are set aside before a call and settled after it, so that calls in parallel cannot overspend together."""
+
+    def __init__(self, budget: int | None, parent: "Purse | None" = None) -> None:
+        self.budget = budget
+        self.spent = 0
+        self.held = 0
+        self.emptied = False
+        self.limits: list[Purse] = [*([self] if budget else []), *(parent.limits if parent else [])]
+
+    def catch_up(self, recorded: int) -> None:
+        """A resumed run starts with what the channel says was spent."""
+        with _LOCK:
+            self.spent = max(self.spent, recorded)
+
+    def reserve(self, prompt: int, cap: int) -> Steps[int]:
+        """Set aside a prompt and a reply, and return the reply's cap: `cap`, or less if that is all there is."""
+        while True:
+            with _LOCK:
+                tightest = min(self.limits, key=Purse._left)
+                granted = min(cap, tightest._left() - prompt)
+                if granted < min(cap, _SHORTEST_REPLY):
+                    tightest.emptied = True
+                    raise BudgetSpent
+                if all(purse._left() - purse.held >= prompt + granted for purse in self.limits):
+                    for purse in self.limits:
+                        purse.held += prompt + granted
+                    return granted
+            # Calls in flight hold the rest, and will give back what they do not use.
+            yield from steps.sleep(0.02)
+
+    def settle(self, reserved: int, used: int) -> None:
+        with _LOCK:
+            for purse in self.limits:
+                purse.held -= reserved
+                purse.spent += used
+
+    def _left(self) -> int:
+        return (self.budget or 0) - self.spent

@@ -1,0 +1,111 @@
+"""The two nodes that every team has: one takes the question into the channel, and one gives the answer."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command
+
+from pactgraph.channel import Channel, Turn
+from pactgraph.document import as_documents, well_formed
+from pactgraph.errors import InputError
+from pactgraph.message import USER, PactMessage
+from pactgraph.scope import is_waiting, read_state, scope_of
+from pactgraph.seat import check_readable
+
+QUESTION = "__question__"
+ANSWER = "__answer__"
+
+Decide = Callable[[Sequence[Turn]], str]
+"""From the turns on this question, the team's answer."""
+
+_REPLY_ID = "pactgraph-"
+
+
+def take_question(config: RunnableConfig, *, deals_documents: bool) -> Command[Any]:
+    state = read_state(config, "question", "messages", "documents", "channel", "answer")
+    turns = scope_of(config).opening or (_question_turn(state),)
+    if deals_documents:
+        as_documents(state.get("documents"))
+    update = [
+        *(("channel", turn.as_write()) for turn in turns),
+        ("question", turns[-1].messages[0].text),
+        ("answer", ""),
+        ("stop", None),
+    ]
+    # The answer node is deferred: called for now, it runs once when all else has ended, by whatever path.
+    return Command(update=dict(update) if len(turns) == 1 else update, goto=ANSWER)
+
+
+def give_answer(config: RunnableConfig, *, decide: Decide, deferred: list[str]) -> Command[Any] | dict[str, Any]:
+    if is_waiting(config, deferred):
+        return Command(goto=ANSWER)
+    state = read_state(config, "channel", "answer", "stop")
+    channel: Channel = state["channel"]
+    check_readable(channel)
+    stop, turns = state.get("stop") or "answered", channel.current
+    if stop == "budget":
+        # Work that was cut short is not passed off as an answer.
+        turns = tuple(turn for turn in turns if turn.messages and turn.messages[0].answer)
+    answer = state.get("answer") or decide(turns)
+    update: dict[str, Any] = {"answer": answer, "stop": stop}
+    if channel.turns[-len(channel.current) - 1].origin:
+        text = answer or f"The team stopped without an answer ({stop.replace('_', ' ')})."
+        update["messages"] = [AIMessage(text, id=f"{_REPLY_ID}{uuid4()}")]
+    return update
+
+
+def last_word(turns: Sequence[Turn]) -> str:
+    """The answer of the last turn. Of several taken in parallel, each one's, in order."""
+    spoken = [turn for turn in turns if turn.messages]
+    answers = [_answer_of(turn) for turn in spoken if turn.number == spoken[-1].number]
+    return "\n\n".join(dict.fromkeys(filter(None, answers)))
+
+
+def _answer_of(turn: Turn) -> str:
+    return turn.messages[0].text if turn.answer is None else turn.answer
+
+
+def _question_turn(state: dict[str, Any]) -> Turn:
+    channel: Channel = state["channel"]
+    chat = convert_to_messages(state.get("messages") or [])
+    question = state.get("question")
+    if question is not None and not isinstance(question, str):
+        raise InputError(f"The question must be text, not a {type(question).__name__}.")
+    origins = {turn.origin for turn in channel.turns}
+    origin, context = "", f"The team's last answer was: {state['answer']}" if state.get("answer") else ""
+    # A thread keeps its last question in the state, so an unchanged one gives way to a new chat message.
+    if (
+        chat
+        and isinstance(chat[-1], HumanMessage)
+        and chat[-1].id not in origins
+        and question in (None, "", channel.question)
+    ):
+        question, origin = chat[-1].text, chat[-1].id or "chat"
+        context = "\n".join(filter(None, [context, *map(_chat_line, _unheard(chat[:-1], origins))]))
+    if not question or not question.strip():
+        raise InputError('The question is empty. Give {"question": "..."}, or "messages" that end with the user\'s.')
+    number = channel.next_turn
+    message = PactMessage(
+        id=f"{number}:{USER}",
+        turn=number,
+        sender=USER,
+        state=well_formed(context),
+        result=well_formed(question.strip()),
+    )
+    return Turn(number=number, sender=USER, messages=(message,), origin=origin)
+
+
+def _unheard(chat: list[BaseMessage], origins: set[str]) -> list[BaseMessage]:
+    """Earlier chat that this channel has not seen: a front end without threads sends all of it each time."""
+    heard = max((n for n, message in enumerate(chat) if message.id and message.id in origins), default=None)
+    if heard is None:
+        return chat
+    return [message for message in chat[heard + 1 :] if not (message.id or "").startswith(_REPLY_ID)]
+
+
+def _chat_line(message: BaseMessage) -> str:
+    speaker = {"human": "Earlier, the user said", "ai": "The reply was", "system": "Instructions"}.get(message.type)
+    return f"{speaker}: {message.text}" if speaker and message.text else ""

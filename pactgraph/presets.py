@@ -1,0 +1,77 @@
+"""The papers' methods, as rows of a table. All share the same roles, so that only the way of talking differs."""
+
+from typing import Any, NamedTuple
+
+from langchain_core.language_models import BaseChatModel
+from langgraph.types import Checkpointer
+
+from pactgraph.agent import Agent
+from pactgraph.channel import History
+from pactgraph.document import as_documents, deal
+from pactgraph.errors import InputError
+from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.team import Team
+from pactgraph.templates import arrange
+
+
+class Preset(NamedTuple):
+    template: str | None
+    """None is `dialogue` with documents, and `pipeline` without."""
+    protocol: str
+    history: History
+
+
+PRESETS = {
+    "pact": Preset(None, "pact", "all"),
+    "textmas": Preset(None, "full", "all"),
+    "coa": Preset(None, "conclusion", "last"),
+    "debate": Preset("debate", "conclusion", "round"),
+}
+
+_SHORT = "A final answer is as short as it can be: a name, a number, yes or no, or a few words."
+_PARTNER = f"You each hold different documents, and the question may need facts from both. Share what helps. {_SHORT}"
+_DEBATER = f"Work out the answer. Weigh the others' answers, and change yours only if theirs are better. {_SHORT}"
+ROLES = {
+    "dialogue": {"a": _PARTNER, "b": _PARTNER},
+    "pipeline": {
+        "planner": "Write a short plan, step by step, for answering the question. Do not answer it.",
+        "critic": "Check the plan. Restate it briefly, and say what is wrong or missing.",
+        "refiner": "Write a better plan that meets the criticism. Do not answer the question.",
+        "solver": f"Solve the problem. Use the plan, but it may be wrong. {_SHORT}",
+    },
+    "debate": dict.fromkeys("abcd", _DEBATER),
+}
+
+
+def preset(
+    name: str,
+    *,
+    documents: Any = (),
+    model: BaseChatModel | str | None = None,
+    template: str | None = None,
+    protocol: EdgeProtocol | str | None = None,
+    history: History | None = None,
+    turns: int | None = None,
+    early_stop: bool = True,
+    budget: int | None = None,
+    checkpointer: Checkpointer = None,
+) -> Team:
+    """The team for `pact`, `textmas`, `coa` or `debate`, with `documents` dealt out among its agents."""
+    if name not in PRESETS:
+        raise InputError(f"Unknown preset {name!r}. Choose one of: {', '.join(PRESETS)}.")
+    row, held = PRESETS[name], as_documents(documents)
+    template = template or row.template or ("dialogue" if held else "pipeline")
+    roles = ROLES.get(template, {})
+    hands = deal(held, list(roles))
+    return arrange(
+        template,
+        [Agent(role, instructions, documents=hands.get(role, ())) for role, instructions in roles.items()],
+        model=model,
+        protocol=protocol or row.protocol,
+        history=history or row.history,
+        turns=turns,
+        early_stop=early_stop,
+        budget=budget,
+        checkpointer=checkpointer,
+        name=name,
+    )

@@ -1,0 +1,159 @@
+"""Lay out what an agent reads, so that each request starts with the bytes of its last one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+
+from pactgraph.channel import Turn
+from pactgraph.document import Document
+from pactgraph.message import USER, PactMessage
+from pactgraph.protocols.base import Answering, EdgeProtocol
+from pactgraph.protocols.labels import defuse, defuse_value
+from pactgraph.task import Conflict, Edit, Step, TaskState, TaskUpdate
+
+OUTER = "../"
+"""Before a sender's name, inside a nested team: the message is from outside, and its result is already rendered."""
+
+ASKS: Mapping[Answering, str] = {
+    "no": "Your turn.",
+    "may": 'Your turn. If you now know the answer to the question, end with "Final Answer:" and the answer.',
+    "must": 'Answer the question now. End with "Final Answer:" and the answer.',
+}
+REPAIR = "That reply is not in the format. Write it again."
+TOOLS_ARE_OVER = "You have used all your tool calls for this turn. Reply with what you have."
+CUT_OFF = (
+    "The reply was cut off at the token cap before any visible text. Raise the cap with --max-tokens (max_tokens=)."
+)
+
+_SHOWN_FILE_CHARS = 4000
+
+
+@dataclass
+class Prompt:
+    messages: list[BaseMessage]
+    parts: list[tuple[Turn, PactMessage, str]] = field(default_factory=list)
+    """Each agent's message in the prompt, with the text that stands for it. Everything else is private input."""
+
+
+def system_text(name: str, teammates: Sequence[str], instructions: str, format_: str) -> str:
+    team = f", in a team with {', '.join(teammates)}" if teammates else ""
+    return "\n\n".join(filter(None, [f"You are {name}{team}. {instructions}".strip(), format_]))
+
+
+def build(
+    reader: str,
+    system: str,
+    documents: Sequence[Document],
+    selected: Sequence[tuple[Turn, PactMessage]],
+    show: Callable[[PactMessage, bool], str],
+    closing: Sequence[str],
+    *,
+    replay: bool,
+) -> Prompt:
+    """With `replay`, the reader's own messages stand as its earlier replies, each after the words that asked for it.
+
+    Peers' messages share one user turn, as some chat templates insist that roles alternate.
+    """
+    prompt = Prompt([SystemMessage(system)])
+    blocks = [render_document(document) for document in documents]
+    if replay:
+        # What a teammate wrote in parallel with the reader came after the reader's reply, as far as it could know.
+        selected = sorted(selected, key=lambda pair: (pair[0].number, pair[0].sender != reader))
+    for turn, message in selected:
+        own = replay and turn.sender == reader
+        text = show(message, own)
+        if own:
+            prompt.messages += [HumanMessage("\n\n".join([*blocks, turn.ask])), AIMessage(text or "(nothing)")]
+            blocks = []
+        else:
+            blocks.append(text)
+        if message.sender != USER:
+            prompt.parts.append((turn, message, text))
+    prompt.messages.append(HumanMessage("\n\n".join(filter(None, [*blocks, *closing]))))
+    return prompt
+
+
+def render_document(document: Document) -> str:
+    title = " ".join(defuse_value(document.title).split())
+    return f"Document{': ' + title if title else ':'}\n{defuse(document.text)}"
+
+
+def render_message(message: PactMessage, protocol: EdgeProtocol, *, own: bool) -> str:
+    """A message as its reader sees it. The reader's `own` has no name tag or remarks, as it did not write those."""
+    if message.sender.startswith(OUTER):
+        return message.text
+    if message.sender == USER:
+        context = f"{defuse(message.state)}\n\n" if message.state else ""
+        update = render_update(message.update) if message.update else []
+        return "\n".join([f"{context}Question: {defuse_value(message.text)}", *update])
+    lines = [protocol.render(_defused(message))]
+    if message.answer and not _states_answer(lines[0], message.answer):
+        lines.append(f"Final Answer: {defuse_value(message.answer)}")
+    lines += render_update(message.update) if message.update else []
+    return "\n".join(filter(None, lines if own else [f"[{message.sender}]{_remarks(message)}", *lines]))
+
+
+def render_update(update: TaskUpdate) -> list[str]:
+    return [
+        *map(_render_step, update.plan),
+        *map(_render_edit, update.edits),
+        *(f"Settled conflict {defuse_value(conflict)}" for conflict in update.settle),
+    ]
+
+
+def render_task(task: TaskState) -> str:
+    """A snapshot, for histories that do not show every update."""
+    if not task:
+        return ""
+    lines = ["The team's task so far:", *map(_render_step, task.plan)]
+    for path, file in task.files.items():
+        lines.append(_render_edit(Edit(path=path, new=file.text)))
+    return "\n".join([*lines, *map(render_conflict, task.conflicts)])
+
+
+def render_conflict(conflict: Conflict) -> str:
+    held = [*map(_render_edit, conflict.edits), *([_render_step(conflict.step)] if conflict.step else [])]
+    heading = f"Conflict {conflict.id} in {conflict.subject} ({', '.join(conflict.authors)}): {conflict.reason}."
+    return "\n".join([f"{defuse_value(heading)} Not applied:", *held])
+
+
+def _defused(message: PactMessage) -> PactMessage:
+    result = message.result
+    if isinstance(result, str):
+        labelled = message.action or message.state or message.protocol.startswith("pact")
+        result = defuse_value(result) if labelled else defuse(result, keep=("answer",) if message.answer else ())
+    fields = {"action": defuse_value(message.action), "state": defuse_value(message.state), "result": result}
+    return message.model_copy(update=fields)
+
+
+def _states_answer(text: str, answer: str) -> bool:
+    return answer in text and ("final answer" in text.lower() or "\\boxed" in text)
+
+
+def _remarks(message: PactMessage) -> str:
+    remarks = [
+        f"quoting {' '.join(defuse_value(message.source).split())}" if message.source else "",
+        "its State was not found in its evidence" if message.grounded is False else "",
+        "cut off" if message.cut_off else "",
+    ]
+    return f" ({'; '.join(filter(None, remarks))})" if any(remarks) else ""
+
+
+def _render_step(step: Step) -> str:
+    return defuse_value(f"Plan step {step.id} ({step.status}){': ' + step.text if step.text else ''}")
+
+
+def _render_edit(edit: Edit) -> str:
+    path = defuse_value(edit.path)
+    if edit.new is None:
+        return f"Deleted {path}"
+    if edit.old is None:
+        return f"File {path}:\n{_marked('+', edit.new)}"
+    return f"Edited {path}:\n{_marked('-', edit.old)}\n{_marked('+', edit.new)}"
+
+
+def _marked(mark: str, text: str) -> str:
+    shown = [f"{mark}|{defuse_value(line)}" for line in text[:_SHOWN_FILE_CHARS].splitlines()]
+    more = len(text) - _SHOWN_FILE_CHARS
+    return "\n".join([*shown, *([f"({more} more characters)"] if more > 0 else [])])

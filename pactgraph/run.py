@@ -1,0 +1,86 @@
+"""A finished or broken-off run, and the file that it is saved in."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from pactgraph.channel import VERSION as TURN_VERSION
+from pactgraph.channel import Channel, as_channel, reduce_channel
+from pactgraph.document import decode_text
+from pactgraph.errors import InputError
+from pactgraph.files import read_bytes, write_text
+from pactgraph.message import USER
+from pactgraph.record import Record, check_version
+
+FORMAT = "pactgraph.run"
+VERSION = 1
+MAX_BYTES = 200 * 2**20
+
+
+class Run(Record):
+    """What a team was asked, said, spent and answered."""
+
+    team: str = ""
+    answer: str = ""
+    stop: Literal["answered", "turn_limit", "budget", "interrupted", "error"]
+    error: str = ""
+    channel: Channel
+
+    @classmethod
+    def of(cls, output: Mapping[str, Any], team: str = "") -> "Run":
+        """From what a graph's `invoke` returned, or the values of its state."""
+        if "channel" not in output:
+            raise InputError("This is not the output of a pactgraph team: it has no 'channel'.")
+        stop: Any = output.get("stop") or "interrupted"
+        return cls(team=team, answer=output.get("answer") or "", stop=stop, channel=as_channel(output["channel"]))
+
+    def to_json(self) -> dict[str, Any]:
+        """The saved form. `turns` is the record: the messages, task and ledger are derived from it, for readers."""
+        messages = [message for message in self.channel.messages if message.sender != USER]
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "team": self.team,
+            "question": self.channel.question,
+            "answer": self.answer,
+            "stop": self.stop,
+            "error": self.error,
+            "messages": [message.model_dump(mode="json") for message in messages],
+            "task": self.channel.task.model_dump(mode="json"),
+            **self.channel.ledger.model_dump(mode="json"),
+            "turns": [turn.as_write() for turn in self.channel.turns],
+        }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_text(Path(path), json.dumps(self.to_json(), ensure_ascii=False, indent=1) + "\n")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Run":
+        """Open a file written by `save` or `pactgraph run --out`."""
+        not_a_run = f"{path} is not a saved run: %s. Make one with `pactgraph run ... --out RUN.json`."
+        text = decode_text(read_bytes(Path(path), "the saved run", MAX_BYTES), str(path))
+        try:
+            data = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(not_a_run.replace("%s", f"it is not valid JSON ({error})")) from None
+        if not isinstance(data, dict) or data.get("format") != FORMAT:
+            raise InputError(not_a_run.replace("%s", f'it has no "format": "{FORMAT}"'))
+        check_version(data.get("version"), VERSION, str(path))
+        turns = data.get("turns")
+        if not isinstance(turns, list):
+            raise InputError(f"The saved run {path} is damaged: it has no list of turns.")
+        for turn in turns:
+            check_version(turn.get("version") if isinstance(turn, dict) else None, TURN_VERSION, str(path))
+        channel = reduce_channel(None, turns)
+        if channel.unreadable:
+            raise InputError(f"The saved run {path} is damaged: this is not a turn: {channel.unreadable[0]}")
+        try:
+            return cls(
+                channel=channel, **{key: data[key] for key in cls.model_fields if key in data and key != "channel"}
+            )
+        except ValidationError as error:
+            raise InputError(f"The saved run {path} is damaged: {error.errors()[0]['loc'][0]!r} is wrong.") from None

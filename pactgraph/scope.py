@@ -1,0 +1,48 @@
+"""What the nodes of one run share, and what they ask of LangGraph's internals."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from pactgraph.budget import Purse
+from pactgraph.channel import Turn
+
+SCOPE = "__pactgraph_scope"
+OPENING = "__pactgraph_opening"
+
+
+@dataclass
+class Scope:
+    """Lives for one `invoke` or `stream`. Nothing in it is needed to resume a run."""
+
+    purse: Purse
+    opening: tuple[Turn, ...] = ()
+    """For a nested team: what the outer graph shows it."""
+    shown: dict[tuple[str, bool], str] = field(default_factory=dict)
+    """Messages as already rendered for prompts."""
+
+
+def scope_of(config: RunnableConfig) -> Scope:
+    scope: Scope = config["configurable"][SCOPE]
+    return scope
+
+
+def read_state(config: RunnableConfig, *keys: str, fresh: bool = False) -> dict[str, Any]:
+    """The graph's state, whatever the node was given: `Send` and narrow input schemas hide it.
+
+    `fresh` includes the running node's own writes.
+    """
+    values: dict[str, Any] = config["configurable"]["__pregel_read"](list(keys), fresh)
+    return values
+
+
+def send_index(config: RunnableConfig) -> int:
+    """Which of this step's `Send`s started the node, from 1; or 0 if an edge did."""
+    path = config["metadata"]["langgraph_path"]
+    return int(path[1]) + 1 if path[0] == "__pregel_push" and isinstance(path[1], int) else 0
+
+
+def is_waiting(config: RunnableConfig, nodes: list[str]) -> bool:
+    """Whether any of these deferred nodes runs in this step."""
+    return bool(nodes and read_state(config, *(f"branch:to:{node}" for node in nodes)))

@@ -1,0 +1,100 @@
+"""A team inside a team: one agent, with a channel of its own."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from pactgraph import history, steps
+from pactgraph.channel import Channel, Turn
+from pactgraph.ledger import Charge
+from pactgraph.message import USER, PactMessage
+from pactgraph.prompt import OUTER
+from pactgraph.scope import OPENING
+from pactgraph.seat import Sitting, node_output
+from pactgraph.steps import Steps
+from pactgraph.task import TaskState
+
+
+class TeamNode:
+    def __init__(self, team: Runnable[Any, Any]) -> None:
+        self.team = team
+
+    def __call__(self, sitting: Sitting) -> Steps[Any]:
+        task, documents = sitting.assignment()
+        opening = _opening(sitting, task)
+        config: RunnableConfig = {
+            **sitting.config,
+            "configurable": {**sitting.config["configurable"], OPENING: opening},
+        }
+        given = {"documents": [document.model_dump() for document in documents]} if documents else {}
+        output = yield from steps.invoke(self.team, given, config)
+        inner: Channel = output["channel"]
+        message = closing_message(inner, output["answer"]).model_copy(
+            update={
+                "answer": output["answer"] if sitting.answering() != "no" and output["stop"] == "answered" else None,
+                "update": inner.task.changes_since(sitting.channel.task) or None,
+            }
+        )
+        charges = charges_under(sitting.seat.name, (charge for turn in inner.turns for charge in turn.charges))
+        spoke = bool(inner.current)
+        turn = sitting.turn(
+            sitting.forward(message), charges=charges, answer=output["answer"], history=sitting.seat.history
+        )
+        spent = any(purse.emptied for purse in sitting.scope.purse.limits)
+        return node_output(turn if spoke or not spent else None, "budget" if spent else None)
+
+
+def closing_message(channel: Channel, answer: str) -> PactMessage:
+    """A team's answer, with the Action and State of the message that gave it."""
+    said = [turn.messages[0] for turn in reversed(channel.current) if turn.messages]
+    last = next((message for message in said if message.answer == answer), said[0] if said else PactMessage())
+    typed = last.result_type and answer in (last.text, last.answer)
+    kept = last.model_dump(include={"action", "state", "grounded", "source", "cut_off", "generated_tokens"})
+    return PactMessage(result=last.result if typed else answer, **kept)
+
+
+def charges_under(name: str, charges: Iterable[Charge]) -> tuple[Charge, ...]:
+    """Rename an inner team's charges: its own agents go under `name`, and outside senders get their names back."""
+
+    def outside(inner: str) -> str:
+        return inner.removeprefix(OUTER) if inner.startswith(OUTER) else f"{name}/{inner}"
+
+    return tuple(
+        charge.model_copy(
+            update={
+                "agent": outside(charge.agent),
+                "reads": tuple(
+                    read.model_copy(
+                        update={"sender": outside(read.sender), "first": {outside(k): v for k, v in read.first.items()}}
+                    )
+                    for read in charge.reads
+                ),
+            }
+        )
+        for charge in charges
+    )
+
+
+def _opening(sitting: Sitting, task: str) -> tuple[Turn, ...]:
+    """What one agent in this seat would read, then the question with the task state."""
+    channel, seat = sitting.channel, sitting.seat
+    shown = [message for _, message in history.select(channel.turns, seat.name, seat.history)]
+    asked = max(n for n, message in enumerate(shown) if message.sender == USER)
+    question = shown.pop(asked)
+    messages = [
+        message.model_copy(update={"id": OUTER + message.id, "update": None})
+        if message.sender == USER
+        else PactMessage(
+            id=OUTER + message.id,
+            sender=OUTER + message.sender,
+            result=sitting.show(message),
+            protocol=message.protocol,
+            generated_tokens=message.generated_tokens,
+        )
+        for message in shown
+    ]
+    update = channel.task.changes_since(TaskState()) or None
+    text = f"{question.text}\n{task}".strip()
+    messages.append(PactMessage(id=f"0:{USER}", sender=USER, state=question.state, result=text, update=update))
+    return tuple(Turn(number=0, sender=USER, branch=n, messages=(message,)) for n, message in enumerate(messages))

@@ -1,0 +1,61 @@
+"""Setting A: agents with private evidence speak in rotation until one can answer."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import RunnableConfig
+from langgraph.constants import END, START
+from langgraph.types import Checkpointer
+
+from pactgraph.channel import Channel, History
+from pactgraph.protocols.base import Answering, EdgeProtocol
+from pactgraph.steps import inline
+from pactgraph.team import Team
+from pactgraph.templates.common import Member, listed, seat
+
+
+def dialogue(
+    agents: Sequence[Member],
+    *,
+    model: BaseChatModel | str | None = None,
+    protocol: EdgeProtocol | str = "pact",
+    history: History = "all",
+    turns: int | None = None,
+    early_stop: bool = True,
+    budget: int | None = None,
+    checkpointer: Checkpointer = None,
+    name: str = "dialogue",
+) -> Team:
+    """Let the agents speak in rotation, twice each unless `turns` says otherwise. The last turn must answer.
+
+    With `early_stop`, an agent may answer sooner, once a teammate and everyone who holds documents have spoken.
+    """
+    turns = 2 * len(listed(agents)) if turns is None else turns
+    graph, names = seat(
+        "dialogue",
+        agents,
+        model=model,
+        protocol=protocol,
+        history=history,
+        turns=turns,
+        budget=budget,
+        early_stop=early_stop,
+    )
+
+    def may_answer(agent: str, channel: Channel, holders: frozenset[str]) -> Answering:
+        heard = {turn.sender for turn in channel.current} - {agent}
+        return "may" if early_stop and (heard or len(names) == 1) and holders - {agent} <= heard else "no"
+
+    graph._answer_rule = may_answer
+    graph.add_edge(START, names[0])
+    for sender, receiver in zip(names, [*names[1:], names[0]], strict=True):
+        graph.add_conditional_edges(sender, inline("answered", partial(_onward, receiver)), [receiver, END])
+    return graph.compile(checkpointer, name=name)
+
+
+def _onward(receiver: str, state: dict[str, Any], config: RunnableConfig) -> str:
+    channel: Channel = state["channel"]
+    answered = channel.turns_taken and any(message.answer for message in channel.turns[-1].messages)
+    return END if answered else receiver

@@ -1,0 +1,181 @@
+"""Turn a composed `PactGraph` into the plain LangGraph graph that runs."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.constants import END, START
+from langgraph.graph import StateGraph
+from langgraph.types import Checkpointer
+
+from pactgraph import history, steps
+from pactgraph.agent import Agent
+from pactgraph.agent_node import AgentNode
+from pactgraph.audience import leading_protocol, routes_from
+from pactgraph.ends import ANSWER, QUESTION, give_answer, take_question
+from pactgraph.errors import InputError
+from pactgraph.function_node import FunctionNode
+from pactgraph.graph import PactGraph
+from pactgraph.models import load_model
+from pactgraph.protocols.base import Answering, EdgeProtocol
+from pactgraph.scope import read_state
+from pactgraph.seat import Seat, Sitting, Table, node_output
+from pactgraph.speaker import Speaker
+from pactgraph.steps import Steps, StepsRunnable, inline
+from pactgraph.team import Team
+from pactgraph.team_node import TeamNode
+
+
+class _Wired(StateGraph[Any, Any, Any, Any]):
+    source: PactGraph
+    models: tuple[BaseChatModel, ...]
+
+
+def wire(graph: PactGraph, checkpointer: Checkpointer, options: dict[str, Any]) -> Team:
+    if not graph.branches.get(START) and not any(sender == START for sender, _ in graph.edges):
+        raise InputError("The graph has no edge from START. Add one to the node that speaks first.")
+    wired = _Wired.__new__(_Wired)
+    vars(wired).update({name: copy.copy(vars(graph)[name]) for name in vars(StateGraph(graph.state_schema))})
+    wired.source, wired.compiled = graph, False
+    edges = _edges(graph)
+    _seat_nodes(graph, wired, edges)
+    _add_ends(graph, wired, edges)
+    try:
+        compiled = wired.compile(checkpointer, **options)
+    except ValueError as error:
+        raise InputError(f"The graph cannot be compiled: {error}") from None
+    for name, member in graph._members.items():
+        if isinstance(member, Team):
+            compiled.nodes[name].subgraphs = [member]
+    compiled.__class__ = Team
+    return compiled  # type: ignore[return-value]
+
+
+def _edges(graph: PactGraph) -> dict[str, dict[str, EdgeProtocol]]:
+    """For each sender, everywhere that it may lead, with the protocol of each edge."""
+    edges: dict[str, dict[str, EdgeProtocol]] = defaultdict(dict)
+    chosen: dict[tuple[str, str], EdgeProtocol] = dict(graph._edge_protocols)
+    for sender, receiver in sorted(graph._all_edges):
+        edges[sender][receiver] = chosen.get((sender, receiver), graph.protocol)
+    for sender, branches in graph.branches.items():
+        for name, branch in branches.items():
+            protocol = graph._branch_protocols.get((sender, name))
+            anywhere = [node for node in (*graph.nodes, END) if node != sender and node not in edges[sender]]
+            for receiver in branch.ends.values() if branch.ends else anywhere:
+                if protocol and chosen.setdefault((sender, receiver), protocol) != protocol:
+                    raise InputError(f"The edge {sender} -> {receiver} is given two protocols. Give it one.")
+                edges[sender][receiver] = chosen.get((sender, receiver), graph.protocol)
+    for sender, spec in graph.nodes.items():
+        for receiver in spec.ends or ():
+            edges[sender].setdefault(receiver, graph.protocol)
+    return edges
+
+
+def _seat_nodes(graph: PactGraph, wired: _Wired, edges: Mapping[str, dict[str, EdgeProtocol]]) -> None:
+    members = graph._members
+    histories = {name: getattr(member, "history", None) or graph.history for name, member in members.items()}
+    listeners = [name for name in members if histories[name] in history.SHARED]
+    names = [name for name, spec in graph.nodes.items() if not spec.is_error_handler]
+    table = Table(
+        default=graph.protocol,
+        turns=graph.turns,
+        keys=tuple(graph.channels),
+        dealt_to=tuple(members) if graph._deals_documents else (),
+        holders=frozenset(name for name, member in members.items() if _holds_documents(member)),
+        answer_rule=graph._answer_rule,
+    )
+    speakers: dict[int, Speaker] = {}
+    for name in names:
+        routes = routes_from(name, edges[name], listeners, names, graph.protocol)
+        table.protocols |= {(name, p.name): p for p in (graph.protocol, *(route.protocol for route in routes))}
+        seat = Seat(name, table, routes, histories.get(name, graph.history), _answering(edges[name]))
+        member = members.get(name)
+        take: Callable[[Sitting], Steps[Any]]
+        if isinstance(member, Agent):
+            model = member.model or graph.model
+            if id(model) not in speakers:
+                speakers[id(model)] = Speaker(load_model(model))
+            teammates = [other for other in members if other != name]
+            take = AgentNode(
+                member, speakers[id(model)], teammates, routes, leading_protocol(name, routes, edges[name])
+            )
+        else:
+            take = TeamNode(member) if member else FunctionNode(graph.nodes[name].runnable)  # type: ignore[arg-type]
+        wired.nodes[name] = replace(graph.nodes[name], runnable=_seated(seat, take))
+    nested = [model for member in members.values() if isinstance(member, Team) for model in member.models]
+    wired.models = (*(speaker.model for speaker in speakers.values()), *nested)
+
+
+def _holds_documents(member: Agent | Team) -> bool:
+    if isinstance(member, Agent):
+        return bool(member.documents)
+    return any(map(_holds_documents, member.source._members.values()))
+
+
+def _answering(receivers: Iterable[str]) -> Answering:
+    onward = set(receivers)
+    return "must" if onward <= {END} else "may" if END in onward else "no"
+
+
+def _seated(seat: Seat, take: Callable[[Sitting], Steps[Any]]) -> StepsRunnable:
+    def node(value: Any, config: RunnableConfig) -> Steps[Any]:
+        sitting = Sitting(seat, value, config)
+        # Skipped inside the node: routing around it would leave a join waiting.
+        if sitting.stop:
+            return node_output(None, sitting.stop)
+        return (yield from take(sitting))
+
+    return StepsRunnable(seat.name, node)
+
+
+def _add_ends(graph: PactGraph, wired: _Wired, edges: Mapping[str, Mapping[str, EdgeProtocol]]) -> None:
+    """Put the question node after START and the answer node before END, and let a stopped run leave every loop."""
+    deferred = [name for name, spec in graph.nodes.items() if spec.defer]
+
+    def question(state: Any, config: RunnableConfig) -> Any:
+        return take_question(config, deals_documents=graph._deals_documents)
+
+    def answer(state: Any, config: RunnableConfig) -> Any:
+        return give_answer(config, decide=graph._decide, deferred=deferred)
+
+    def moved(name: str) -> str:
+        return {START: QUESTION, END: ANSWER}.get(name, name)
+
+    wired.add_node(QUESTION, inline(QUESTION, question))
+    wired.add_node(ANSWER, inline(ANSWER, answer), defer=True)
+    looping = {(sender, receiver) for sender, receiver in graph.edges if _leads_to(graph, receiver, sender)}
+    wired.edges = {(moved(sender), moved(receiver)) for sender, receiver in graph.edges - looping}
+    wired.edges |= {(START, QUESTION), (ANSWER, END)}
+    wired.edges |= {(name, ANSWER) for name, spec in graph.nodes.items() if not (edges[name] or spec.is_error_handler)}
+    wired.waiting_edges = {(senders, moved(receiver)) for senders, receiver in graph.waiting_edges}
+    wired.branches = defaultdict(dict)
+    for sender, branches in graph.branches.items():
+        for name, branch in branches.items():
+            ends = branch.ends and {key: moved(receiver) for key, receiver in branch.ends.items()}
+            wired.branches[moved(sender)][name] = branch._replace(path=_unless_stopped(name, branch.path), ends=ends)
+    for sender, receiver in sorted(looping):
+        onward = inline(f"to {receiver}", lambda state, config, receiver=receiver: receiver)
+        wired.add_conditional_edges(sender, _unless_stopped(f"to {receiver}", onward), [receiver, ANSWER])
+
+
+def _leads_to(graph: PactGraph, start: str, goal: str) -> bool:
+    """Whether unconditional edges lead from `start` to `goal`."""
+    seen, frontier, edges = {start}, {start}, graph._all_edges
+    while frontier and goal not in seen:
+        frontier = {receiver for sender, receiver in edges if sender in frontier} - seen
+        seen |= frontier
+    return goal in seen
+
+
+def _unless_stopped(name: str, path: Runnable[Any, Any]) -> StepsRunnable:
+    def route(value: Any, config: RunnableConfig) -> Steps[Any]:
+        in_view = isinstance(value, dict) and "channel" in value
+        if (value if in_view else read_state(config, "stop", fresh=True)).get("stop"):
+            return []
+        return (yield from steps.invoke(path, value, config))
+
+    return StepsRunnable(name, route)
