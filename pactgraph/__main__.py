@@ -1,0 +1,3 @@
+from pactgraph.cli import entry
+
+entry()

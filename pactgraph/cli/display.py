@@ -1,0 +1,140 @@
+"""What a run looks like in a terminal. Users' and models' text is never read as markup."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from pactgraph.channel import Turn
+from pactgraph.ledger import Ledger
+from pactgraph.message import USER, PactMessage
+from pactgraph.prompt import render_task, render_update
+from pactgraph.run import Run
+from pactgraph.text import printable, redacted
+
+_PATIENCE = 30
+_STOPS = {
+    "turn_limit": "Stopped at the turn limit. Raise it with --turns.",
+    "budget": "Stopped at the token budget. Raise it with --budget.",
+    "interrupted": "Interrupted. These are the turns and tokens so far.",
+    "error": "The run failed. These are the turns and tokens so far.",
+}
+
+
+class Display:
+    """With `quiet`, standard output is left for JSON, and the turns go to standard error."""
+
+    def __init__(self, *, quiet: bool) -> None:
+        self.progress = Console(stderr=True, highlight=False, soft_wrap=True)
+        self.results = self.progress if quiet else Console(highlight=False, soft_wrap=True)
+        self._last_turn = time.monotonic()
+
+    def turn(self, turn: Turn) -> None:
+        self._last_turn = time.monotonic()
+        for message in turn.messages if turn.sender != USER else ():
+            self.results.print(_message(message), end="\n\n")
+
+    def outcome(self, run: Run) -> None:
+        if task := render_task(run.channel.task):
+            self.results.print(_text(task), end="\n\n")
+        if run.answer or run.stop == "answered":
+            self.results.print(Text.assemble(("Answer: ", "bold"), _indented(run.answer or "(none)")), end="\n\n")
+        if run.stop in _STOPS:
+            self.results.print(Text(_STOPS[run.stop], "yellow"), end="\n\n")
+        ledger = run.channel.ledger
+        for table in (_edges(ledger), _agents(ledger)):
+            if table.rows:
+                self.results.print(table, "", sep="\n", soft_wrap=False)
+        self.results.print(Text(ledger.summary()))
+
+    @contextmanager
+    def notices(self) -> Iterator[None]:
+        """Show the library's log, such as retries and model loading."""
+        logger, handler = logging.getLogger("pactgraph"), _Notices(self.progress)
+        level, propagate = logger.level, logger.propagate
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
+            logger.setLevel(level)
+            logger.propagate = propagate
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Say so when a turn is slow, so that a hung server is not taken for a hung command."""
+        done = threading.Event()
+        self._last_turn = time.monotonic()
+
+        def remind() -> None:
+            while not done.wait(_PATIENCE):
+                if (waited := time.monotonic() - self._last_turn) >= _PATIENCE:
+                    note = f"Still waiting for the model, after {waited:.0f} s. Ctrl-C keeps the turns so far."
+                    self.progress.print(Text(note, "dim"))
+
+        threading.Thread(target=remind, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+
+class _Notices(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.console.print(_text(redacted(record.getMessage()), "yellow" if record.levelno > logging.INFO else "dim"))
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def _indented(text: str) -> Text:
+    return _text(text.replace("\n", "\n          "))
+
+
+def _message(message: PactMessage) -> Text:
+    readers = f" → {', '.join(message.to)}" if message.to else ""
+    lines = [_text(f"{message.turn}. {message.sender}{readers}", "bold cyan")]
+    source = f"  [{message.source}]" if message.source else ""
+    fields = {"Action": message.action, "State": message.state + source, "Result": message.text}
+    fields["Answer"] = message.answer if message.answer and message.protocol.startswith("pact") else ""
+    fields["Task"] = "\n".join(render_update(message.update)) if message.update else ""
+    lines += [Text.assemble((f"  {name:<8}", "dim"), _indented(value)) for name, value in fields.items() if value]
+    marks = {
+        "Malformed: it failed the format after one repair.": message.malformed,
+        "State was not found in the sender's evidence.": message.grounded is False,
+        "Cut off at the token cap. Raise it with --max-tokens.": message.cut_off,
+    }
+    return Text("\n").join([*lines, *(Text(f"  ! {mark}", "yellow") for mark, applies in marks.items() if applies)])
+
+
+def _table(first: str, *numbers: str) -> Table:
+    columns = [Column(first, overflow="fold"), *(Column(name, justify="right", no_wrap=True) for name in numbers)]
+    return Table(*columns, box=None, pad_edge=False)
+
+
+def _edges(ledger: Ledger) -> Table:
+    table = _table("Edge", "Messages", "Sent tokens", "Read tokens")
+    for edge in sorted(ledger.edges, key=lambda edge: -edge.read_tokens):
+        figures = edge.messages, edge.sent_tokens, edge.read_tokens
+        table.add_row(_text(f"{edge.sender} → {edge.receiver}"), *(f"{figure:,}" for figure in figures))
+    return table
+
+
+def _agents(ledger: Ledger) -> Table:
+    table = _table("Agent", "Calls", "Private", "Read", "Cached", "Output")
+    for agent in ledger.agents:
+        figures = agent.calls, agent.private_tokens, agent.read_tokens, agent.cached_tokens, agent.output_tokens
+        table.add_row(_text(agent.name), *(f"{figure:,}" for figure in figures))
+    return table

@@ -1,0 +1,54 @@
+"""The options of every command that uses a model."""
+
+import argparse
+import json
+import shlex
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+_SETTINGS = ("base_url", "max_tokens", "temperature", "top_p", "extra_body", "timeout", "vllm_args")
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("model")
+    group.add_argument(
+        "--model",
+        metavar="SPEC",
+        help="local:HUB_ID_OR_FOLDER, vllm:NAME[@URL] or openai:NAME[@URL] "
+        "(default: $PACTGRAPH_MODEL, else SmolLM2-1.7B-Instruct in this process)",
+    )
+    group.add_argument("--base-url", metavar="URL", help="the server, for a SPEC without @URL")
+    group.add_argument("--max-tokens", metavar="N", type=positive, help="the cap on each reply")
+    group.add_argument("--temperature", metavar="T", type=float)
+    group.add_argument("--top-p", metavar="P", type=float)
+    group.add_argument("--extra-body", metavar="JSON", type=_json_object, help="more fields for each request")
+    group.add_argument("--timeout", metavar="SECONDS", type=float, help="how long to wait for a server's reply")
+    group.add_argument(
+        "--vllm-args", metavar="FLAGS", type=shlex.split, help="more flags for `vllm serve`, as --vllm-args='--flag 2'"
+    )
+
+
+def chosen_model(args: argparse.Namespace) -> "BaseChatModel | None":
+    """The model that the options describe, or None if none was given."""
+    from pactgraph.models import load_model
+
+    settings = {name: getattr(args, name) for name in _SETTINGS if getattr(args, name) is not None}
+    return load_model(args.model, **settings) if args.model is not None or settings else None
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"it is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError('it must be a JSON object, such as {"seed": 1}')
+    return value
