@@ -281,7 +281,7 @@ def test_tools_go_in_the_prompt_when_the_template_has_none(scripted):
     assert (reply.content, reply.response_metadata["finish_reason"]) == ("", "tool_calls")
     prompt = "".join(passes)
     assert prompt.startswith("system: You have access") and "Get the weather in a city." in prompt
-    assert '{"city": "Oslo"}}]</tool_call><|end|>user: <tool_response>Snow</tool_response>' in prompt
+    assert '{"city": "Oslo"}}]</tool_call><|end|>user: The tool returned: Snow' in prompt
 
 
 def test_a_template_with_tools_renders_them_itself(scripted):
@@ -461,14 +461,16 @@ for name in {names!r}:
     except Exception as error:
         print(type(error).__name__, error)
 """
-        return run_python(code, **hub.env).stdout.splitlines()
+        done = run_python(code, **hub.env)
+        return *done.stdout.splitlines(), done.stderr
 
-    found, unknown = locate("our/tiny", "our/typo")
+    found, unknown, progress = locate("our/tiny", "our/typo")
     assert found == "True" and unknown.startswith("InputError 'our/typo' is neither a folder nor a model")
+    assert "model.safetensors" in progress and "100%" in progress
     assert not any("onnx" in path for path in hub.asked)
     hub.server.shutdown()
     hub.server.server_close()
-    found, offline = locate("our/tiny", "our/other")
+    found, offline, _ = locate("our/tiny", "our/other")
     assert found == "True" and offline.startswith("ModelError The model 'our/other' is not in the cache")
 
 

@@ -2,11 +2,14 @@
 
 import json
 import logging
+import sys
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
+from huggingface_hub.utils.tqdm import tqdm
 
 from pactgraph.errors import InputError, ModelError
 
@@ -91,5 +94,13 @@ def _download(name: str) -> Path:
     small = [hub.hf_hub_download(name, file) for file in (*_SETTINGS, *_TOKENIZER, *indexes) if file in listed]
     folder = Path(small[0]).parent
     for file in _weight_files(folder, listed):
-        hub.hf_hub_download(name, file)
+        hub.hf_hub_download(name, file, tqdm_class=_Progress)
     return folder
+
+
+class _Progress(tqdm):
+    """The hub hides its bar when stderr is a pipe, where minutes of silence would look like a hang."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        options.update(disable=False, mininterval=0.1 if sys.stderr.isatty() else 10)
+        super().__init__(*args, **options)  # type: ignore[no-untyped-call]

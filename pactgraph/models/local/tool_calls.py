@@ -24,6 +24,9 @@ If you need a tool, your reply MUST have the following format, and NO other text
 ]</tool_call>
 Once you have the results, or if no tool helps, answer in plain text."""
 
+# SmolLM2 was not trained on results: it echoes one in tags, and repeats the call after a bare one.
+_RESULT = "The tool returned: {}\nIf that is enough, answer now in plain text, without a tool call."
+
 
 def as_text(chat: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """Rewrite a chat in OpenAI's format for a template that knows nothing of tools."""
@@ -34,7 +37,7 @@ def as_text(chat: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> 
         if calls := [call["function"] for call in message.get("tool_calls", ())]:
             content = f"{content}\n{CALL}{_json(calls)}{END_CALL}".lstrip()
         if role == "tool":
-            content = f"<tool_response>{content}</tool_response>"
+            content = _RESULT.format(content)
         if role == previous == "tool":
             # Some templates insist that user and assistant alternate.
             turns[-1]["content"] += f"\n{content}"
@@ -44,7 +47,8 @@ def as_text(chat: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> 
     if tools:
         if not turns or turns[0]["role"] != "system":
             turns.insert(0, {"role": "system", "content": ""})
-        turns[0]["content"] = f"{turns[0]['content']}\n\n{_INSTRUCTIONS.format(tools=_json(tools))}".lstrip()
+        listing = _json([_as_trained(tool.get("function", tool)) for tool in tools])
+        turns[0]["content"] = f"{turns[0]['content']}\n\n{_INSTRUCTIONS.format(tools=listing)}".lstrip()
     return turns
 
 
@@ -74,6 +78,12 @@ def parse(text: str, names: Collection[str]) -> tuple[str, list[ToolCall], list[
         [call for calls, _ in blocks for call in calls],
         [call for _, invalid in blocks for call in invalid],
     )
+
+
+def _as_trained(function: dict[str, Any]) -> dict[str, Any]:
+    # Pydantic puts "properties" first, and SmolLM2 then copies that key into its arguments.
+    parameters = {"type": "object", **function.get("parameters", {})}
+    return {"type": "function", "function": {**function, "parameters": parameters}}
 
 
 def _read(block: str) -> tuple[list[ToolCall], list[InvalidToolCall]]:
