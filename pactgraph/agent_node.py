@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from pactgraph import history, prompt
 from pactgraph.agent import Agent
@@ -61,7 +61,9 @@ class AgentTurn:
         for route in self.sitting.routes(self.work.goto):
             message = yield from self._project(route, reply, answer)
             messages.append((route, message))
-        return self._write(messages, answer or read_fields(reply.text).get("result") or reply.text)
+        return self._write(
+            messages, answer or read_fields(reply.text, self.view.quoted_labels, ["result"]).get("result") or reply.text
+        )
 
     def _read(self) -> None:
         agent, seat, channel = self.node.agent, self.sitting.seat, self.sitting.channel
@@ -103,7 +105,7 @@ class AgentTurn:
                 return generation.reply
             yield from self.work.run(toolbox, generation.message, self.sitting.state, self.sitting.config)
             self.view = replace(self.view, tool_results=tuple(self.work.results))
-        request = self._follow_up("I have called my tools.", prompt.TOOLS_ARE_OVER, repair=False)
+        request = self._follow_up(None, prompt.TOOLS_ARE_OVER)
         return (yield from self._call(request)).reply
 
     def _needs_repair(self, reply: Reply) -> bool:
@@ -114,7 +116,7 @@ class AgentTurn:
         ask = f"{prompt.REPAIR} {self.node.lead.instructions(self.view)}\n{prompt.ASKS[self.view.answering]}"
         generated = self.generated
         try:
-            request = self._follow_up(reply.text[:_QUOTED_IN_REPAIR] or "(nothing)", ask, repair=True)
+            request = self._follow_up(reply.text[:_QUOTED_IN_REPAIR] or "(nothing)", ask)
             repaired = (yield from self._call(request)).reply
         except BudgetSpent:
             self.out_of_budget = True
@@ -124,11 +126,16 @@ class AgentTurn:
             return reply
         return replace(repaired, reasoning=reply.reasoning or repaired.reasoning)
 
-    def _follow_up(self, said: str, ask: str, *, repair: bool) -> Request:
+    def _follow_up(self, faulty: str | None, ask: str) -> Request:
         """A request with a form, and so without tools. Their results go in as text, which every provider accepts."""
         results = [f"Your tool {result.title} returned:\n{defuse(result.text)}" for result in self.work.results]
-        messages = [*self.prompt.messages, AIMessage(said), HumanMessage("\n\n".join([*results, ask]))]
-        return Request(messages, form=self.node.lead.form(self.view), repair=repair, thinking=self.node.lead.thinking)
+        *earlier, last = self.prompt.messages
+        if faulty is None:
+            closing: list[BaseMessage] = [HumanMessage("\n\n".join([last.text, *results, ask]))]
+        else:
+            closing = [last, AIMessage(faulty), HumanMessage("\n\n".join([*results, ask]))]
+        lead = self.node.lead
+        return Request([*earlier, *closing], form=lead.form(self.view), repair=bool(faulty), thinking=lead.thinking)
 
     def _call(self, request: Request) -> Steps[Generation]:
         generation = yield from self.node.speaker.call(request, self.sitting.scope.purse, self.sitting.config)

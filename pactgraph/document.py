@@ -7,9 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from pactgraph.errors import InputError
 from pactgraph.files import read_bytes
 from pactgraph.record import Record
+from pactgraph.text import well_formed
 
 MAX_BYTES = 10 * 2**20
 
@@ -45,7 +48,7 @@ def as_documents(documents: Any) -> tuple[Document, ...]:
     """Accept texts, paths, (title, text) pairs, dicts, LangChain documents, or a mapping from titles to texts."""
     if isinstance(documents, Mapping) and "text" not in documents:
         documents = list(documents.items())
-    elif isinstance(documents, str | Mapping | Document) or not isinstance(documents, Iterable):
+    elif isinstance(documents, str | Mapping | BaseModel) or not isinstance(documents, Iterable):
         documents = [] if documents is None else [documents]
     return tuple(_as_document(document) for document in documents)
 
@@ -65,11 +68,6 @@ def decode_text(data: bytes, what: str) -> str:
     if text is None or _CONTROL.search(text):
         raise InputError(f"{what} is {kind or 'binary'}, not plain text. Save it as UTF-8 text.")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a").strip()
-
-
-def well_formed(text: str) -> str:
-    """Replace lone surrogates, which JSON and file names can hold but no checkpoint or request can."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _decode(data: bytes) -> str | None:

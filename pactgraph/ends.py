@@ -9,11 +9,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from pactgraph.channel import Channel, Turn
-from pactgraph.document import as_documents, well_formed
+from pactgraph.document import as_documents
 from pactgraph.errors import InputError
 from pactgraph.message import USER, PactMessage
-from pactgraph.scope import is_waiting, read_state, scope_of
+from pactgraph.scope import others_are_running, read_state, scope_of
 from pactgraph.seat import check_readable
+from pactgraph.text import well_formed
 
 QUESTION = "__question__"
 ANSWER = "__answer__"
@@ -40,7 +41,7 @@ def take_question(config: RunnableConfig, *, deals_documents: bool) -> Command[A
 
 
 def give_answer(config: RunnableConfig, *, decide: Decide, deferred: list[str]) -> Command[Any] | dict[str, Any]:
-    if is_waiting(config, deferred):
+    if others_are_running(config, deferred):
         return Command(goto=ANSWER)
     state = read_state(config, "channel", "answer", "stop")
     channel: Channel = state["channel"]

@@ -22,9 +22,7 @@ ASKS: Mapping[Answering, str] = {
 }
 REPAIR = "That reply is not in the format. Write it again."
 TOOLS_ARE_OVER = "You have used all your tool calls for this turn. Reply with what you have."
-CUT_OFF = (
-    "The reply was cut off at the token cap before any visible text. Raise the cap with --max-tokens (max_tokens=)."
-)
+CUT_OFF = "The reply was cut off at the token cap before any visible text. Raise it with --max-tokens (max_tokens=)."
 
 _SHOWN_FILE_CHARS = 4000
 

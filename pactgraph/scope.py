@@ -43,6 +43,6 @@ def send_index(config: RunnableConfig) -> int:
     return int(path[1]) + 1 if path[0] == "__pregel_push" and isinstance(path[1], int) else 0
 
 
-def is_waiting(config: RunnableConfig, nodes: list[str]) -> bool:
-    """Whether any of these deferred nodes runs in this step."""
-    return bool(nodes and read_state(config, *(f"branch:to:{node}" for node in nodes)))
+def others_are_running(config: RunnableConfig, deferred: list[str]) -> bool:
+    """Whether a deferred node shares its step: LangGraph starts it beside other deferred nodes, and beside `Send`s."""
+    return bool(read_state(config, "__pregel_tasks", *(f"branch:to:{node}" for node in deferred)))

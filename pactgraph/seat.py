@@ -10,13 +10,14 @@ from langgraph.types import Command, Send
 from pactgraph import prompt
 from pactgraph.audience import Route
 from pactgraph.channel import Channel, History, Turn
-from pactgraph.document import Document, as_documents, deal, well_formed
+from pactgraph.document import Document, as_documents, deal
 from pactgraph.errors import InputError
 from pactgraph.message import PactMessage
 from pactgraph.protocols.base import Answering, EdgeProtocol, labelled
 from pactgraph.protocols.labels import defuse_value
 from pactgraph.scope import Scope, read_state, scope_of, send_index
 from pactgraph.state import Stop
+from pactgraph.text import well_formed
 
 AnswerRule = Callable[[str, Channel, frozenset[str]], Answering]
 """From an agent's name, the channel and the names of those who hold documents: is it asked for the answer?"""

@@ -13,13 +13,13 @@ from langgraph.constants import TAG_NOSTREAM
 
 from pactgraph import steps
 from pactgraph.budget import Purse
-from pactgraph.document import well_formed
 from pactgraph.errors import InputError
 from pactgraph.form import Form
 from pactgraph.ledger import Usage
 from pactgraph.models.engine import Engine
 from pactgraph.protocols.reply import Reply, split_reasoning
 from pactgraph.steps import Steps
+from pactgraph.text import well_formed
 
 _ASSUMED_CAP = 4096
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")

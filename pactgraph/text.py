@@ -25,3 +25,8 @@ def describe(error: BaseException) -> str:
     """An error as a sentence. pactgraph's own need no class name."""
     own = type(error).__module__ == "pactgraph.errors"
     return redacted(str(error) if own else f"{type(error).__name__}: {error}")
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which JSON and file names can hold but no checkpoint or request can."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

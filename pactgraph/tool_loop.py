@@ -11,10 +11,11 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.types import Command
 
 from pactgraph import steps
-from pactgraph.document import Document, well_formed
+from pactgraph.document import Document
 from pactgraph.errors import InputError
 from pactgraph.steps import Steps
 from pactgraph.task import TaskUpdate
+from pactgraph.text import well_formed
 
 
 class Toolbox:

@@ -1,4 +1,4 @@
-"""Hold State to the sender's evidence: check a quotation, and shortlist sentences worth quoting."""
+"""Hold State to the sender's evidence: check a quotation, and rank the sentences worth quoting."""
 
 import math
 import re
@@ -53,25 +53,24 @@ def find(state: str, evidence: Sequence[Document]) -> tuple[str, str] | None:
     return (" ".join(quotations), ", ".join(filter(None, dict.fromkeys(sources)))) if quotations else None
 
 
-def shortlist(evidence: Sequence[Document], question: str, heard: str, sent: str, size: int) -> tuple[str, ...]:
-    """The sentences that share most rare words with the question and with what teammates said, best first.
-
-    Those already `sent` come last, so that a second turn brings something new.
-    """
+def rank(evidence: Sequence[Document], question: str, heard: str) -> dict[str, float]:
+    """Each sentence, best first, scored by the rare words it shares with the question and with what teammates said."""
     pool = [sentence for document in evidence for sentence in sentences(document)]
     frequency = Counter(word for sentence in pool for word in sentence.words)
-    asked, told = _keywords(question), _keywords(heard)
+    asked = _keywords(question)
+    mentioned = asked | _keywords(heard)
+    titles = {document.title: _keywords(document.title.partition(" (")[0]) for document in evidence}
 
-    def score(sentence: Sentence) -> tuple[bool, float]:
-        title = _keywords(sentence.source.partition(" (")[0])
-        words = sentence.words | title
-        rarity = {word: math.log(1 + len(pool) / max(1, frequency[word])) for word in words & (asked | told)}
-        overlap = sum(weight if word in asked else weight / 3 for word, weight in sorted(rarity.items()))
-        # A document whose title is mentioned is about the very thing that is being asked after.
-        named = 1.0 if title and title <= asked | told else 0.0
-        return sentence.text not in sent, overlap * (1 + named) * (1.2 if sentence.position == 0 else 1)
+    def score(sentence: Sentence) -> float:
+        title = titles[sentence.source]
+        overlap = sum(
+            math.log(1 + len(pool) / max(1, frequency[word])) * (1 if word in asked else 1 / 3)
+            for word in sorted((sentence.words | title) & mentioned)
+        )
+        # A document whose title is mentioned is about the very thing asked after, and its first sentence defines it.
+        return overlap * (2 if title and title <= mentioned else 1) * (1.2 if sentence.position == 0 else 1)
 
-    return tuple(dict.fromkeys(sentence.text for sentence in sorted(pool, key=score, reverse=True)))[:size]
+    return dict(sorted(((sentence.text, score(sentence)) for sentence in pool), key=lambda pair: -pair[1]))
 
 
 @lru_cache(maxsize=256)

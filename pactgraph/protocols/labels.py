@@ -5,6 +5,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from pactgraph.text import well_formed
+
 LABELS = {
     "action": "action",
     "action required": "action",
@@ -97,10 +99,10 @@ def _read_json(text: str) -> dict[str, str]:
 
 def _as_text(item: Any) -> str:
     if item is None or isinstance(item, str):
-        return (item or "").strip()
+        return well_formed(item or "").strip()
     if isinstance(item, list) and all(isinstance(part, str) for part in item):
-        return "\n".join(item)
-    return json.dumps(item, ensure_ascii=False)
+        return well_formed("\n".join(item))
+    return well_formed(json.dumps(item, ensure_ascii=False))
 
 
 def _label(line: str) -> tuple[str, str] | None:

@@ -24,25 +24,27 @@ _WITHOUT_EVIDENCE = {
     "state": "the facts or observations that your result rests on, briefly",
     "result": "the product of your role, complete enough for a teammate to use",
 }
-_ACTION_OPENINGS = ("I ", "We ", "Please ")
+# Left free, a small model fills Action with talk about the format itself.
+_ACTION = Field("action", "Action", openings=("I ", "We ", "Please "), max_chars=200)
+_ACTION_WITH_DOCUMENTS = Field("action", "Action", openings=("I looked for ", "I need to know "), max_chars=150)
 _PLACEHOLDER = re.compile(r"<[a-z ,]+ [a-z ,]+>|\.{3}|…")
 
 
 class Pact(EdgeProtocol):
     """Action, State and Result, or the subset in `fields`.
 
-    Where the engine enforces the format, a sender with evidence chooses its State among `shortlist` of its own
-    sentences. A larger list suits a stronger model.
+    Where the engine enforces the format, a sender with evidence chooses its State among its `shortlist` most
+    relevant sentences, less those that score under `cutoff` times the best. A wider choice suits a stronger model.
     """
 
-    def __init__(self, fields: Iterable[str] = FIELDS, *, shortlist: int = 4) -> None:
+    def __init__(self, fields: Iterable[str] = FIELDS, *, shortlist: int = 4, cutoff: float = 0.6) -> None:
         chosen = {name.strip().lower() for name in (fields.split(",") if isinstance(fields, str) else fields)}
         if not chosen or not chosen <= set(FIELDS):
             raise InputError(f"PACT's fields are one or more of {', '.join(FIELDS)}, not {sorted(chosen)}.")
-        if shortlist < 1:
-            raise InputError(f"shortlist must be at least 1, not {shortlist}.")
+        if shortlist < 1 or not 0 <= cutoff <= 1:
+            raise InputError(f"shortlist must be at least 1 and cutoff from 0 to 1, not {shortlist} and {cutoff}.")
         self.fields = tuple(name for name in FIELDS if name in chosen)
-        self.shortlist = shortlist
+        self.shortlist, self.cutoff = shortlist, cutoff
         self.name = "pact" if self.fields == FIELDS else f"pact:{','.join(self.fields)}"
 
     def instructions(self, view: TurnView) -> str:
@@ -52,7 +54,7 @@ class Pact(EdgeProtocol):
     def form(self, view: TurnView) -> Form:
         choices = self._choices(view) if "state" in self.fields else ()
         shapes = {
-            "action": Field("action", "Action", openings=_ACTION_OPENINGS, max_chars=200),
+            "action": _ACTION_WITH_DOCUMENTS if view.documents else _ACTION,
             "state": Field("state", "State", choices=choices, max_chars=500),
             "result": Field("result", "Result", max_chars=400 if view.documents else None),
         }
@@ -101,7 +103,11 @@ class Pact(EdgeProtocol):
     def _choices(self, view: TurnView) -> tuple[str, ...]:
         heard = " ".join(f"{m.state} {m.text}" for m in view.received if m.sender != view.sender)
         sent = "" if view.answering == "must" else " ".join(m.state for m in view.received)
-        return evidence.shortlist(view.evidence, view.question, heard, sent, self.shortlist)
+        ranked = evidence.rank(view.evidence, view.question, heard)
+        # A later turn should bring something new, while there is anything new that bears on the question.
+        ranked = {text: score for text, score in ranked.items() if score and text not in sent} or ranked
+        floor = self.cutoff * max(ranked.values(), default=0)
+        return tuple(text for text, score in ranked.items() if score >= floor)[: self.shortlist]
 
     def _echo(self, value: str, view: TurnView) -> bool:
         """Small models copy the format's own wording into a field."""

@@ -57,7 +57,7 @@ def find_answer(text: str, quoted: Collection[str] = (), *, required: bool) -> s
     if not answer:
         own = [line for line in text.splitlines() if line.strip() not in quoted and not line.startswith(">")]
         inline = [match[1] for line in own if (match := _INLINE_ANSWER.search(line))]
-        answer = inline[-1] if inline else _last_box(text)
+        answer = inline[-1] if inline else _last_box("\n".join(own))
     return _unwrap(answer) if answer else None
 
 

@@ -130,7 +130,8 @@ class LocalModel(Engine):
         own = {"max_tokens": self.max_tokens, "temperature": self.temperature, "top_p": self.top_p, "seed": self.seed}
         layers = (own, self.extra_body, {"stop": stop}, arguments)
         settings = {key: value for layer in layers for key, value in layer.items() if value is not None}
-        settings.pop("ls_structured_output_format", None)  # LangChain's note to its tracer.
+        for meant_for_langchain in ("ls_structured_output_format", "stream"):
+            settings.pop(meant_for_langchain, None)
         try:
             return Options.model_validate(settings)
         except ValidationError as error:

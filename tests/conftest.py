@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+for name in ("PACTGRAPH_MODEL", "PACTGRAPH_TIMEOUT", "PACTGRAPH_DEBUG", "OPENAI_BASE_URL", "VLLM_BASE_URL"):
+    os.environ.pop(name, None)
+os.environ["LANGSMITH_TRACING"] = "false"
+
+
+def pytest_collection_modifyitems(items):
+    if os.environ.get("PACTGRAPH_TEST_MODELS") != "1":
+        for item in items:
+            if item.get_closest_marker("model"):
+                item.add_marker(pytest.mark.skip(reason="runs a real model: use `make test-models`"))
+
+
+@pytest.fixture(params=["sync", "async"])
+def ask(request):
+    """Run a graph, once through invoke and once through ainvoke."""
+    import asyncio
+
+    def run(graph, given="What is it?", config=None, **options):
+        given = {"question": given} if isinstance(given, str) else given
+        if request.param == "sync":
+            return graph.invoke(given, config, **options)
+        return asyncio.run(graph.ainvoke(given, config, **options))
+
+    return run

@@ -1,0 +1,113 @@
+import logging
+import sqlite3
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START
+from langgraph.types import Command, Send, interrupt
+from scripts import agents, pact, seen_by, senders, text_of
+
+from pactgraph import (
+    Agent,
+    Edit,
+    InputError,
+    PactGraph,
+    PactMessage,
+    ScriptedModel,
+    TaskUpdate,
+    debate,
+    dialogue,
+    pipeline,
+)
+from pactgraph.channel import Turn
+
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+def editing_team(checkpointer):
+    def edit(payload):
+        old, new = payload
+        return PactMessage(result=new, update=TaskUpdate(edits=[Edit(path="f", old=old, new=new, original="x\ny\n")]))
+
+    def then(state):
+        return edit(("x1", "x3"))
+
+    model = ScriptedModel(pact(answer="42"))
+    graph = (
+        PactGraph(model=model).add_node(edit).add_node(then).add_node(debate(agents("z", "m"), model=model, turns=2))
+    )
+    graph.add_conditional_edges(START, lambda state: [Send("edit", p) for p in (["x", "x1"], ["x", "x2"], ["y", "y1"])])
+    graph.add_node(Agent("a")).add_edge("edit", "then").add_edge("then", "debate").add_edge("then", "a")
+    return graph.compile(checkpointer)
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_run_reloaded_from_sqlite_equals_the_live_one(tmp_path, caplog, strict, durability):
+    def saver():
+        serde = JsonPlusSerializer(allowed_msgpack_modules=None) if strict else None
+        return SqliteSaver(sqlite3.connect(tmp_path / "db", check_same_thread=False), serde=serde)
+
+    live = editing_team(saver()).invoke({"question": "q"}, THREAD, durability=durability)
+    with caplog.at_level(logging.WARNING):
+        loaded = editing_team(saver()).get_state(THREAD).values
+    assert loaded == live
+    assert (loaded["channel"].messages, loaded["channel"].ledger) == (live["channel"].messages, live["channel"].ledger)
+    assert (live["channel"].task.files["f"].text, len(live["channel"].task.conflicts)) == ("x3\ny1\n", 1)
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_snapshot_reloads_as_a_channel(strict):
+    serde = JsonPlusSerializer(allowed_msgpack_modules=None) if strict else None
+    team = dialogue(agents("a", "b"), model=ScriptedModel(pact()), checkpointer=InMemorySaver(serde=serde))
+    team = team.copy({"channels": {**team.channels, "channel": team.channels["channel"].copy()}})
+    team.channels["channel"].snapshot_frequency = 2
+    live = team.invoke({"question": "q"}, THREAD)
+    assert team.get_state(THREAD).values == live
+
+
+@pytest.mark.parametrize("history", ["all", "last"])
+def test_a_follow_up_starts_limits_and_answer_afresh(ask, history):
+    model = ScriptedModel([pact(), pact(answer="Oslo"), pact(), pact("no idea")])
+    team = dialogue(agents("a", "b"), model=model, turns=2, history=history, budget=400, checkpointer=InMemorySaver())
+    assert ask(team, "Capital?", THREAD)["answer"] == "Oslo"
+    out = ask(team, "And its size?", THREAD)
+    assert (senders(out), out["answer"], out["stop"]) == (["a", "b", "user", "a", "b"], "no idea", "turn_limit")
+    prompt = text_of(model.requests[2])
+    assert prompt.index("Capital?") < prompt.rindex("Oslo") < prompt.index("And its size?")
+    assert all(edge.sender != "user" for edge in out["channel"].ledger.edges)
+
+
+def test_an_interrupt_resumes_without_paying_twice(ask):
+    def approve(state):
+        return PactMessage(result=interrupt("Go on?"))
+
+    model = ScriptedModel([pact(), pact(answer="done")])
+    team = pipeline([Agent("a"), approve, Agent("b")], model=model, checkpointer=InMemorySaver())
+    paused = ask(team, "q", THREAD)
+    assert (paused["__interrupt__"][0].value, paused["stop"]) == ("Go on?", None)
+    out = ask(team, Command(resume="approved"), THREAD)
+    assert (senders(out), out["answer"], len(model.requests)) == (["a", "approve", "b"], "done", 2)
+    assert "approved" in seen_by(model, "b")
+
+
+def test_a_failed_run_resumes_from_its_last_turn(ask):
+    model = ScriptedModel({"a": [pact(answer="1")], "b": [RuntimeError("down"), pact(answer="1")]})
+    team = pipeline(agents("a", "b"), model=model, checkpointer=InMemorySaver())
+    with pytest.raises(RuntimeError, match="down"):
+        ask(team, "q", THREAD)
+    assert senders(ask(team, None, THREAD)) == ["a", "b"]
+
+
+def test_a_checkpoint_from_a_newer_format_is_refused():
+    saver = InMemorySaver()
+    team = pipeline(agents("a"), model=ScriptedModel(pact()), checkpointer=saver)
+    team.invoke({"question": "q"}, THREAD)
+    team.update_state(THREAD, {"channel": {**Turn(number=9, sender="a").as_write(), "version": 2}})
+    stored = len(list(saver.list(THREAD)))
+    with pytest.raises(InputError, match="format version 2"):
+        team.invoke({"question": "again"}, THREAD)
+    assert len(list(saver.list(THREAD))) == stored

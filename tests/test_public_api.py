@@ -1,0 +1,58 @@
+"""The released names and arguments. Add to these freely; removing or changing one breaks users' programs."""
+
+import inspect
+
+import pytest
+
+import pactgraph
+
+TEMPLATE = "agents * model protocol history turns budget checkpointer name"
+SIGNATURES = {
+    "Agent": "name instructions * model tools documents history max_tool_rounds",
+    "PactGraph": "state_schema context_schema * model protocol history turns budget",
+    "Pact": "fields * shortlist cutoff",
+    "Summary": "model",
+    "Field": "name label choices openings max_chars optional",
+    "Form": "fields",
+    "Reply": "text reasoning cut_off",
+    "TurnView": "sender question received documents tool_results has_tools answering",
+    "dialogue": f"{TEMPLATE} early_stop",
+    "pipeline": TEMPLATE,
+    "debate": TEMPLATE,
+    "preset": "name * documents model template protocol history turns early_stop budget checkpointer",
+    "load_model": "spec * base_url max_tokens temperature top_p extra_body timeout vllm_args",
+}
+ATTRIBUTES = {
+    "PactMessage": "id turn sender to action state result update answer protocol grounded source malformed cut_off text",
+    "Channel": "messages task ledger question",
+    "Ledger": "usage edges agents models split",
+    "TaskState": "plan files conflicts",
+    "TaskUpdate": "plan edits settle",
+    "Step": "id text status",
+    "Edit": "path old new original",
+    "Document": "title text from_file",
+    "Run": "team answer stop error channel of load save to_json",
+    "EdgeProtocol": "name thinking model instructions form rewrite_prompt project forward render",
+    "ScriptedModel": "script requests requests_by",
+    "Team": "invoke ainvoke stream astream get_state",
+}
+OTHERS = "InputError ModelError PactError TeamState"
+
+
+def test_the_exported_names():
+    assert set(pactgraph.__all__) == {*SIGNATURES, *ATTRIBUTES, *OTHERS.split()}
+    assert all(getattr(pactgraph, name).__name__ == name for name in pactgraph.__all__)
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_arguments(name):
+    positional, _, keywords = (part.split() for part in SIGNATURES[name].partition("*"))
+    parameters = list(inspect.signature(getattr(pactgraph, name)).parameters)
+    assert parameters[: len(positional)] == positional
+    assert set(keywords) <= set(parameters)
+
+
+@pytest.mark.parametrize("name", ATTRIBUTES)
+def test_attributes(name):
+    kind = getattr(pactgraph, name)
+    assert set(ATTRIBUTES[name].split()) <= {*dir(kind), *getattr(kind, "model_fields", ())}
