@@ -23,7 +23,8 @@ SIGNATURES = {
     "load_model": "spec * base_url max_tokens temperature top_p extra_body timeout vllm_args",
 }
 ATTRIBUTES = {
-    "PactMessage": "id turn sender to action state result update answer protocol grounded source malformed cut_off text",
+    "PactMessage": "id turn sender to action state result update "
+    "answer protocol grounded source malformed cut_off text",
     "Channel": "messages task ledger question",
     "Ledger": "usage edges agents models split",
     "TaskState": "plan files conflicts",

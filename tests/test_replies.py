@@ -135,7 +135,7 @@ def test_state_is_unchecked_without_evidence():
         (BRIDGE.text, "Who designed it?", "Dr. A. Berg designed it."),
         ("橋は赤い。塔は1958年に完成した。川は長い。", "塔はいつ完成した？", "塔は1958年に完成した。"),
         ("Мост красный. Башню построили в 1958 году.", "Когда построили башню?", "Башню построили в 1958 году."),
-        ("Some filler. The tower, which stands on the hill, was designed by the firm of\nBerg and Sons. More.", "tower?",
+        ("Filler. The tower, which stands on the hill, was designed by the firm of\nBerg and Sons. More.", "tower?",
          "The tower, which stands on the hill, was designed by the firm of Berg and Sons."),
     ],
 )  # fmt: skip
