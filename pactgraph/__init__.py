@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pactgraph.templates.debate import debate
     from pactgraph.templates.dialogue import dialogue
     from pactgraph.templates.pipeline import pipeline
+    from pactgraph.tracing.setup import enable_tracing
 
 # Names load on first use, so that `pactgraph --help` does not wait for LangGraph.
 _EXPORTS = {
@@ -49,13 +50,15 @@ _EXPORTS = {
     "task": "Edit Step TaskState TaskUpdate",
     "team": "Team",
     "templates": "debate dialogue pipeline",
+    "tracing.setup": "enable_tracing",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 __all__ = [
     "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form", "InputError", "Ledger", "ModelError",
     "Pact", "PactError", "PactGraph", "PactMessage", "Reply", "Run", "ScriptedModel", "Step", "Summary", "TaskState",
-    "TaskUpdate", "Team", "TeamState", "TurnView", "debate", "dialogue", "load_model", "pipeline", "preset",
+    "TaskUpdate", "Team", "TeamState", "TurnView", "debate", "dialogue", "enable_tracing", "load_model",
+    "pipeline", "preset",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -15,7 +15,7 @@ from pactgraph.message import USER, PactMessage
 from pactgraph.meter import Meter
 from pactgraph.models import load_model
 from pactgraph.protocols.base import EdgeProtocol, TurnView
-from pactgraph.protocols.labels import defuse, read_fields
+from pactgraph.protocols.labels import defuse
 from pactgraph.protocols.reply import Reply, find_answer
 from pactgraph.seat import Sitting, node_output
 from pactgraph.speaker import Generation, Request, Speaker
@@ -61,9 +61,7 @@ class AgentTurn:
         for route in self.sitting.routes(self.work.goto):
             message = yield from self._project(route, reply, answer)
             messages.append((route, message))
-        return self._write(
-            messages, answer or read_fields(reply.text, self.view.quoted_labels, ["result"]).get("result") or reply.text
-        )
+        return self._write(messages, answer or self._conclusion(reply))
 
     def _read(self) -> None:
         agent, seat, channel = self.node.agent, self.sitting.seat, self.sitting.channel
@@ -103,7 +101,7 @@ class AgentTurn:
             generation = yield from self._call(request)
             if not (generation.message.tool_calls or generation.message.invalid_tool_calls):
                 return generation.reply
-            yield from self.work.run(toolbox, generation.message, self.sitting.state, self.sitting.config)
+            yield from self.work.run(toolbox, generation.message, self.sitting.state, self.sitting.caller)
             self.view = replace(self.view, tool_results=tuple(self.work.results))
         request = self._follow_up(None, prompt.TOOLS_ARE_OVER)
         return (yield from self._call(request)).reply
@@ -138,7 +136,7 @@ class AgentTurn:
         return Request([*earlier, *closing], form=lead.form(self.view), repair=bool(faulty), thinking=lead.thinking)
 
     def _call(self, request: Request) -> Steps[Generation]:
-        generation = yield from self.node.speaker.call(request, self.sitting.scope.purse, self.sitting.config)
+        generation = yield from self.node.speaker.call(request, self.sitting.caller)
         self.meter.add(generation)
         self.generated = generation.usage.output_tokens
         self.out_of_budget |= generation.hit_budget
@@ -148,6 +146,14 @@ class AgentTurn:
         if self.view.answering == "no":
             return None
         return find_answer(reply.text, self.view.quoted_labels, required=self.view.answering == "must")
+
+    def _conclusion(self, reply: Reply) -> str:
+        """What stands for an answer that was not labelled: the Result of a reply in form, or else all of the reply."""
+        lead = self.node.lead
+        if self.view.answering == "no" or lead.form(self.view) is None:
+            return reply.text
+        message = lead.project(reply, self.view)
+        return reply.text if message.malformed else message.text or reply.text
 
     def _project(self, route: Route, reply: Reply, answer: str | None) -> Steps[PactMessage]:
         protocol = route.protocol
@@ -170,7 +176,7 @@ class AgentTurn:
         speaker = self.node.rewriters[protocol]
         request = Request([HumanMessage(protocol.rewrite_prompt(reply, self.view))])
         try:
-            generation = yield from speaker.call(request, self.sitting.scope.purse, self.sitting.config)
+            generation = yield from speaker.call(request, self.sitting.caller)
         except BudgetSpent:
             self.out_of_budget = True
             return reply
@@ -181,6 +187,7 @@ class AgentTurn:
         seat = self.sitting.seat
         turn = self.sitting.turn(
             messages,
+            self.meter.readings,
             charges=self.meter.charges(),
             history=seat.history,
             ask=self.ask,

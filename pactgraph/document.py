@@ -77,7 +77,9 @@ def _decode(data: bytes) -> str | None:
     if b"\0" in data:
         # UTF-16 without a BOM: the zero bytes of spaces and line ends all fall on one side.
         even, odd = data[::2].count(0), data[1::2].count(0)
-        return _try(data, "utf-16-le" if odd > even else "utf-16-be") if min(even, odd) * 4 < max(even, odd) else None
+        if max(even, odd) < max(2, len(data) // 40, 4 * min(even, odd) + 1):
+            return None
+        return _try(data, "utf-16-le" if odd > even else "utf-16-be")
     if (text := _try(data, "utf-8")) is not None and not _CONTROL.search(text):
         return text
     western = _try(data, "cp1252")

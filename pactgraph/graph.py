@@ -80,6 +80,10 @@ class PactGraph(StateGraph[Any, Any, Any, Any]):
             raise InputError(f"A node is an Agent, a team or a function, not {member!r:.60}.")
         return super().add_node(name, member, **options)
 
+    def add_sequence(self, nodes: Sequence[Any]) -> Self:
+        """As in LangGraph. Agents and teams go under their own names."""
+        return super().add_sequence([node if isinstance(node, tuple) else (name_of(node), node) for node in nodes])
+
     def add_edge(self, start_key: str | list[str], end_key: str, *, protocol: EdgeProtocol | str | None = None) -> Self:
         """As in LangGraph. `protocol` is what crosses this edge, in place of the graph's default."""
         if protocol is not None:
@@ -113,7 +117,7 @@ class PactGraph(StateGraph[Any, Any, Any, Any]):
 
 def name_of(member: Any) -> str:
     if isinstance(member, Agent | Runnable):
-        return "team" if member.name == "LangGraph" else member.name or type(member).__name__
+        return member.name or type(member).__name__
     return getattr(member, "__name__", type(member).__name__)
 
 

@@ -14,6 +14,9 @@ from pactgraph.task import TaskUpdate
 USER = "user"
 """The sender of questions. No agent may take this name."""
 
+OUTER = "../"
+"""Before a sender's name, inside a nested team: the message is from outside, and its result is already rendered."""
+
 _RESULT_TYPES: dict[str, type[BaseModel]] = {}
 
 
@@ -73,6 +76,13 @@ class PactMessage(Record):
         return (
             result.model_dump(mode="json", by_alias=True, round_trip=True) if isinstance(result, BaseModel) else result
         )
+
+
+def qualify(path: tuple[str, ...], name: str) -> str:
+    """A name or id from inside the nested teams on `path`, as it reads outside them."""
+    while path and name.startswith(OUTER):
+        path, name = path[:-1], name.removeprefix(OUTER)
+    return "/".join((*path, name))
 
 
 def register_result_type(kind: type[BaseModel]) -> str:

@@ -4,21 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pactgraph.channel import Turn
-from pactgraph.ledger import Charge, Read, Split, Usage
+from pactgraph.ledger import Charge, Split, Usage
 from pactgraph.message import PactMessage
+from pactgraph.reading import Reading, reads_of
 from pactgraph.speaker import Generation, Speaker
-
-
-@dataclass
-class Reading:
-    """One message in one turn's prompt."""
-
-    message: PactMessage
-    text: str
-    new: bool
-    size: int = 0
-    tokens: int = 0
-    whole_tokens: int = 0
 
 
 @dataclass
@@ -74,19 +63,3 @@ class Meter:
             split=self.split,
         )
         return own, *self.others
-
-
-def reads_of(readings: Sequence[Reading]) -> tuple[Read, ...]:
-    by_sender: dict[str, list[Reading]] = {}
-    for reading in readings:
-        by_sender.setdefault(reading.message.sender, []).append(reading)
-    return tuple(
-        Read(
-            sender=sender,
-            protocol=group[-1].message.protocol,
-            tokens=sum(reading.tokens for reading in group),
-            whole_tokens=sum(reading.whole_tokens for reading in group),
-            first={reading.message.id: reading.size for reading in group if reading.new},
-        )
-        for sender, group in by_sender.items()
-    )

@@ -7,13 +7,10 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 
 from pactgraph.channel import Turn
 from pactgraph.document import Document
-from pactgraph.message import USER, PactMessage
+from pactgraph.message import OUTER, USER, PactMessage
 from pactgraph.protocols.base import Answering, EdgeProtocol
 from pactgraph.protocols.labels import defuse, defuse_value
 from pactgraph.task import Conflict, Edit, Step, TaskState, TaskUpdate
-
-OUTER = "../"
-"""Before a sender's name, inside a nested team: the message is from outside, and its result is already rendered."""
 
 ASKS: Mapping[Answering, str] = {
     "no": "Your turn.",

@@ -7,9 +7,21 @@ from langchain_core.runnables import RunnableConfig
 
 from pactgraph.budget import Purse
 from pactgraph.channel import Turn
+from pactgraph.tracing.spans import RunTrace
 
 SCOPE = "__pactgraph_scope"
 OPENING = "__pactgraph_opening"
+
+
+@dataclass(frozen=True)
+class Opening:
+    """How a graph starts a team that is nested in it."""
+
+    seat: str
+    turn: str
+    """The id of the outer turn."""
+    turns: tuple[Turn, ...]
+    """What the team is shown, ending with its question."""
 
 
 @dataclass
@@ -17,8 +29,8 @@ class Scope:
     """Lives for one `invoke` or `stream`. Nothing in it is needed to resume a run."""
 
     purse: Purse
+    trace: RunTrace
     opening: tuple[Turn, ...] = ()
-    """For a nested team: what the outer graph shows it."""
     shown: dict[tuple[str, bool], str] = field(default_factory=dict)
     """Messages as already rendered for prompts."""
 

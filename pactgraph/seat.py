@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Send
+from opentelemetry.trace import INVALID_SPAN, Span
 
 from pactgraph import prompt
 from pactgraph.audience import Route
@@ -15,7 +16,9 @@ from pactgraph.errors import InputError
 from pactgraph.message import PactMessage
 from pactgraph.protocols.base import Answering, EdgeProtocol, labelled
 from pactgraph.protocols.labels import defuse_value
+from pactgraph.reading import Reading
 from pactgraph.scope import Scope, read_state, scope_of, send_index
+from pactgraph.speaker import Caller
 from pactgraph.state import Stop
 from pactgraph.text import well_formed
 
@@ -48,6 +51,7 @@ class Seat:
     history: History
     answering: Answering
     """What the edges imply: `must` if only END follows, `may` if it can."""
+    is_function: bool
 
 
 class Sitting:
@@ -59,6 +63,8 @@ class Sitting:
         self.state = read_state(config, *seat.table.keys)
         self.channel: Channel = self.state["channel"]
         self.branch = send_index(config)
+        self.caller = Caller(seat.name, self.scope.purse, self.scope.trace, config)
+        self.span: Span = INVALID_SPAN
         check_readable(self.channel)
         if self.scope.purse.budget:
             self.scope.purse.catch_up(sum(c.usage.total_tokens for t in self.channel.current for c in t.charges))
@@ -67,7 +73,15 @@ class Sitting:
     def stop(self) -> Stop | None:
         """Why this turn must not be taken, if it must not."""
         stop: Stop | None = self.state.get("stop")
-        return stop or ("turn_limit" if self.channel.turns_taken >= self.seat.table.turns else None)
+        if stop or self.channel.turns_taken < self.seat.table.turns:
+            return stop
+        # A closing function, such as one that saves the answer, costs nothing and cannot prolong the run.
+        closing = self.seat.is_function and self.seat.answering == "must"
+        return None if closing and all(turn.sender != self.seat.name for turn in self.channel.current) else "turn_limit"
+
+    @property
+    def turn_id(self) -> str:
+        return Turn(number=self.channel.next_turn, sender=self.seat.name, branch=self.branch).id
 
     def dealt(self) -> dict[str, tuple[Document, ...]]:
         names = self.seat.table.dealt_to
@@ -102,7 +116,9 @@ class Sitting:
             self.scope.shown[key] = prompt.render_message(message, protocol, own=own)
         return self.scope.shown[key]
 
-    def turn(self, messages: Sequence[tuple[Route, PactMessage]], **fields: Any) -> Turn:
+    def turn(
+        self, messages: Sequence[tuple[Route, PactMessage]], readings: Sequence[Reading] = (), **fields: Any
+    ) -> Turn:
         """Sign the messages and give them their place in the order."""
         turn = Turn(number=self.channel.next_turn, sender=self.seat.name, branch=self.branch, **fields)
         signed = []
@@ -115,6 +131,8 @@ class Sitting:
                 "protocol": route.protocol.name,
             }
             signed.append(message.model_copy(update=stamp))
+        self.scope.trace.wrote(self.span, signed)
+        self.scope.trace.read(turn.sender, readings)
         return turn.model_copy(update={"messages": tuple(signed)})
 
     def routes(self, goto: Any = (), only: Sequence[str] = ()) -> tuple[Route, ...]:

@@ -13,19 +13,30 @@ from langgraph.constants import TAG_NOSTREAM
 
 from pactgraph import steps
 from pactgraph.budget import Purse
-from pactgraph.errors import InputError
+from pactgraph.errors import InputError, ModelError
 from pactgraph.form import Form
 from pactgraph.ledger import Usage
 from pactgraph.models.engine import Engine
 from pactgraph.protocols.reply import Reply, split_reasoning
 from pactgraph.steps import Steps
 from pactgraph.text import well_formed
+from pactgraph.tracing.spans import RunTrace
 
 _ASSUMED_CAP = 4096
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
 _CUT_OFF = {"length", "max_tokens", "max_output_tokens"}
 _FRAME_CHARS = 16
 """About what a chat template puts around each message."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    """On whose account a model or a tool is called."""
+
+    name: str
+    purse: Purse
+    trace: RunTrace
+    config: RunnableConfig
 
 
 @dataclass(frozen=True)
@@ -57,11 +68,13 @@ class Speaker:
     def __init__(self, model: BaseChatModel) -> None:
         self.model = model
         self.name = model_name(model)
+        self.provider = model._get_ls_params().get("ls_provider") or type(model).__name__
         self._cap_field = next((name for name in _CAP_FIELDS if name in type(model).model_fields), None)
         self._opens_think_itself = False
         self.count: Callable[[str], int | None] = lru_cache(maxsize=4096)(self._count)
 
-    def call(self, request: Request, purse: Purse, config: RunnableConfig) -> Steps[Generation]:
+    def call(self, request: Request, caller: Caller) -> Steps[Generation]:
+        purse, trace, config = caller.purse, caller.trace, caller.config
         texts = request.texts()
         chars = sum(map(len, texts)) + _FRAME_CHARS * len(request.messages)
         options = self._options(request)
@@ -75,9 +88,11 @@ class Speaker:
                 options[self._cap_field] = granted
         try:
             quiet: RunnableConfig = {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
-            message = yield from steps.invoke(self._with_tools(request), list(request.messages), quiet, **options)
-            reply = self._read(message)
-            usage = read_usage(message) or self._estimate(texts, message, reply)
+            with trace.within(trace.start_chat(caller.name, self.provider, self.name, request.messages)) as span:
+                message = yield from steps.invoke(self._with_tools(request), list(request.messages), quiet, **options)
+                reply = self._read(message)
+                usage = read_usage(message) or self._estimate(texts, message, reply)
+                trace.replied(span, self.provider, self.name, message, usage)
             used = usage.total_tokens
         finally:
             purse.settle(reserved, used)
@@ -125,7 +140,11 @@ class Speaker:
             str(ended.get(key)).lower() in _CUT_OFF for key in ("finish_reason", "stop_reason", "done_reason")
         )
         cut_off = cut_off or ended.get("status") == "incomplete"
-        if inline and "<think" not in content:
+        if not text and str(ended.get("finish_reason") or ended.get("stop_reason")) in ("content_filter", "refusal"):
+            raise ModelError(
+                f"The provider's content filter withheld {self.name}'s reply. Reword the question or documents."
+            )
+        if inline and not content.lstrip().startswith(("<", "[")) and "<think" not in content:
             self._opens_think_itself = True
         elif cut_off and self._opens_think_itself and not (inline or separate):
             # This model's template opens the span, so a reply that never closes it is all reasoning.

@@ -8,9 +8,13 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command
 
 from pactgraph.budget import Purse
-from pactgraph.scope import OPENING, SCOPE, Scope
+from pactgraph.errors import InputError
+from pactgraph.message import PactMessage
+from pactgraph.scope import OPENING, SCOPE, Opening, Scope
+from pactgraph.tracing.spans import RunTrace
 
 if TYPE_CHECKING:
     from pactgraph.graph import PactGraph
@@ -34,18 +38,52 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
         given = (config or {}).get("configurable") or {}
         ambient = (var_child_runnable_config.get() or {}).get("configurable") or {}
         outer: Scope | None = given.get(SCOPE) or ambient.get(SCOPE)
-        scope = Scope(Purse(self.source.budget, outer.purse if outer else None), opening=given.get(OPENING, ()))
-        yield {**(config or {}), "configurable": {**given, SCOPE: scope, OPENING: ()}}
+        opening: Opening | None = given.get(OPENING)
+        if outer and opening:
+            trace = RunTrace(self.get_name(), outer=outer.trace, seat=opening.seat, turn=opening.turn)
+        else:
+            trace = RunTrace(self.get_name(), given.get("thread_id"))
+        scope = Scope(
+            Purse(self.source.budget, outer.purse if outer else None), trace, opening.turns if opening else ()
+        )
+        try:
+            yield {**(config or {}), "configurable": {**given, SCOPE: scope, OPENING: None}}
+        except BaseException as error:
+            trace.end(error)
+            raise
+        trace.end()
 
-    # Every way of running a graph goes through these two. Type checkers keep LangGraph's own overloads.
+    # Every way of running or updating a graph goes through these. Type checkers keep LangGraph's own overloads.
     if not TYPE_CHECKING:
 
         def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
+            _refuse_channel_write(input if isinstance(input, Command) else None)
             with self._scoped(config) as scoped:
                 yield from super().stream(input, scoped, **kwargs)
 
         async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
+            _refuse_channel_write(input if isinstance(input, Command) else None)
             with self._scoped(config) as scoped:
                 async with aclosing(super().astream(input, scoped, **kwargs)) as chunks:
                     async for chunk in chunks:
                         yield chunk
+
+        def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
+            _refuse_channel_write(*(update[0] for updates in supersteps for update in updates))
+            return super().bulk_update_state(config, supersteps)
+
+        async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
+            _refuse_channel_write(*(update[0] for updates in supersteps for update in updates))
+            return await super().abulk_update_state(config, supersteps)
+
+
+def _refuse_channel_write(*updates: Any) -> None:
+    """Only a node can give a message its place in the order. Stored without one, it would break the thread."""
+    for update in updates:
+        values = update.update if isinstance(update, Command) else update
+        written = values.get("channel", {"number": 0}) if isinstance(values, dict) else {"number": 0}
+        if isinstance(values, PactMessage) or not (isinstance(written, dict) and "number" in written):
+            raise InputError(
+                "The channel cannot be written from outside. To let a person speak in a run, add a function node "
+                "that returns interrupt(...), and resume with Command(resume=TEXT)."
+            )

@@ -1,16 +1,14 @@
 """A team inside a team: one agent, with a channel of its own."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from pactgraph import history, steps
 from pactgraph.channel import Channel, Turn
-from pactgraph.ledger import Charge
-from pactgraph.message import USER, PactMessage
-from pactgraph.prompt import OUTER
-from pactgraph.scope import OPENING
+from pactgraph.ledger import Charge, Read
+from pactgraph.message import OUTER, USER, PactMessage, qualify
+from pactgraph.scope import OPENING, Opening
 from pactgraph.seat import Sitting, node_output
 from pactgraph.steps import Steps
 from pactgraph.task import TaskState
@@ -22,7 +20,7 @@ class TeamNode:
 
     def __call__(self, sitting: Sitting) -> Steps[Any]:
         task, documents = sitting.assignment()
-        opening = _opening(sitting, task)
+        opening = Opening(sitting.seat.name, sitting.turn_id, _shown(sitting, task))
         config: RunnableConfig = {
             **sitting.config,
             "configurable": {**sitting.config["configurable"], OPENING: opening},
@@ -36,7 +34,7 @@ class TeamNode:
                 "update": inner.task.changes_since(sitting.channel.task) or None,
             }
         )
-        charges = charges_under(sitting.seat.name, (charge for turn in inner.turns for charge in turn.charges))
+        charges = charges_under(opening, inner)
         spoke = bool(inner.current)
         turn = sitting.turn(
             sitting.forward(message), charges=charges, answer=output["answer"], history=sitting.seat.history
@@ -54,29 +52,23 @@ def closing_message(channel: Channel, answer: str) -> PactMessage:
     return PactMessage(result=last.result if typed else answer, **kept)
 
 
-def charges_under(name: str, charges: Iterable[Charge]) -> tuple[Charge, ...]:
-    """Rename an inner team's charges: its own agents go under `name`, and outside senders get their names back."""
+def charges_under(opening: Opening, inner: Channel) -> tuple[Charge, ...]:
+    """An inner team's charges: its own agents go under its name, and outside senders get their names back."""
 
-    def outside(inner: str) -> str:
-        return inner.removeprefix(OUTER) if inner.startswith(OUTER) else f"{name}/{inner}"
+    def outside(read: Read) -> Read:
+        first = {qualify((opening.turn,), message_id): size for message_id, size in read.first.items()}
+        return read.model_copy(update={"sender": qualify((opening.seat,), read.sender), "first": first})
 
     return tuple(
         charge.model_copy(
-            update={
-                "agent": outside(charge.agent),
-                "reads": tuple(
-                    read.model_copy(
-                        update={"sender": outside(read.sender), "first": {outside(k): v for k, v in read.first.items()}}
-                    )
-                    for read in charge.reads
-                ),
-            }
+            update={"agent": f"{opening.seat}/{charge.agent}", "reads": tuple(map(outside, charge.reads))}
         )
-        for charge in charges
+        for turn in inner.turns
+        for charge in turn.charges
     )
 
 
-def _opening(sitting: Sitting, task: str) -> tuple[Turn, ...]:
+def _shown(sitting: Sitting, task: str) -> tuple[Turn, ...]:
     """What one agent in this seat would read, then the question with the task state."""
     channel, seat = sitting.channel, sitting.seat
     shown = [message for _, message in history.select(channel.turns, seat.name, seat.history)]

@@ -1,6 +1,6 @@
 """An agent's private tool calls within one turn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +13,12 @@ from langgraph.types import Command
 from pactgraph import steps
 from pactgraph.document import Document
 from pactgraph.errors import InputError
+from pactgraph.speaker import Caller
 from pactgraph.steps import Steps
 from pactgraph.task import TaskUpdate
 from pactgraph.text import well_formed
+
+_CALLER = "__pactgraph_caller"
 
 
 class Toolbox:
@@ -28,7 +31,12 @@ class Toolbox:
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise InputError(f"{owner} has two tools named {repeated[0]!r}. Give each its own name.")
         self.schemas = [convert_to_openai_tool(tool) for tool in tools]
-        self.node = ToolNode(tools, handle_tool_errors=_tool_error)
+        self.node = ToolNode(
+            tools,
+            handle_tool_errors=_tool_error,
+            wrap_tool_call=lambda *args: steps.run(_traced(*args)),
+            awrap_tool_call=lambda *args: steps.arun(_traced(*args)),
+        )
 
 
 @dataclass
@@ -41,11 +49,15 @@ class ToolWork:
     state: dict[str, Any] = field(default_factory=dict)
     goto: list[Any] = field(default_factory=list)
 
-    def run(self, toolbox: Toolbox, asked: AIMessage, state: dict[str, Any], config: RunnableConfig) -> Steps[None]:
+    def run(self, toolbox: Toolbox, asked: AIMessage, state: dict[str, Any], caller: Caller) -> Steps[None]:
         """Run the calls in `asked`. Every call gets a result, even one whose arguments could not be read."""
         self.exchange.append(asked)
         outputs: Any = []
         if asked.tool_calls:
+            config: RunnableConfig = {
+                **caller.config,
+                "configurable": {**caller.config["configurable"], _CALLER: caller},
+            }
             outputs = yield from steps.invoke(toolbox.node, {**state, **self.state, "messages": self.exchange}, config)
         returned: dict[str | None, ToolMessage] = {}
         for output in outputs if isinstance(outputs, list) else [outputs]:
@@ -70,6 +82,15 @@ class ToolWork:
         self.results.append(Document(title=name, text=well_formed(message.text)))
         if isinstance(message.artifact, TaskUpdate):
             self.update += message.artifact
+
+
+def _traced(request: Any, execute: Callable[[Any], Any]) -> Steps[Any]:
+    caller: Caller = request.runtime.config["configurable"][_CALLER]
+    call, trace = request.tool_call, caller.trace
+    with trace.within(trace.start_tool(caller.name, call["name"], call["id"], call["args"])) as span:
+        result = yield steps.Blocking(lambda: execute(request), lambda: execute(request))
+        trace.returned(span, result)
+    return result
 
 
 def _tool_error(error: Exception) -> str:

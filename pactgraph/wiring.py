@@ -28,10 +28,13 @@ from pactgraph.speaker import Speaker
 from pactgraph.steps import Steps, StepsRunnable, inline
 from pactgraph.team import Team
 from pactgraph.team_node import TeamNode
+from pactgraph.tracing import setup as tracing
 
 
 class _Wired(StateGraph[Any, Any, Any, Any]):
     source: PactGraph
+    options: dict[str, Any]
+    teams: dict[str, Team]
     models: tuple[BaseChatModel, ...]
 
 
@@ -40,18 +43,19 @@ def wire(graph: PactGraph, checkpointer: Checkpointer, options: dict[str, Any]) 
         raise InputError("The graph has no edge from START. Add one to the node that speaks first.")
     wired = _Wired.__new__(_Wired)
     vars(wired).update({name: copy.copy(vars(graph)[name]) for name in vars(StateGraph(graph.state_schema))})
-    wired.source, wired.compiled = graph, False
+    wired.source, wired.options, wired.compiled = graph, options, False
     edges = _edges(graph)
     _seat_nodes(graph, wired, edges)
     _add_ends(graph, wired, edges)
     try:
-        compiled = wired.compile(checkpointer, **options)
+        compiled = wired.compile(checkpointer, **{**options, "name": options.get("name") or "team"})
     except ValueError as error:
         raise InputError(f"The graph cannot be compiled: {error}") from None
-    for name, member in graph._members.items():
-        if isinstance(member, Team):
-            compiled.nodes[name].subgraphs = [member]
+    for name, team in wired.teams.items():
+        compiled.nodes[name].subgraphs = [team]
     compiled.__class__ = Team
+    # Starting an export imports a good deal, which is better done now than on a server's event loop.
+    tracing.active()
     return compiled  # type: ignore[return-value]
 
 
@@ -76,7 +80,8 @@ def _edges(graph: PactGraph) -> dict[str, dict[str, EdgeProtocol]]:
 
 
 def _seat_nodes(graph: PactGraph, wired: _Wired, edges: Mapping[str, dict[str, EdgeProtocol]]) -> None:
-    members = graph._members
+    members = {name: _inheriting(member, graph) for name, member in graph._members.items()}
+    wired.teams = {name: member for name, member in members.items() if isinstance(member, Team)}
     histories = {name: getattr(member, "history", None) or graph.history for name, member in members.items()}
     listeners = [name for name in members if histories[name] in history.SHARED]
     names = [name for name, spec in graph.nodes.items() if not spec.is_error_handler]
@@ -92,7 +97,9 @@ def _seat_nodes(graph: PactGraph, wired: _Wired, edges: Mapping[str, dict[str, E
     for name in names:
         routes = routes_from(name, edges[name], listeners, names, graph.protocol)
         table.protocols |= {(name, p.name): p for p in (graph.protocol, *(route.protocol for route in routes))}
-        seat = Seat(name, table, routes, histories.get(name, graph.history), _answering(edges[name]))
+        seat = Seat(
+            name, table, routes, histories.get(name, graph.history), _answering(edges[name]), name not in members
+        )
         member = members.get(name)
         take: Callable[[Sitting], Steps[Any]]
         if isinstance(member, Agent):
@@ -106,8 +113,18 @@ def _seat_nodes(graph: PactGraph, wired: _Wired, edges: Mapping[str, dict[str, E
         else:
             take = TeamNode(member) if member else FunctionNode(graph.nodes[name].runnable)  # type: ignore[arg-type]
         wired.nodes[name] = replace(graph.nodes[name], runnable=_seated(seat, take))
-    nested = [model for member in members.values() if isinstance(member, Team) for model in member.models]
+    nested = [model for team in wired.teams.values() for model in team.models]
     wired.models = (*(speaker.model for speaker in speakers.values()), *nested)
+
+
+def _inheriting(member: Agent | Team, graph: PactGraph) -> Agent | Team:
+    """A nested team without a model of its own uses the outer graph's, as an agent does."""
+    if isinstance(member, Agent) or member.source.model or not graph.model:
+        return member
+    inner = copy.copy(member.source)
+    inner.model = graph.model
+    assert isinstance(member.builder, _Wired)
+    return wire(inner, member.checkpointer, member.builder.options).with_config(member.config)
 
 
 def _holds_documents(member: Agent | Team) -> bool:
@@ -127,7 +144,9 @@ def _seated(seat: Seat, take: Callable[[Sitting], Steps[Any]]) -> StepsRunnable:
         # Skipped inside the node: routing around it would leave a join waiting.
         if sitting.stop:
             return node_output(None, sitting.stop)
-        return (yield from take(sitting))
+        trace = sitting.scope.trace
+        with trace.within(trace.start_turn(seat.name)) as sitting.span:
+            return (yield from take(sitting))
 
     return StepsRunnable(seat.name, node)
 

@@ -10,6 +10,8 @@ settings.load_profile("seeded")
 
 for name in ("PACTGRAPH_MODEL", "PACTGRAPH_TIMEOUT", "PACTGRAPH_DEBUG", "OPENAI_BASE_URL", "VLLM_BASE_URL"):
     os.environ.pop(name, None)
+for name in [name for name in os.environ if name.startswith("OTEL_")]:
+    del os.environ[name]
 os.environ["LANGSMITH_TRACING"] = "false"
 
 

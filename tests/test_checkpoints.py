@@ -111,3 +111,15 @@ def test_a_checkpoint_from_a_newer_format_is_refused():
     with pytest.raises(InputError, match="format version 2"):
         team.invoke({"question": "again"}, THREAD)
     assert len(list(saver.list(THREAD))) == stored
+
+
+@pytest.mark.parametrize("note", ["text", PactMessage(result="text")])
+def test_writing_the_channel_from_outside_is_refused_and_harms_nothing(note):
+    graph = PactGraph(model=ScriptedModel(pact())).add_sequence(agents("a", "b")).add_edge(START, "a")
+    team = graph.compile(InMemorySaver(), interrupt_before=["b"])
+    team.invoke({"question": "q"}, THREAD)
+    with pytest.raises(InputError, match="from outside"):
+        team.update_state(THREAD, {"channel": note})
+    with pytest.raises(InputError, match="from outside"):
+        team.invoke(Command(update={"channel": note}), THREAD)
+    assert senders(team.invoke(None, THREAD)) == ["a", "b"]

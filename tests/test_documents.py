@@ -38,13 +38,14 @@ def test_text_as_people_save_it(tmp_path, text, encoding, newline):
     [
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), "is binary"),
         (bytes(64), "is binary"),
+        (b"The shipyard is in Bergen.\0\n", "is binary"),
         (bytes(range(1, 256)) * 4, "is binary"),
         (b"%PDF-1.7\nplain enough", "is a PDF"),
         (b"PK\x03\x04docx", "zip or Office"),
         (codecs.BOM_UTF8 + b" \r\n", "is empty"),
         (b"x" * (10 * 2**20 + 1), "limit of 10 MB"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_is_not_text_is_refused(tmp_path, data, cause):
     (tmp_path / "doc").write_bytes(data)

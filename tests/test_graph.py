@@ -242,6 +242,7 @@ def test_teams_nest_deeply_and_run_in_parallel(ask):
     assert (senders(out), out["answer"]) == (["blue", "red"] * 2, "42")
     assert {("blue", "red/core/x"), ("red/m", "red/core/x")} <= set(edges(out))
     assert out["channel"].ledger.usage.calls == len(model.requests) == 8
+    assert edges(out)["red/m", "red/core/x"].messages == 2
     assert_adds_up(out["channel"].ledger)
 
 
@@ -264,3 +265,34 @@ def test_a_graph_without_a_start_or_with_a_missing_node_is_refused():
         PactGraph().add_node(Agent("a")).compile()
     with pytest.raises(InputError, match="unknown node `ghost`"):
         graph_of(ScriptedModel("x"), "a").add_edge("a", "ghost").compile()
+
+
+def test_a_nested_team_without_a_model_uses_the_outer_one():
+    deep = pipeline([Agent("x"), pipeline(agents("y"), name="core")], name="squad")
+    model = ScriptedModel(pact(answer="42"))
+    pipeline([deep, Agent("z")], model=model).invoke({"question": "q"})
+    assert list(model.requests_by) == ["x", "y", "z"]
+
+
+@pytest.mark.parametrize("schema", [None, AsModel])
+def test_a_function_sees_its_own_edges_message(schema):
+    def relay(state):
+        return (state.channel if schema else state["channel"]).messages[-1].text
+
+    model = ScriptedModel({"a": "<think>SECRET</think>" + pact("fact"), "b": pact(), "c": pact()})
+    graph = graph_of(model, "a", "b", relay, "c", history="last", state_schema=schema)
+    graph.add_edge("a", "b", protocol="full").add_edge("a", "relay").add_edge("relay", "c")
+    graph.compile().invoke({"question": "q"})
+    assert "fact" in seen_by(model, "c")
+    assert "SECRET" not in seen_by(model, "c")
+
+
+def test_a_sequence_and_its_closing_function_run_within_the_limit():
+    saved = []
+
+    def save(state):
+        saved.append(state["channel"].messages[-1].answer)
+
+    graph = PactGraph(model=ScriptedModel(pact(answer="42")), turns=2).add_sequence([*agents("a", "b"), save])
+    out = graph.add_edge(START, "a").compile().invoke({"question": "q"})
+    assert (saved, out["answer"], out["stop"]) == (["42"], "42", "answered")

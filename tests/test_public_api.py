@@ -20,6 +20,7 @@ SIGNATURES = {
     "pipeline": TEMPLATE,
     "debate": TEMPLATE,
     "preset": "name * documents model template protocol history turns early_stop budget checkpointer",
+    "enable_tracing": "url * format content agent_services ui",
     "load_model": "spec * base_url max_tokens temperature top_p extra_body timeout vllm_args",
 }
 ATTRIBUTES = {

@@ -6,7 +6,7 @@ import pytest
 from langchain_core.messages import AIMessage
 from scripts import agents, pact, seen_by, text_of
 
-from pactgraph import Agent, Document, Pact, Reply, ScriptedModel, TurnView, pipeline
+from pactgraph import Agent, Document, ModelError, Pact, Reply, ScriptedModel, TurnView, pipeline
 from pactgraph.protocols.labels import read_fields
 from pactgraph.protocols.reply import find_answer, split_reasoning
 
@@ -18,6 +18,11 @@ from pactgraph.protocols.reply import find_answer, split_reasoning
         ("musing \n</think>\n\nthe answer", "musing", "the answer"),
         ("<think>musing</think>\n42", "musing", "42"),
         ("\n<thinking>musing</thinking>42", "musing", "42"),
+        ("[THINK]musing[/THINK]42", "musing", "42"),
+        ("<reasoning>musing</reasoning>42", "musing", "42"),
+        ("<think>is </reasoning> a tag</think>42", "is </reasoning> a tag", "42"),
+        ("<|channel|>analysis<|message|>musing<|end|><|start|>assistant<|channel|>final<|message|>42", "musing", "42"),
+        ("<|channel|>analysis<|message|>musing", "musing", ""),
         ("<think>never closed", "never closed", ""),
         ("<think>one</think>A\n<think>two</think>B", "one\ntwo", "A\nB"),
         ("<think>musing</think>Close it with </think>.", "musing", "Close it with </think>."),
@@ -89,6 +94,11 @@ def test_latex_in_json_keeps_its_backslashes():
         ("Final Answer: unknown.", False, None),
         ("Final Answer: I cannot answer yet", False, None),
         ("Final Answer: Unknown Pleasures", False, "Unknown Pleasures"),
+        ("Final Answer: None yet", False, None),
+        ("Final Answer: (pending)", False, None),
+        ("Final Answer: No", False, "No"),
+        ("Work.\nAnswer: 6", True, "6"),
+        ("Q: 2+2?\nAnswer: 4\nQ: 3+3?\nAnswer: 6", True, None),
         ("Final Answer: unknown", True, "unknown"),
         (r"so \boxed{\frac{1}{2}}.", False, None),
         (r"so \boxed{\frac{1}{2}}.", True, r"\frac{1}{2}"),
@@ -233,3 +243,18 @@ def test_a_lone_surrogate_does_not_break_the_run():
     model = ScriptedModel('{"action": "x", "state": "y", "result": "z\\ud800", "final_answer": "\\udc00"}')
     out = pipeline(agents("a"), model=model).invoke({"question": "q\udcff"})
     assert out["channel"].messages[0].result == "z\ufffd"
+
+
+@pytest.mark.parametrize("protocol", ["pact", "conclusion", "full", "artifact"])
+@pytest.mark.parametrize(
+    "reply", ["Here:\n```python\nresult: int = 3\nprint(result)\n```", '{"name": "x", "result": "pass"}']
+)
+def test_an_unlabelled_answer_is_the_whole_reply(protocol, reply):
+    out = pipeline(agents("a"), model=ScriptedModel(reply), protocol=protocol).invoke({"question": "q"})
+    assert out["answer"] == out["channel"].messages[0].result == reply
+
+
+def test_a_filtered_reply_is_named():
+    model = ScriptedModel(AIMessage("", response_metadata={"finish_reason": "content_filter"}))
+    with pytest.raises(ModelError, match="content filter"):
+        pipeline(agents("a"), model=model).invoke({"question": "q"})

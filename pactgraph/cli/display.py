@@ -42,8 +42,10 @@ class Display:
     def outcome(self, run: Run) -> None:
         if task := render_task(run.channel.task):
             self.results.print(_text(task), end="\n\n")
-        if run.answer or run.stop == "answered":
-            self.results.print(Text.assemble(("Answer: ", "bold"), _indented(run.answer or "(none)")), end="\n\n")
+        if run.answer:
+            self.results.print(Text.assemble(("Answer: ", "bold"), _indented(run.answer)), end="\n\n")
+        elif run.stop == "answered":
+            self.results.print(Text("No answer: the last reply was empty.", "yellow"), end="\n\n")
         if run.stop in _STOPS:
             self.results.print(Text(_STOPS[run.stop], "yellow"), end="\n\n")
         ledger = run.channel.ledger
@@ -51,6 +53,10 @@ class Display:
             if table.rows:
                 self.results.print(table, "", sep="\n", soft_wrap=False)
         self.results.print(Text(ledger.summary()))
+
+    def trace(self, link: str | None) -> None:
+        if link:
+            self.results.print(_text(f"Trace: {link}"))
 
     @contextmanager
     def notices(self) -> Iterator[None]:
@@ -112,7 +118,7 @@ def _message(message: PactMessage) -> Text:
     fields["Task"] = "\n".join(render_update(message.update)) if message.update else ""
     lines += [Text.assemble((f"  {name:<8}", "dim"), _indented(value)) for name, value in fields.items() if value]
     marks = {
-        "Malformed: it failed the format after one repair.": message.malformed,
+        "Malformed: the reply was not in the format.": message.malformed,
         "State was not found in the sender's evidence.": message.grounded is False,
         "Cut off at the token cap. Raise it with --max-tokens.": message.cut_off,
     }

@@ -1,4 +1,4 @@
-"""The options of every command that uses a model."""
+"""The options that commands share: the model, and tracing."""
 
 import argparse
 import json
@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
+
+    from pactgraph.tracing.setup import Tracing
 
 _SETTINGS = ("base_url", "max_tokens", "temperature", "top_p", "extra_body", "timeout", "vllm_args")
 
@@ -36,6 +38,24 @@ def chosen_model(args: argparse.Namespace) -> "BaseChatModel | None":
 
     settings = {name: getattr(args, name) for name in _SETTINGS if getattr(args, name) is not None}
     return load_model(args.model, **settings) if args.model is not None or settings else None
+
+
+def add_trace_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("tracing")
+    group.add_argument(
+        "--trace", metavar="URL", nargs="?", const="", help="export a trace (default: $OTEL_*, else OTLP on localhost)"
+    )
+    group.add_argument("--trace-format", choices=("otlp", "zipkin"), help="default: OTLP, unless the URL is Zipkin's")
+    group.add_argument("--trace-content", action="store_true", help="put prompts and messages in the spans")
+
+
+def chosen_tracing(args: argparse.Namespace) -> "Tracing | None":
+    """The export that the options or the environment ask for."""
+    from pactgraph.tracing.setup import active, enable_tracing
+
+    if args.trace is None and not (args.trace_format or args.trace_content):
+        return active()
+    return enable_tracing(args.trace or None, format=args.trace_format, content=args.trace_content or None)
 
 
 def positive(text: str) -> int:

@@ -2,11 +2,12 @@
 
 import argparse
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
 
-from pactgraph.cli.options import add_model_options, positive
+from pactgraph.cli.options import add_model_options, add_trace_options, chosen_tracing, positive
 from pactgraph.errors import InputError
 
 _MAX_QUESTION_BYTES = 2**20
@@ -34,12 +35,16 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("--out", metavar="RUN.json", type=Path, help="save the run, even if it breaks off")
     parser.add_argument("--json", action="store_true", help="print the run as JSON")
     add_model_options(parser)
+    add_trace_options(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
     from pactgraph.document import Document
     from pactgraph.files import check_writable
 
+    if args.question is None and args.trace and not re.fullmatch(r"\S+:\S+", args.trace):
+        # `--trace` takes an optional URL, so it swallows a question that follows it.
+        args.question, args.trace = args.trace, ""
     documents = [Document.from_file(path) for path in args.doc]
     if args.out:
         check_writable(args.out)
@@ -53,7 +58,9 @@ def execute(args: argparse.Namespace) -> int:
     team, given = build_team(args, documents)
     given["question"] = _question(args.question)
     display = Display(quiet=args.json)
-    run, failure = watch(team, given, args.team, display)
+    tracing = chosen_tracing(args)
+    with display.notices():
+        run, failure = watch(team, given, args.team, display)
     if run.channel.current or not failure:
         try:
             if args.out:
@@ -63,6 +70,10 @@ def execute(args: argparse.Namespace) -> int:
                 print(json.dumps(run.to_json(), indent=1))
             else:
                 display.outcome(run)
+    if tracing:
+        with display.notices():
+            tracing.shutdown()
+        display.trace(tracing.link)
     if failure:
         raise failure
     return 0

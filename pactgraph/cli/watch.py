@@ -35,7 +35,7 @@ def watch(team: Team, given: dict[str, Any], name: str, display: Display) -> tup
 
     failure: BaseException | None = None
     try:
-        with _sigterm_interrupts(), display.notices():
+        with _sigterm_interrupts():
             for model in team.models:
                 if isinstance(model, Engine):
                     model.prepare()

@@ -68,7 +68,7 @@ class Pact(EdgeProtocol):
         kept = {name: written[name] for name in self.fields if name in written and not self._echo(written[name], view)}
         # State may be empty, as a sender can have nothing to quote. An empty Action or Result says nothing.
         malformed = any(name not in kept or not (kept[name] or name == "state") for name in self.fields)
-        if malformed and not kept.get("result") and ("result" in self.fields or not kept):
+        if malformed and (len(kept) < 2 or ("result" in self.fields and not kept.get("result"))):
             kept = {"result": reply.text}
         state, source, grounded = kept.get("state", ""), "", None
         if view.evidence and "state" in self.fields:

@@ -6,15 +6,19 @@ from dataclasses import dataclass
 
 from pactgraph.protocols.labels import find_json, read_fields
 
-_OPEN = re.compile(r"^[ \t]*<(think|thinking)>", re.MULTILINE)
-_CLOSE = re.compile(r"</(?:think|thinking)>")
-_QUOTES = "`'\"‘’“”"
-_INLINE_ANSWER = re.compile(
-    r"(?:\bfinal answer(?: is)?[*_]*\s*:|\bfinal answer is\b|^[*_]*answer[*_]*:)[*_]*(.+)", re.I
+_OPEN = re.compile(r"^[ \t]*(<think>|<thinking>|<reasoning>|\[THINK\])", re.MULTILINE)
+_CLOSE = re.compile(r"</think>|</thinking>|</reasoning>|\[/THINK\]")
+_HARMONY = re.compile(
+    r"\s*<\|channel\|>analysis<\|message\|>(.*?)(?:<\|channel\|>final<\|message\|>(.*?)(?:<\|return\|>)?)?", re.DOTALL
 )
+_QUOTES = "`'\"‘’“”"
+_INLINE_ANSWER = re.compile(r"\bfinal answer(?:(?: is)?[*_]*\s*:| is\b)[*_]*(.+)", re.IGNORECASE)
+_ANSWER_LINE = re.compile(r"[*_]*answer[*_]*:[*_]*(.+)", re.IGNORECASE)
+# A single word declines only when it stands alone: "Unknown Pleasures" is an answer.
 _NO_ANSWER = re.compile(
-    r"(none|null|n/?a|unknown|unclear|tbd|pending|not (yet|known|sure|enough|available)|"
-    r"(i )?(do not|don't|cannot|can't) (know|answer|tell|say|be)|insufficient)\b|\W*$",
+    r"\W*((still )?(none|null|n/?a|unknown|unclear|undetermined|tbd|pending)( yet| so far| for now)?)?\W*$"
+    r"|\W*(not (yet|known|sure|enough|available)|no (final )?answer|to be determined|insufficient (info|evid|data)"
+    r"|(i |we )?(do not|don't|cannot|can't) (yet|know|answer|tell|say|determine|be determined))",
     re.IGNORECASE,
 )
 
@@ -35,6 +39,8 @@ def split_reasoning(content: str, *, separate: bool = False) -> tuple[str, str]:
 
     `separate` says that the reasoning came in a field of its own, so that a bare closing tag is only text.
     """
+    if harmony := _HARMONY.fullmatch(content):
+        return harmony[1].partition("<|end|>")[0].strip(), (harmony[2] or "").strip()
     thoughts = []
     if not separate and not _OPEN.match(content.lstrip()) and (close := _bare_close(content)):
         thoughts.append(content[: close.start()])
@@ -42,7 +48,7 @@ def split_reasoning(content: str, *, separate: bool = False) -> tuple[str, str]:
     public = ""
     while (opened := _OPEN.search(content)) and (public + content[: opened.start()]).count("```") % 2 == 0:
         public, rest = public + content[: opened.start()], content[opened.end() :]
-        closes = list(_CLOSE.finditer(rest))
+        closes = [tag for tag in _CLOSE.finditer(rest) if tag[0].replace("/", "") == opened[1]]
         close = next((tag for tag in closes if not _in_quotes(rest, tag)), None)
         thoughts.append(rest[: close.start()] if close else rest)
         content = rest[close.end() :] if close else ""
@@ -53,18 +59,16 @@ def find_answer(text: str, quoted: Collection[str] = (), *, required: bool) -> s
     """The final answer that a reply states. Unless one is `required`, only a labelled and definite one counts."""
     answer = read_fields(text, quoted).get("answer")
     if not required:
-        return None if not answer or _declines(answer) else _unwrap(answer)
+        return None if not answer or _NO_ANSWER.match(answer) else _unwrap(answer)
     if not answer:
         own = [line for line in text.splitlines() if line.strip() not in quoted and not line.startswith(">")]
         inline = [match[1] for line in own if (match := _INLINE_ANSWER.search(line))]
+        # A bare "Answer:" counts only as the one closing line: a reply may well list several questions and answers.
+        bare = [match for line in own if (match := _ANSWER_LINE.match(line))]
+        if not inline and len(bare) == 1 and bare[0].string == own[-1]:
+            inline = [bare[0][1]]
         answer = inline[-1] if inline else _last_box("\n".join(own))
     return _unwrap(answer) if answer else None
-
-
-def _declines(answer: str) -> bool:
-    match = _NO_ANSWER.match(answer)
-    # "None" and "Unknown" decline only when they stand alone: "Unknown Pleasures" is an answer.
-    return bool(match) and (" " in match[0] or not any(c.isalnum() for c in answer[match.end() :]))  # type: ignore[index,union-attr]
 
 
 def _unwrap(answer: str) -> str:
@@ -100,7 +104,7 @@ def _bare_close(content: str) -> re.Match[str] | None:
             return None
         in_sentence = before.endswith(" ") and re.match(r"\s*$|[.,;:)!?]| [a-z]", after)
         in_json = before.lstrip().startswith("{") and not find_json(before) and find_json(content)
-        paired = "<think" in before.rpartition("\n")[2] and not after.startswith("\n")
+        paired = tag[0].replace("/", "") in before.rpartition("\n")[2] and not after.startswith("\n")
         if not (_in_quotes(content, tag) or in_sentence or in_json or paired):
             return tag
     return None

@@ -4,9 +4,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
+from fractions import Fraction
 
 _NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|[-+]?\.\d+")
+_FRACTION = re.compile(r"(-?)(?:(\d+) ?/ ?([1-9]\d*)|\\[dt]?frac\{(\d+)\}\{([1-9]\d*))")
 _DRESSING = re.compile(r"\\(?:boxed|text|mathrm)\b|[$*`]")
 _OPTION = re.compile(r"(?:option |answer )?\(?([a-j])(?:\)|\.\s|:\s).*|(?:option|answer) ([a-j])")
 # Signs, decimal points and the like tell answers apart (-5, 1.5, 1/2, C++), so only other punctuation goes.
@@ -18,9 +19,12 @@ def normalise(answer: str) -> str:
     text = " ".join(_DRESSING.sub("", unicodedata.normalize("NFKC", answer).casefold()).replace("−", "-").split())
     if option := _OPTION.fullmatch(text):
         return option[1] or option[2]
-    bare = text.strip("{}() ").rstrip(".")
+    bare = text.rstrip(".").strip("{}() ") if len(text) < 1000 else ""
     if _NUMBER.fullmatch(bare):
-        return f"{Decimal(bare.replace(',', '')).normalize():f}"
+        return str(Fraction(bare.replace(",", "")))
+    if fraction := _FRACTION.fullmatch(bare):
+        sign, top, bottom = (part for part in fraction.groups() if part is not None)
+        return str(Fraction(f"{sign}{top}/{bottom}"))
     words = _PUNCTUATION.sub(" ", text).split()
     return " ".join([word for word in words if word not in ("a", "an", "the")] or words)
 

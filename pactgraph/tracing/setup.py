@@ -1,0 +1,204 @@
+"""Choose where spans and metrics go: to the application's providers, or to a collector that pactgraph sets up."""
+
+import atexit
+import logging
+import os
+import threading
+from importlib import import_module
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from opentelemetry import metrics, trace
+
+from pactgraph.errors import InputError
+from pactgraph.text import describe, redacted
+
+Format = Literal["otlp", "zipkin"]
+
+_OTLP = "OTEL_EXPORTER_OTLP_"
+_ZIPKIN = "OTEL_EXPORTER_ZIPKIN_ENDPOINT"
+_ZIPKIN_PATH = "/api/v2/spans"
+_CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+_lock = threading.RLock()
+_active: "Tracing | None" = None
+_tried_environment = False
+
+
+class Tracing:
+    """An export that is switched on. It ends by itself when the program exits."""
+
+    def __init__(
+        self, url: str | None, format: Format | None, *, content: bool | None, agent_services: bool, ui: str | None
+    ) -> None:
+        from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+        from opentelemetry.sdk.trace import TracerProvider
+
+        from pactgraph.tracing.export import BoundedProcessor, TeamExporter
+
+        format = _choose_format(url, format)
+        address, exporter = _zipkin(url) if format == "zipkin" else _otlp("TRACES", url)
+        resource = Resource.create()
+        if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
+            resource = resource.merge(Resource({SERVICE_NAME: "pactgraph"}))
+        self.content = content
+        self.from_environment = False
+        self.meters = _meter_provider(url if format == "otlp" else None, format, resource)
+        host = urlsplit(address if "//" in address else f"//{address}").hostname or "localhost"
+        self._ui = ui or os.environ.get("PACTGRAPH_JAEGER_UI") or f"http://{f'[{host}]' if ':' in host else host}:16686"
+        self._processor = BoundedProcessor(
+            TeamExporter(exporter, address, agent_services=agent_services, by_service=format == "zipkin"),
+            self.meters.shutdown if self.meters else lambda: None,
+        )
+        # The application's provider keeps its spans and ours in one trace. The global one is never set from here.
+        theirs = trace.get_tracer_provider()
+        self.provider = (
+            theirs if isinstance(theirs, TracerProvider) else TracerProvider(resource=resource, shutdown_on_exit=False)
+        )
+        self.provider.add_span_processor(self._processor)
+        atexit.register(self.shutdown)
+
+    @property
+    def link(self) -> str | None:
+        """The latest run's page in Jaeger, unless its spans could not be sent."""
+        sent = self._processor.last_trace_id and not self._processor.exporter.failed
+        return f"{self._ui.rstrip('/')}/trace/{self._processor.last_trace_id}" if sent else None
+
+    def flush(self) -> bool:
+        """Send the spans that are waiting, and say whether the collector has taken every one so far."""
+        return self._processor.force_flush()
+
+    def shutdown(self) -> None:
+        """Send what is waiting, and switch the export off."""
+        global _active
+        with _lock:
+            _active = None if _active is self else _active
+        atexit.unregister(self.shutdown)
+        self._processor.shutdown()
+
+
+def enable_tracing(
+    url: str | None = None,
+    *,
+    format: Format | None = None,
+    content: bool | None = None,
+    agent_services: bool = True,
+    ui: str | None = None,
+) -> Tracing:
+    """Export every run from now on to the collector at `url`, or where the `OTEL_*` variables say, or to localhost.
+
+    `format` is OTLP unless the URL is Zipkin's. `content` puts prompts and messages in the spans. `agent_services`
+    gives each agent a service of its own, so that Jaeger draws the team. `ui` is Jaeger's address, for links.
+    """
+    global _active
+    with _lock:
+        previous, _active = _active, Tracing(url, format, content=content, agent_services=agent_services, ui=ui)
+        if previous:
+            previous.shutdown()
+        return _active
+
+
+def active() -> Tracing | None:
+    """pactgraph's own export. The standard variables start it, unless the application has a provider to read them."""
+    global _tried_environment
+    if _active is None and not _tried_environment and _asked_by_environment() and not _application_traces():
+        with _lock:
+            if not _tried_environment:
+                try:
+                    enable_tracing().from_environment = True
+                except Exception as error:
+                    logging.getLogger("pactgraph").warning("Tracing is off. %s", describe(error))
+                _tried_environment = True
+    return None if _active and _active.from_environment and _application_traces() else _active
+
+
+def providers() -> tuple[trace.TracerProvider | None, metrics.MeterProvider | None]:
+    """Where to record, or None for what nobody collects."""
+    own = active()
+    tracers = own.provider if own else trace.get_tracer_provider() if _application_traces() else None
+    theirs = metrics.get_meter_provider()
+    return tracers, (own.meters if own else None) if type(theirs).__name__ == "_ProxyMeterProvider" else theirs
+
+
+def captures_content() -> bool:
+    if _active and _active.content is not None:
+        return _active.content
+    return os.environ.get(_CONTENT, "").lower() in ("true", "span_only", "span_and_event")
+
+
+def _application_traces() -> bool:
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+
+
+def _asked_by_environment() -> bool:
+    exporter = os.environ.get("OTEL_TRACES_EXPORTER", "").lower()
+    if exporter == "none" or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
+        return False
+    return bool(exporter) or any(map(os.environ.get, (f"{_OTLP}ENDPOINT", f"{_OTLP}TRACES_ENDPOINT", _ZIPKIN)))
+
+
+def _choose_format(url: str | None, format: str | None) -> Format:
+    if url is not None:
+        try:
+            parts = urlsplit(url)
+            is_zipkin = parts.port == 9411 or parts.path.rstrip("/").endswith(_ZIPKIN_PATH)
+        except ValueError:
+            parts = urlsplit("")
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise InputError(f"{redacted(url)!r} is not a collector's URL. Write one like http://localhost:4318.")
+    else:
+        named = os.environ.get("OTEL_TRACES_EXPORTER", "").lower().partition(",")[0].strip()
+        format = format or (None if named == "none" else named)
+        is_zipkin = _ZIPKIN in os.environ and not {f"{_OTLP}ENDPOINT", f"{_OTLP}TRACES_ENDPOINT"} & os.environ.keys()
+    format = format or ("zipkin" if is_zipkin else "otlp")
+    if format in ("zipkin", "zipkin_json"):
+        return "zipkin"
+    if format in ("otlp", "otlp_proto_http", "otlp_proto_grpc"):
+        return "otlp"
+    raise InputError(f"Unknown trace format {format!r}. Choose otlp or zipkin, or set up a tracer provider yourself.")
+
+
+def _zipkin(url: str | None) -> tuple[str, Any]:
+    from opentelemetry.exporter.zipkin.json import ZipkinExporter
+
+    address = (url or os.environ.get(_ZIPKIN) or "http://localhost:9411").rstrip("/")
+    address += "" if urlsplit(address).path else _ZIPKIN_PATH
+    # Its default cuts values at 128 characters.
+    return address, ZipkinExporter(endpoint=address, max_tag_value_length=2**20)
+
+
+def _otlp(signal: Literal["TRACES", "METRICS"], url: str | None) -> tuple[str, Any]:
+    """Headers, certificates, timeouts and any address not given here are read from `OTEL_*` by the exporter."""
+
+    def setting(name: str) -> str:
+        return os.environ.get(f"{_OTLP}{signal}_{name}") or os.environ.get(_OTLP + name, "")
+
+    grpc = setting("PROTOCOL") == "grpc"
+    module, name = ("trace", "OTLPSpanExporter") if signal == "TRACES" else ("metric", "OTLPMetricExporter")
+    try:
+        exporter = getattr(
+            import_module(f"opentelemetry.exporter.otlp.proto.{'grpc' if grpc else 'http'}.{module}_exporter"), name
+        )
+    except ImportError:
+        raise InputError("OTLP over gRPC needs: pip install opentelemetry-exporter-otlp-proto-grpc") from None
+    if url and not grpc:
+        url = f"{url.rstrip('/').removesuffix('/v1/traces')}/v1/{signal.lower()}"
+    return url or setting("ENDPOINT") or f"http://localhost:{4317 if grpc else 4318}", exporter(endpoint=url)
+
+
+def _meter_provider(url: str | None, format: Format, resource: Any) -> Any:
+    """Metrics go by OTLP: beside the traces, or to an address of their own."""
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+
+    from pactgraph.tracing.export import hush_metrics
+
+    own_address = f"{_OTLP}METRICS_ENDPOINT" in os.environ
+    only_traces = not url and f"{_OTLP}TRACES_ENDPOINT" in os.environ and f"{_OTLP}ENDPOINT" not in os.environ
+    if os.environ.get("OTEL_METRICS_EXPORTER", "").lower() == "none":
+        return None
+    if not own_address and (format == "zipkin" or only_traces):
+        return None
+    _, exporter = _otlp("METRICS", None if own_address else url)
+    hush_metrics(exporter)
+    return MeterProvider([PeriodicExportingMetricReader(exporter)], resource=resource, shutdown_on_exit=False)
