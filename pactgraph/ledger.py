@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from pactgraph.record import Record
+from pactgraph.text import printable
 
 Split = Literal["tokenizer", "length"]
 

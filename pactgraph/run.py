@@ -15,6 +15,7 @@ from pactgraph.errors import InputError
 from pactgraph.files import read_bytes, write_text
 from pactgraph.message import USER
 from pactgraph.record import Record, check_version
+from pactgraph.text import printable
 
 FORMAT = "pactgraph.run"
 VERSION = 1
@@ -54,6 +55,16 @@ class Run(Record):
             **self.channel.ledger.model_dump(mode="json"),
             "turns": [turn.as_write() for turn in self.channel.turns],
         }
+
+    def _repr_html_(self) -> str:
+        from pactgraph.report.notebook import run_html
+
+        return run_html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        told = {"Team": self.team, "Question": self.channel.question, "Answer": self.answer, "Stop": self.stop}
+        lines = [f"{label}: {text}" for label, text in {**told, "Error": self.error}.items() if text]
+        printer.text(printable("\n".join([*lines, "", str(self.channel.ledger)])))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_text(Path(path), json.dumps(self.to_json(), ensure_ascii=False, indent=1) + "\n")

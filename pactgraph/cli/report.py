@@ -1,0 +1,70 @@
+"""`pactgraph report`: saved runs as one HTML page."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pactgraph.errors import InputError
+from pactgraph.text import printable
+
+if TYPE_CHECKING:
+    from pactgraph.report.figures import Figures
+
+
+def add_parser(commands: Any) -> None:
+    summary = "write saved runs as one HTML page, with the cost of each edge"
+    parser = commands.add_parser("report", help=summary, description=summary[0].upper() + summary[1:] + ".")
+    parser.set_defaults(execute=execute)
+    parser.add_argument(
+        "runs", metavar="RUN", type=Path, nargs="+", help="a file from `pactgraph run --out`; several are compared"
+    )
+    parser.add_argument("-o", "--out", metavar="FILE.html", type=Path, help="the page to write")
+    parser.add_argument(
+        "--prices",
+        metavar="PRICES",
+        action="append",
+        help="per million tokens: [MODEL:]input=3,output=15[,cached=0.3][,cache_write=3.75], or a JSON file; "
+        "repeatable",
+    )
+    parser.add_argument("--currency", metavar="SIGN", default="$", help="what the prices are in (default: $)")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON; -o is then optional")
+
+
+def execute(args: argparse.Namespace) -> int:
+    if not (args.out or args.json):
+        raise InputError("Name the page to write with -o FILE.html, or ask for the figures with --json.")
+
+    from pactgraph.files import write_text
+    from pactgraph.report.figures import figures_of, to_json
+    from pactgraph.report.page import page
+    from pactgraph.report.prices import PriceList, is_file
+    from pactgraph.report.sources import check_output, load
+
+    prices = PriceList.parse(args.prices, args.currency) if args.prices else None
+    if args.out:
+        check_output(args.out, [*args.runs, *(Path(spec) for spec in args.prices or () if is_file(spec))])
+    runs = [figures_of(run, label, prices) for label, run in load(args.runs)]
+    if args.out:
+        write_text(args.out, page(runs))
+        print(_line(f"Wrote {args.out}"), file=sys.stderr)
+    for model in dict.fromkeys(model for figures in runs if figures.bill for model in figures.bill.unpriced):
+        print(_line(f"No price for {model!r}. Add --prices '{model or '*'}:input=N,output=N'."), file=sys.stderr)
+    print(json.dumps(to_json(runs), indent=1) if args.json else "\n".join(map(_summary, runs)))
+    return 0
+
+
+def _summary(figures: "Figures") -> str:
+    from pactgraph.report.amounts import cost, count
+
+    bill, edge = figures.bill, figures.costliest
+    spent = f", {cost(bill.total, bill.prices.currency)}" if bill else ""
+    totals = f"{figures.label}: {count(figures.ledger.usage.total_tokens, 'token')}{spent}."
+    if edge is None:
+        return _line(f"{totals} No edge was read.")
+    return _line(f"{totals} Costliest edge: {edge.sender} → {edge.receiver}, {count(edge.read_tokens, 'token')} read.")
+
+
+def _line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")

@@ -1,0 +1,32 @@
+"""Runs as one self-contained HTML page: which edge costs the most, what an agent received, what a protocol saves."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from pactgraph.files import write_text
+from pactgraph.report.figures import figures_of
+from pactgraph.report.page import page
+from pactgraph.report.prices import PriceList, Prices, Pricing
+from pactgraph.report.sources import Source, check_output, listed, load
+
+__all__ = ["Prices", "write_report"]
+
+
+def write_report(
+    runs: Source | Iterable[Source],
+    path: str | os.PathLike[str],
+    *,
+    prices: Pricing | None = None,
+    currency: str = "$",
+) -> Path:
+    """Write the page for one run, or for several side by side, and return its path.
+
+    A run is a `Run`, a graph's output, or the path of a saved run. `prices` is one `Prices` for all models, or a
+    mapping from model names to `Prices`, where `"*"` stands for the other models.
+    """
+    sources, target = listed(runs), Path(path)
+    price_list = None if prices is None else PriceList.of(prices, currency)
+    check_output(target, [Path(source) for source in sources if isinstance(source, str | os.PathLike)])
+    write_text(target, page([figures_of(run, label, price_list) for label, run in load(sources)]))
+    return target

@@ -1,0 +1,55 @@
+"""What a run was asked, how it ended, and its totals."""
+
+from pactgraph.report.amounts import cost
+from pactgraph.report.figures import Figures
+from pactgraph.report.markup import Html, fields, html, joined, name, prose, tag
+from pactgraph.report.sources import histories_of, models_of, protocols_of
+
+STOPS = {
+    "answered": "Answered",
+    "turn_limit": "Stopped at the turn limit",
+    "budget": "Stopped at the token budget",
+    "interrupted": "Interrupted",
+    "error": "Failed",
+}
+
+
+def chips(figures: Figures) -> Html:
+    run = figures.run
+    settings = {"protocol": protocols_of(run), "history": histories_of(run), "model": models_of(run)}
+    return tag(
+        "div.chips",
+        tag("span.chip.done" if run.stop == "answered" else "span.mark", STOPS[run.stop]),
+        (tag("span.chip", f"{label} ", tag("b", name(value))) for label, value in settings.items() if value),
+    )
+
+
+def outcome(figures: Figures) -> Html:
+    run, questions = figures.run, figures.questions
+    earlier = tag("small", f"The last of {len(questions):,} questions. The figures cover them all.")
+    unpriced = figures.bill.unpriced if figures.bill else []
+    return html(
+        fields(
+            [
+                ("Question", html(prose(questions[-1]), earlier if len(questions) > 1 else None) if questions else ""),
+                ("Answer", tag("div.answer", prose(run.answer)) if run.answer else tag("small", "none")),
+                ("Error", tag("div.error", prose(run.error)) if run.error else ""),
+            ]
+        ),
+        tag("p.warning", "No price was given for ", joined(", ", map(name, unpriced)), ".") if unpriced else None,
+    )
+
+
+def totals(figures: Figures) -> Html:
+    usage, bill = figures.ledger.usage, figures.bill
+    counts = {
+        "tokens in all, with estimates" if usage.estimated_calls else "tokens in all": usage.total_tokens,
+        "read over edges": figures.read_tokens,
+        "private input": figures.private_tokens,
+        "written": usage.output_tokens,
+        "of the input cached": usage.cached_tokens,
+        "model call" + "s" * (usage.calls != 1): usage.calls,
+    }
+    shown = {label: f"{number:,}" for label, number in counts.items()}
+    shown |= {"cost": cost(bill.total, bill.prices.currency)} if bill else {}
+    return tag("div.totals", (tag("div", tag("b", figure), tag("small", label)) for label, figure in shown.items()))
