@@ -128,6 +128,14 @@ class Ledger(Record):
         lines = [f"{name:<{width}}  {count:>8}  {sent:>9}  {read:>9}" for name, count, sent, read in rows]
         return "\n".join([*lines, self.summary()])
 
+    def _repr_html_(self) -> str:
+        from pactgraph.report.notebook import ledger_html
+
+        return ledger_html(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(printable(str(self)))
+
 
 def _edge(sender: str, receiver: str, reads: list[Read]) -> Edge:
     sent: dict[str, int] = {}

@@ -9,12 +9,14 @@ from pactgraph.report.overview import STOPS
 from pactgraph.report.sources import histories_of, models_of, protocols_of
 from pactgraph.report.tables import long_table
 
+_CACHED = "· cached, of either"
+"""The one total of which more is not worse, so that its difference has no colour."""
 _TOTALS: dict[str, Callable[[Figures], int]] = {
     "Total tokens": lambda figures: figures.ledger.usage.total_tokens,
     "Input": lambda figures: figures.ledger.usage.input_tokens,
     "· read over edges": lambda figures: figures.read_tokens,
     "· private": lambda figures: figures.private_tokens,
-    "· cached, of either": lambda figures: figures.ledger.usage.cached_tokens,
+    _CACHED: lambda figures: figures.ledger.usage.cached_tokens,
     "Written": lambda figures: figures.ledger.usage.output_tokens,
     "Edges if whole (estimate)": lambda figures: figures.whole_tokens,
     "Calls": lambda figures: figures.ledger.usage.calls,
@@ -34,7 +36,7 @@ def side_by_side(runs: Sequence[Figures], links: Sequence[Html]) -> Html:
         row("History", lambda each: histories_of(each.run) or "–"),
         row("Model", lambda each: name(models_of(each.run) or "–")),
         row("Marked messages", _marked),
-        *([label, *_against_first([total(each) for each in runs])] for label, total in _TOTALS.items()),
+        *([label, *_against_first(list(map(total, runs)), label != _CACHED)] for label, total in _TOTALS.items()),
         *([row("Cost", lambda each: _cost(each, runs[0]))] if runs[0].bill else []),
     ]
     return tag(
@@ -74,18 +76,18 @@ def _edges(runs: Sequence[Figures]) -> Html:
     return long_table("compared", head, rows, "edge") if rows else html()
 
 
-def _against_first(values: Sequence[int | None]) -> list[Content]:
+def _against_first(values: Sequence[int | None], coloured: bool = True) -> list[Content]:
     base = values[0]
     return [
         "–"
         if value is None
-        else [f"{value:,}", _difference(value, base) if n and base is not None and (value or base) else None]
+        else [f"{value:,}", _difference(value, base, coloured) if n and base is not None and (value or base) else None]
         for n, value in enumerate(values)
     ]
 
 
-def _difference(value: float, base: float) -> Html:
-    kind = "same" if value == base else "more" if value > base else "less"
+def _difference(value: float, base: float, coloured: bool = True) -> Html:
+    kind = "" if value == base or not coloured else "more" if value > base else "less"
     return html(" ", tag(f"small.{kind}", change(value, base)))
 
 
