@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pactgraph.form import Field, Form
     from pactgraph.graph import PactGraph
     from pactgraph.ledger import Ledger
+    from pactgraph.measure import Measure
     from pactgraph.message import PactMessage
     from pactgraph.models import load_model
     from pactgraph.models.scripted import ScriptedModel
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from pactgraph.protocols.baselines import Summary
     from pactgraph.protocols.pact import Pact
     from pactgraph.protocols.reply import Reply
+    from pactgraph.report import Prices, write_report
     from pactgraph.run import Run
     from pactgraph.state import TeamState
     from pactgraph.task import Edit, Step, TaskState, TaskUpdate
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from pactgraph.templates.debate import debate
     from pactgraph.templates.dialogue import dialogue
     from pactgraph.templates.pipeline import pipeline
+    from pactgraph.templates.supervisor import supervisor
+    from pactgraph.tool import as_tool
     from pactgraph.tracing.setup import enable_tracing
 
 # Names load on first use, so that `pactgraph --help` does not wait for LangGraph.
@@ -37,6 +41,7 @@ _EXPORTS = {
     "form": "Field Form",
     "graph": "PactGraph",
     "ledger": "Ledger",
+    "measure": "Measure",
     "message": "PactMessage",
     "models": "load_model",
     "models.scripted": "ScriptedModel",
@@ -45,20 +50,22 @@ _EXPORTS = {
     "protocols.baselines": "Summary",
     "protocols.pact": "Pact",
     "protocols.reply": "Reply",
+    "report": "Prices write_report",
     "run": "Run",
     "state": "TeamState",
     "task": "Edit Step TaskState TaskUpdate",
     "team": "Team",
-    "templates": "debate dialogue pipeline",
+    "templates": "debate dialogue pipeline supervisor",
+    "tool": "as_tool",
     "tracing.setup": "enable_tracing",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 __all__ = [
-    "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form", "InputError", "Ledger", "ModelError",
-    "Pact", "PactError", "PactGraph", "PactMessage", "Reply", "Run", "ScriptedModel", "Step", "Summary", "TaskState",
-    "TaskUpdate", "Team", "TeamState", "TurnView", "debate", "dialogue", "enable_tracing", "load_model",
-    "pipeline", "preset",
+    "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form", "InputError", "Ledger", "Measure",
+    "ModelError", "Pact", "PactError", "PactGraph", "PactMessage", "Prices", "Reply", "Run", "ScriptedModel", "Step",
+    "Summary", "TaskState", "TaskUpdate", "Team", "TeamState", "TurnView", "as_tool", "debate", "dialogue",
+    "enable_tracing", "load_model", "pipeline", "preset", "supervisor", "write_report",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

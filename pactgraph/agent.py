@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
+from inspect import isfunction
+from textwrap import shorten
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool, tool
+from pydantic import BaseModel
 
 from pactgraph.channel import History
 from pactgraph.document import as_documents
@@ -19,6 +22,8 @@ class Agent:
     """A member of a team. It keeps no state, so one agent can serve many graphs and runs at once.
 
     `model` and `history` default to the graph's. `documents` are texts, paths, (title, text) pairs or `Document`s.
+    `result_type` makes its result a validated pydantic value. `middleware` is LangChain's. `description` tells a
+    supervisor, or the caller of a tool, what the agent is for; without one they see the start of its instructions.
     After `max_tool_rounds` rounds of tool calls in a turn, the agent must write its message.
     """
 
@@ -31,6 +36,9 @@ class Agent:
         tools: Sequence[BaseTool | Callable[..., Any]] = (),
         documents: Any = (),
         history: History | None = None,
+        result_type: type[BaseModel] | None = None,
+        middleware: Sequence[Any] = (),
+        description: str = "",
         max_tool_rounds: int = 10,
     ) -> None:
         self.name = check_name(name)
@@ -40,9 +48,37 @@ class Agent:
         self.documents = as_documents(documents)
         self.history = None if history is None else check_history(history)
         self.max_tool_rounds = check_positive("max_tool_rounds", max_tool_rounds)
+        if result_type is not None and not (isinstance(result_type, type) and issubclass(result_type, BaseModel)):
+            raise InputError(f"result_type must be a pydantic model class, not {result_type!r}.")
+        self.result_type = result_type
+        self.middleware = tuple(middleware)
+        self.description = description
+        self.has_tools = bool(self.tools or any(getattr(layer, "tools", None) for layer in self.middleware))
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
+
+
+class GraphAgent(Agent):
+    """An existing LangChain agent as a member. It has its own model, prompt and tools."""
+
+    def __init__(self, name: str, graph: Any) -> None:
+        super().__init__(name, max_tool_rounds=25)
+        self.graph, self.has_tools = graph, "tools" in graph.nodes
+        if tools := getattr(graph.nodes["tools"].bound, "tools_by_name", None) if self.has_tools else None:
+            self.description = f"Its tools are {', '.join(tools)}."
+
+
+def describe_member(member: Any) -> str:
+    """A line on what a member is for."""
+    if isinstance(member, Agent):
+        about = member.description or shorten(member.instructions, 200, placeholder="...")
+    elif members := getattr(getattr(member, "source", None), "_members", None):
+        about = f"A team of {', '.join(members)}."
+    else:
+        function = getattr(member, "func", None) or getattr(member, "afunc", None) or member
+        about = (function.__doc__ or "").partition("\n\n")[0] if isfunction(function) else ""
+    return " ".join(about.split())
 
 
 def check_name(name: str) -> str:

@@ -1,206 +1,259 @@
 """An agent's turn: read the channel, think, project the output, write."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from pydantic import BaseModel
 
-from pactgraph import history, prompt
-from pactgraph.agent import Agent
+from pactgraph import chat, history, prompt
+from pactgraph.agent import Agent, GraphAgent
 from pactgraph.audience import Route
 from pactgraph.budget import BudgetSpent
-from pactgraph.errors import InputError
-from pactgraph.message import USER, PactMessage
+from pactgraph.errors import InputError, missing_extra
+from pactgraph.form import Field, Form
+from pactgraph.graph_thinking import GraphThinking, privately
+from pactgraph.message import USER, PactMessage, register_result_type
 from pactgraph.meter import Meter
 from pactgraph.models import load_model
 from pactgraph.protocols.base import EdgeProtocol, TurnView
 from pactgraph.protocols.labels import defuse
 from pactgraph.protocols.reply import Reply, find_answer
+from pactgraph.reading import Reading
 from pactgraph.seat import Sitting, node_output
-from pactgraph.speaker import Generation, Request, Speaker
+from pactgraph.speaker import Request, Speaker
 from pactgraph.steps import Steps
-from pactgraph.tool_loop import Toolbox, ToolWork
+from pactgraph.thinking import OwnThinking, Thinking
+from pactgraph.tool_loop import Toolbox
+from pactgraph.typed import ResultType
 
 _QUOTED_IN_REPAIR = 2000
+_PROSE = Form((Field("final_answer", "Final Answer"),))
 
 
 class AgentNode:
     """An agent bound to a graph: its model resolved, and its edges known."""
 
     def __init__(
-        self, agent: Agent, speaker: Speaker, teammates: Sequence[str], routes: Sequence[Route], lead: EdgeProtocol
+        self,
+        agent: Agent,
+        speaker: Callable[[], Speaker],
+        teammates: Mapping[str, str],
+        routes: Sequence[Route],
+        lead: EdgeProtocol,
     ) -> None:
-        self.agent, self.speaker, self.teammates, self.lead = agent, speaker, teammates, lead
-        self.toolbox = Toolbox(agent.name, agent.tools) if agent.tools else None
+        self.agent, self.teammates, self.lead = agent, teammates, lead
+        self.thinking = _thinking(agent, speaker)
+        self.result_type = ResultType(agent.result_type) if agent.result_type else None
         protocols = [route.protocol for route in routes]
         self.rewriters = {p: Speaker(load_model(p.model)) for p in protocols if p.model is not None}
 
-    def __call__(self, sitting: Sitting) -> Steps[Any]:
-        return AgentTurn(self, sitting).take()
+
+def _thinking(agent: Agent, speaker: Callable[[], Speaker]) -> Callable[[Sitting, Meter], Thinking]:
+    if isinstance(agent, GraphAgent):
+        return partial(GraphThinking, privately(agent.graph), False)
+    if not agent.middleware:
+        return partial(OwnThinking, speaker(), Toolbox(agent.name, agent.tools) if agent.tools else None)
+    try:
+        from pactgraph.middleware import agent_graph
+    except ImportError:
+        raise missing_extra("Middleware", "langchain") from None
+    return partial(GraphThinking, privately(agent_graph(speaker(), agent.tools, agent.middleware)), True)
 
 
 class AgentTurn:
     def __init__(self, node: AgentNode, sitting: Sitting) -> None:
         self.node, self.sitting = node, sitting
-        self.work = ToolWork()
-        self.out_of_budget = False
-        self.generated = 0
-        self._read()
+        self.formed = False
 
     def take(self) -> Steps[Any]:
+        self._read()
         try:
             reply = yield from self._think()
         except BudgetSpent:
             return self._write_unfinished()
-        first = reply
-        if self._needs_repair(reply):
-            reply = yield from self._repair(reply)
+        return (yield from self._deliver(reply))
+
+    def _deliver(self, first: Reply) -> Steps[Any]:
+        reply = yield from self._repaired(first)
         answer = self._answer(reply) or self._answer(first)
         messages = []
-        for route in self.sitting.routes(self.work.goto):
-            message = yield from self._project(route, reply, answer)
-            messages.append((route, message))
+        for route in self.sitting.routes(self.thinking.work.goto):
+            messages.append((route, (yield from self._project(route, reply, answer))))
         return self._write(messages, answer or self._conclusion(reply))
 
     def _read(self) -> None:
-        agent, seat, channel = self.node.agent, self.sitting.seat, self.sitting.channel
+        sitting, agent, seat, channel = self.sitting, self.node.agent, self.sitting.seat, self.sitting.channel
         selected = history.select(channel.turns, seat.name, seat.history)
-        task, dealt = self.sitting.assignment()
+        task, dealt = sitting.assignment()
+        answering = sitting.answering()
         self.view = TurnView(
             sender=seat.name,
             question=f"{channel.question}\n{task}".strip(),
             received=tuple(message for _, message in selected if message.sender != USER),
             documents=agent.documents + dealt,
-            has_tools=bool(agent.tools),
-            answering=self.sitting.answering(),
+            has_tools=agent.has_tools,
+            answering=answering,
+            chat=answering != "no" and sitting.speaks_to_user and not agent.result_type,
         )
         growing = seat.history in history.GROWING
         conflicts = [prompt.render_conflict(c) for c in channel.task.conflicts if growing and seat.name in c.authors]
-        self.ask = "\n\n".join(filter(None, [*conflicts, task, prompt.ASKS[self.view.answering]]))
-        format_ = self.node.lead.instructions(self.view)
+        self.ask = "\n\n".join(filter(None, [*conflicts, task, self._ask()]))
         self.prompt = prompt.build(
             seat.name,
-            prompt.system_text(seat.name, self.node.teammates, agent.instructions, format_),
+            prompt.system_text(seat.name, list(self.node.teammates), agent.instructions, self._format()),
             self.view.documents,
             selected,
-            self.sitting.show,
+            sitting.show,
             ["" if growing else prompt.render_task(channel.task), self.ask],
             replay=growing,
         )
         since = history.last_turn_of(channel.turns, seat.name)
-        self.meter = Meter.start(seat.name, self.node.speaker, self.prompt.parts, since)
+        self.meter = Meter(seat.name, [Reading(m, text, turn.number >= since) for turn, m, text in self.prompt.parts])
+        self.thinking = self.node.thinking(sitting, self.meter)
+
+    def _ask(self) -> str:
+        return (prompt.CHAT_ASKS if self.view.chat else prompt.ASKS)[self.view.answering]
+
+    def _format(self) -> str:
+        typed = self.node.result_type
+        return "\n".join(filter(None, [self.node.lead.instructions(self.view), typed.instructions if typed else ""]))
+
+    def _form(self) -> Form | None:
+        form = self.node.lead.form(self.view)
+        self.formed = form is not None
+        if self._in_prose:
+            return _PROSE if form else None
+        return self.node.result_type.shape(form) if self.node.result_type else form
+
+    @property
+    def _in_prose(self) -> bool:
+        """A reply to the user crosses no edge, so no protocol applies to it."""
+        return self.view.chat and self.view.answering == "must"
 
     def _think(self) -> Steps[Reply]:
-        toolbox, lead = self.node.toolbox, self.node.lead
-        if toolbox is None:
-            request = Request(self.prompt.messages, form=lead.form(self.view), thinking=lead.thinking)
-            return (yield from self._call(request)).reply
-        for _ in range(self.node.agent.max_tool_rounds):
-            request = Request([*self.prompt.messages, *self.work.exchange], toolbox.schemas, thinking=lead.thinking)
-            generation = yield from self._call(request)
-            if not (generation.message.tool_calls or generation.message.invalid_tool_calls):
-                return generation.reply
-            yield from self.work.run(toolbox, generation.message, self.sitting.state, self.sitting.caller)
-            self.view = replace(self.view, tool_results=tuple(self.work.results))
-        request = self._follow_up(None, prompt.TOOLS_ARE_OVER)
-        return (yield from self._call(request)).reply
+        sitting, thinking, view = self.sitting, self.thinking, self.view
+        if view.answering != "no" and sitting.gives_the_answer and chat.is_streamed(sitting.config):
+            reply_id, required = chat.reply_id(sitting.channel), view.answering == "must"
+            thinking.feed = chat.AnswerFeed(sitting.scope.answer, reply_id, view.quoted_labels, required=required)
+        reply = yield from thinking.think(self._request(self.prompt.messages), self.node.agent.max_tool_rounds)
+        if thinking.work.results:
+            self.view = replace(view, tool_results=tuple(thinking.work.results))
+        return reply or (yield from thinking.conclude(self._follow_up(None, prompt.TOOLS_ARE_OVER)))
 
-    def _needs_repair(self, reply: Reply) -> bool:
-        # A cap that fell inside the reasoning would only fall there again.
-        return not (reply.cut_off and not reply.text) and self.node.lead.project(reply, self.view).malformed
+    def _fault(self, reply: Reply) -> str | None:
+        """What is wrong with the reply's format, if anything."""
+        if self._in_prose or reply.value is not None:
+            return None
+        if self.node.lead.project(reply, self.view).malformed:
+            return prompt.REPAIR
+        value = self._value(reply)
+        return value if isinstance(value, str) else None
 
-    def _repair(self, reply: Reply) -> Steps[Reply]:
-        ask = f"{prompt.REPAIR} {self.node.lead.instructions(self.view)}\n{prompt.ASKS[self.view.answering]}"
-        generated = self.generated
-        try:
-            request = self._follow_up(reply.text[:_QUOTED_IN_REPAIR] or "(nothing)", ask)
-            repaired = (yield from self._call(request)).reply
-        except BudgetSpent:
-            self.out_of_budget = True
+    def _value(self, reply: Reply) -> BaseModel | str | None:
+        if reply.value is not None or self.node.result_type is None:
+            return reply.value
+        return self.node.result_type.read(self._conclusion(reply))
+
+    def _repaired(self, reply: Reply) -> Steps[Reply]:
+        thinking, generated = self.thinking, self.thinking.generated
+        # A cap that fell inside the reasoning would only fall there again, and a streamed answer is already out.
+        if (reply.cut_off and not reply.text) or self.sitting.scope.answer.sent or not (fault := self._fault(reply)):
             return reply
-        self.generated = generated
-        if reply.text and (not repaired.text or self.node.lead.project(repaired, self.view).malformed):
+        ask = f"{fault} Write it again. {self._format()}\n{self._ask()}"
+        try:
+            repaired = yield from thinking.conclude(self._follow_up(reply.text[:_QUOTED_IN_REPAIR] or "(nothing)", ask))
+        except BudgetSpent:
+            thinking.out_of_budget = True
+            return reply
+        thinking.generated = generated
+        if reply.text and (not repaired.text or self._fault(repaired)):
             return reply
         return replace(repaired, reasoning=reply.reasoning or repaired.reasoning)
 
+    def _request(self, messages: Sequence[BaseMessage], **options: Any) -> Request:
+        return Request(
+            messages, form=self._form(), thinking=self.node.lead.thinking, stable=self.prompt.stable, **options
+        )
+
     def _follow_up(self, faulty: str | None, ask: str) -> Request:
         """A request with a form, and so without tools. Their results go in as text, which every provider accepts."""
-        results = [f"Your tool {result.title} returned:\n{defuse(result.text)}" for result in self.work.results]
+        results = [f"Your tool {result.title} returned:\n{defuse(result.text)}" for result in self.view.tool_results]
         *earlier, last = self.prompt.messages
         if faulty is None:
             closing: list[BaseMessage] = [HumanMessage("\n\n".join([last.text, *results, ask]))]
         else:
             closing = [last, AIMessage(faulty), HumanMessage("\n\n".join([*results, ask]))]
-        lead = self.node.lead
-        return Request([*earlier, *closing], form=lead.form(self.view), repair=bool(faulty), thinking=lead.thinking)
-
-    def _call(self, request: Request) -> Steps[Generation]:
-        generation = yield from self.node.speaker.call(request, self.sitting.caller)
-        self.meter.add(generation)
-        self.generated = generation.usage.output_tokens
-        self.out_of_budget |= generation.hit_budget
-        return generation
+        return self._request([*earlier, *closing], repair=bool(faulty), closing=True)
 
     def _answer(self, reply: Reply) -> str | None:
         if self.view.answering == "no":
             return None
+        if self._in_prose:
+            # Prose may say "the final answer is" in passing, and the user should get all of it.
+            return (
+                find_answer(reply.text, self.view.quoted_labels, required=True, labelled=True)
+                or self._conclusion(reply)
+                or None
+            )
         return find_answer(reply.text, self.view.quoted_labels, required=self.view.answering == "must")
 
     def _conclusion(self, reply: Reply) -> str:
         """What stands for an answer that was not labelled: the Result of a reply in form, or else all of the reply."""
-        lead = self.node.lead
-        if self.view.answering == "no" or lead.form(self.view) is None:
+        if not self.formed:
             return reply.text
-        message = lead.project(reply, self.view)
+        message = self.node.lead.project(reply, self.view)
         return reply.text if message.malformed else message.text or reply.text
 
     def _project(self, route: Route, reply: Reply, answer: str | None) -> Steps[PactMessage]:
-        protocol = route.protocol
-        if protocol in self.node.rewriters and route.readers and reply.text:
-            reply = yield from self._rewrite(protocol, reply)
-        message = protocol.project(reply, self.view)
+        protocol, value = route.protocol, self._value(reply)
+        if self._in_prose or reply.value is not None:
+            message = PactMessage(result=answer or "")
+        elif protocol in self.node.rewriters and route.readers and reply.text and value is None:
+            message = protocol.project((yield from self._rewritten(protocol, reply)), self.view)
+        else:
+            message = protocol.project(reply, self.view)
         if not isinstance(message, PactMessage):
             raise InputError(f"{type(protocol).__name__}.project must return a PactMessage, not {message!r:.60}.")
-        extras = {
-            "answer": answer,
+        extras: dict[str, Any] = {"answer": answer, "malformed": message.malformed or isinstance(value, str)}
+        if isinstance(value, BaseModel):
+            extras |= {"result": value, "result_type": register_result_type(type(value))}
+        return self._stamped(message.model_copy(update=extras), reply)
+
+    def _stamped(self, message: PactMessage, reply: Reply) -> PactMessage:
+        update = self.thinking.work.update
+        extras: dict[str, Any] = {
             "cut_off": reply.cut_off,
-            "generated_tokens": self.generated,
-            "update": (self.work.update + message.update if message.update else self.work.update) or None,
+            "generated_tokens": self.thinking.generated,
+            "update": (update + message.update if message.update else update) or None,
         }
         if reply.cut_off and not reply.text:
             extras["result"] = f"{message.text}\n{prompt.CUT_OFF}".strip()
         return message.model_copy(update=extras)
 
-    def _rewrite(self, protocol: EdgeProtocol, reply: Reply) -> Steps[Reply]:
+    def _rewritten(self, protocol: EdgeProtocol, reply: Reply) -> Steps[Reply]:
         speaker = self.node.rewriters[protocol]
         request = Request([HumanMessage(protocol.rewrite_prompt(reply, self.view))])
         try:
             generation = yield from speaker.call(request, self.sitting.caller)
         except BudgetSpent:
-            self.out_of_budget = True
+            self.thinking.out_of_budget = True
             return reply
-        self.meter.add_private(speaker, generation.usage)
+        self.meter.add(speaker.name, generation.usage, (), generation.chars, speaker.count)
         return generation.reply if generation.reply.text else reply
 
-    def _write(self, messages: Sequence[tuple[Route, PactMessage]], conclusion: str) -> Any:
-        seat = self.sitting.seat
-        turn = self.sitting.turn(
-            messages,
-            self.meter.readings,
-            charges=self.meter.charges(),
-            history=seat.history,
-            ask=self.ask,
-            answer=None if self.view.answering == "no" else conclusion,
-        )
-        return node_output(turn, "budget" if self.out_of_budget else None, self.work.state, self.work.goto)
+    def _write(self, messages: Sequence[tuple[Route, PactMessage]], conclusion: str, **fields: Any) -> Any:
+        work, fields = self.thinking.work, {"history": self.sitting.seat.history, "ask": self.ask, **fields}
+        turn = self.sitting.turn(messages, self.meter.read, conclusion, charges=self.meter.charges(), **fields)
+        return node_output(turn, "budget" if self.thinking.out_of_budget else None, work.state, work.goto)
 
     def _write_unfinished(self) -> Any:
         """The budget ran out before a reply. What the tool loop spent and changed is kept."""
-        self.out_of_budget = True
-        if not self.meter.usage.calls:
+        self.thinking.out_of_budget = True
+        if not self.meter.charges():
             return node_output(None, "budget")
-        message = PactMessage(
-            result="The budget ran out during this turn.", cut_off=True, update=self.work.update or None
-        )
+        update = self.thinking.work.update or None
+        message = PactMessage(result="The budget ran out during this turn.", cut_off=True, update=update)
         return self._write([(self.sitting.seat.routes[0], message)], "")

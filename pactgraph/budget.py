@@ -44,6 +44,13 @@ class Purse:
             # Calls in flight hold the rest, and will give back what they do not use.
             yield from steps.sleep(0.02)
 
+    def check(self, prompt: int) -> None:
+        """For a call that pactgraph does not make itself, and so cannot cap."""
+        for purse in self.limits:
+            if purse._left() - prompt < _SHORTEST_REPLY:
+                purse.emptied = True
+                raise BudgetSpent
+
     def settle(self, reserved: int, used: int) -> None:
         with _LOCK:
             for purse in self.limits:

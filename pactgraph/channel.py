@@ -36,7 +36,9 @@ class Turn(Record):
     ask: str = ""
     """The words that ended the sender's prompt. Later prompts repeat them, so that they start with the same bytes."""
     answer: str | None = None
-    """What the run answers if it ends on this turn."""
+    """Its conclusion, where that is not the text of its first message."""
+    addressed: bool = False
+    """Whether its messages say different things to different readers, so that the sender remembers them all."""
     origin: str = ""
     """For a question, the id of the chat message that it came from."""
 
@@ -47,6 +49,11 @@ class Turn(Record):
     @property
     def place(self) -> tuple[int, str, int]:
         return self.number, self.sender, self.branch
+
+    @property
+    def conclusion(self) -> str:
+        """What the run answers if it ends on this turn. It never holds reasoning."""
+        return self.answer if self.answer is not None else self.messages[0].text if self.messages else ""
 
     def as_write(self) -> dict[str, Any]:
         """Small, versioned, plain JSON: checkpoints hold no pactgraph objects."""
@@ -82,6 +89,11 @@ class Channel(Record):
     @cached_property
     def _asked_at(self) -> int:
         return next((n for n in range(len(self.turns) - 1, -1, -1) if self.turns[n].sender == USER), -1)
+
+    @property
+    def asked(self) -> Turn:
+        """The turn of the latest question. Every run starts with one."""
+        return self.turns[self._asked_at]
 
     @property
     def question(self) -> str:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from typing import Any
-from uuid import uuid4
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from pactgraph.channel import Channel, Turn
+from pactgraph.chat import REPLY_ID, is_streamed, reply_id
 from pactgraph.document import as_documents
 from pactgraph.errors import InputError
 from pactgraph.message import USER, PactMessage
@@ -21,8 +21,6 @@ ANSWER = "__answer__"
 
 Decide = Callable[[Sequence[Turn]], str]
 """From the turns on this question, the team's answer."""
-
-_REPLY_ID = "pactgraph-"
 
 
 def take_question(config: RunnableConfig, *, deals_documents: bool) -> Command[Any]:
@@ -52,21 +50,19 @@ def give_answer(config: RunnableConfig, *, decide: Decide, deferred: list[str]) 
         turns = tuple(turn for turn in turns if turn.messages and turn.messages[0].answer)
     answer = state.get("answer") or decide(turns)
     update: dict[str, Any] = {"answer": answer, "stop": stop}
-    if channel.turns[-len(channel.current) - 1].origin:
-        text = answer or f"The team stopped without an answer ({stop.replace('_', ' ')})."
-        update["messages"] = [AIMessage(text, id=f"{_REPLY_ID}{uuid4()}")]
+    text = answer or f"The team stopped without an answer ({stop.replace('_', ' ')})."
+    if is_streamed(config) and not scope_of(config).inner:
+        scope_of(config).answer.finish(reply_id(channel), text)
+    if channel.asked.origin:
+        update["messages"] = [AIMessage(text, id=reply_id(channel))]
     return update
 
 
 def last_word(turns: Sequence[Turn]) -> str:
     """The answer of the last turn. Of several taken in parallel, each one's, in order."""
     spoken = [turn for turn in turns if turn.messages]
-    answers = [_answer_of(turn) for turn in spoken if turn.number == spoken[-1].number]
+    answers = [turn.conclusion for turn in spoken if turn.number == spoken[-1].number]
     return "\n\n".join(dict.fromkeys(filter(None, answers)))
-
-
-def _answer_of(turn: Turn) -> str:
-    return turn.messages[0].text if turn.answer is None else turn.answer
 
 
 def _question_turn(state: dict[str, Any]) -> Turn:
@@ -104,7 +100,7 @@ def _unheard(chat: list[BaseMessage], origins: set[str]) -> list[BaseMessage]:
     heard = max((n for n, message in enumerate(chat) if message.id and message.id in origins), default=None)
     if heard is None:
         return chat
-    return [message for message in chat[heard + 1 :] if not (message.id or "").startswith(_REPLY_ID)]
+    return [message for message in chat[heard + 1 :] if not (message.id or "").startswith(REPLY_ID)]
 
 
 def _chat_line(message: BaseMessage) -> str:

@@ -72,9 +72,7 @@ def _sign(sitting: Sitting, output: Any, goto: Any) -> Any:
     readings = _received(sitting)
     charges = (Charge(agent=name, reads=reads_of(readings)),)
     try:
-        turn = sitting.turn(
-            sitting.forward(message, goto), readings, charges=charges, answer=message.answer or message.text
-        )
+        turn = sitting.turn(sitting.forward(message, goto), readings, message.answer or message.text, charges=charges)
         return {**rest, "channel": turn.as_write()}
     except (PydanticSerializationError, TypeError) as error:
         raise InputError(f"The node {name} sent a result that is not text, JSON or a pydantic model: {error}") from None

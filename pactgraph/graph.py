@@ -10,10 +10,12 @@ from langgraph.graph import StateGraph
 from langgraph.types import Checkpointer
 
 from pactgraph import state
-from pactgraph.agent import Agent, check_name, check_positive
+from pactgraph.agent import Agent, GraphAgent, check_name, check_positive
+from pactgraph.agent_node import AgentTurn
 from pactgraph.channel import History
 from pactgraph.ends import Decide, last_word
 from pactgraph.errors import InputError
+from pactgraph.graph_thinking import is_agent_graph
 from pactgraph.history import check_history
 from pactgraph.models import load_model
 from pactgraph.protocols import as_protocol
@@ -62,6 +64,8 @@ class PactGraph(StateGraph[Any, Any, Any, Any]):
         self._edge_protocols: dict[tuple[str, str], EdgeProtocol] = {}
         self._branch_protocols: dict[tuple[str, str], EdgeProtocol] = {}
         self._answer_rule: AnswerRule | None = None
+        self._answer_ends_run: bool | None = None
+        self._turn_kinds: dict[str, type[AgentTurn]] = {}
         self._decide: Decide = last_word
         self._arrangement: Arrangement | None = None
 
@@ -73,6 +77,8 @@ class PactGraph(StateGraph[Any, Any, Any, Any]):
         name = check_name(node if isinstance(node, str) else name_of(member))
         if name in self.nodes:
             raise InputError(f"Two nodes are named {name!r}. Give each agent its own name.")
+        if is_agent_graph(member):
+            member = GraphAgent(name, member)
         if isinstance(member, Agent | Team):
             self._members[name] = member
             member = RunnableLambda(_not_compiled)
@@ -117,7 +123,7 @@ class PactGraph(StateGraph[Any, Any, Any, Any]):
 
 def name_of(member: Any) -> str:
     if isinstance(member, Agent | Runnable):
-        return member.name or type(member).__name__
+        return "agent" if member.name == "LangGraph" else member.name or type(member).__name__
     return getattr(member, "__name__", type(member).__name__)
 
 

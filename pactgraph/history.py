@@ -21,6 +21,9 @@ def check_history(history: str) -> History:
 
 def readable(turn: Turn, reader: str) -> PactMessage | None:
     """The one message of a turn that `reader` may see."""
+    if turn.addressed and turn.sender == reader:
+        orders = "\n".join(f"To {', '.join(message.to)}: {message.text}" for message in turn.messages)
+        return turn.messages[0].model_copy(update={"result": orders, "to": (), "protocol": ""})
     for message in turn.messages:
         if reader in message.to:
             return message

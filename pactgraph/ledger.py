@@ -140,7 +140,7 @@ class Ledger(Record):
 def _edge(sender: str, receiver: str, reads: list[Read]) -> Edge:
     sent: dict[str, int] = {}
     for read in reads:
-        sent.update((message_id, size) for message_id, size in read.first.items() if message_id not in sent)
+        sent |= {message_id: max(size, sent.get(message_id, 0)) for message_id, size in read.first.items()}
     return Edge(
         sender=sender,
         receiver=receiver,

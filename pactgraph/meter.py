@@ -1,65 +1,67 @@
 """Split each call's input between the senders that it read and the agent's private input."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
-from pactgraph.channel import Turn
 from pactgraph.ledger import Charge, Split, Usage
-from pactgraph.message import PactMessage
 from pactgraph.reading import Reading, reads_of
-from pactgraph.speaker import Generation, Speaker
+
+Count = Callable[[str], int | None]
 
 
 @dataclass
-class Meter:
-    """What one turn has spent so far."""
-
-    agent: str
-    speaker: Speaker
-    readings: list[Reading]
+class _Account:
     usage: Usage = field(default_factory=Usage)
     split: Split = "tokenizer"
-    others: list[Charge] = field(default_factory=list)
-    """Spent in this turn on other models, or by agents that this one called."""
+    readings: dict[str, Reading] = field(default_factory=dict)
 
-    @classmethod
-    def start(cls, agent: str, speaker: Speaker, parts: Sequence[tuple[Turn, PactMessage, str]], since: int) -> "Meter":
-        return cls(agent, speaker, [Reading(message, text, turn.number >= since) for turn, message, text in parts])
 
-    def add(self, generation: Generation) -> None:
-        """Count a call whose request held the turn's prompt."""
-        total = generation.usage.input_tokens
-        if self.speaker.count("") is None:
-            self.split = "length"
-            shares = [len(reading.text) * total // generation.chars for reading in self.readings]
+class Meter:
+    """What one turn has spent so far, on each model."""
+
+    def __init__(self, agent: str, readings: list[Reading]) -> None:
+        self.agent, self.readings = agent, readings
+        self.others: list[Charge] = []
+        """Spent by agents that this one called as tools."""
+        self._accounts: dict[str, _Account] = {}
+
+    def add(self, model: str, usage: Usage, read: Sequence[Reading], chars: int, count: Count | None = None) -> None:
+        """Count a call whose request, `chars` long, held the messages in `read`."""
+        account, total = self._accounts.setdefault(model, _Account()), usage.input_tokens
+        account.usage += usage
+        if count and count("") is not None:
+            shares = [count(reading.text) or 0 for reading in read]
         else:
-            shares = [self.speaker.size(reading.text) for reading in self.readings]
+            account.split = "length"
+            shares = [len(reading.text) * total // chars for reading in read]
         if (claimed := sum(shares)) > total:
             shares = [share * total // claimed for share in shares]
-        for reading, share in zip(self.readings, shares, strict=True):
-            reading.size = reading.size if self.usage.calls else share
-            reading.tokens += share
-            reading.whole_tokens += max(share, reading.message.generated_tokens)
-        self.usage += generation.usage
+        for reading, share in zip(read, shares, strict=True):
+            reading.size = reading.size or share
+            if reading.message.id not in account.readings:
+                account.readings[reading.message.id] = replace(reading, tokens=0, whole_tokens=0)
+            for tally in (reading, account.readings[reading.message.id]):
+                tally.tokens += share
+                tally.whole_tokens += max(share, reading.message.generated_tokens)
 
-    def add_private(self, speaker: Speaker, usage: Usage) -> None:
-        """Count a call that read no teammate, such as a summariser's."""
-        split: Split = "length" if speaker.count("") is None else "tokenizer"
-        charge = Charge(
-            agent=self.agent, model=speaker.name, usage=usage, private_tokens=usage.input_tokens, split=split
-        )
-        self.others.append(charge)
+    @property
+    def read(self) -> list[Reading]:
+        """The readings that were in a request."""
+        return [r for r in self.readings if any(r.message.id in a.readings for a in self._accounts.values())]
 
     def charges(self) -> tuple[Charge, ...]:
-        if not self.usage.calls:
-            return tuple(self.others)
-        reads = reads_of(self.readings)
-        own = Charge(
-            agent=self.agent,
-            model=self.speaker.name,
-            usage=self.usage,
-            private_tokens=self.usage.input_tokens - sum(read.tokens for read in reads),
-            reads=reads,
-            split=self.split,
-        )
-        return own, *self.others
+        own = []
+        for model, account in self._accounts.items():
+            reads = reads_of(list(account.readings.values()))
+            private = account.usage.input_tokens - sum(read.tokens for read in reads)
+            own.append(
+                Charge(
+                    agent=self.agent,
+                    model=model,
+                    usage=account.usage,
+                    private_tokens=private,
+                    reads=reads,
+                    split=account.split,
+                )
+            )
+        return *own, *self.others

@@ -31,6 +31,7 @@ PRESETS = {
 _SHORT = "A final answer is as short as it can be: a name, a number, yes or no, or a few words."
 _PARTNER = f"You each hold different documents, and the question may need facts from both. Share what helps. {_SHORT}"
 _DEBATER = f"Work out the answer. Weigh the others' answers, and change yours only if theirs are better. {_SHORT}"
+_WORKER = "Do the task that you are given, from your documents if you have any."
 ROLES = {
     "dialogue": {"a": _PARTNER, "b": _PARTNER},
     "pipeline": {
@@ -40,6 +41,7 @@ ROLES = {
         "solver": f"Solve the problem. Use the plan, but it may be wrong. {_SHORT}",
     },
     "debate": dict.fromkeys("abcd", _DEBATER),
+    "supervisor": {"lead": f"Have your workers find what the question needs. {_SHORT}", "a": _WORKER, "b": _WORKER},
 }
 
 
@@ -62,7 +64,7 @@ def preset(
     row, held = PRESETS[name], as_documents(documents)
     template = template or row.template or ("dialogue" if held else "pipeline")
     roles = ROLES.get(template, {})
-    hands = deal(held, list(roles))
+    hands = deal(held, [role for role in roles if role != "lead"])
     return arrange(
         template,
         [Agent(role, instructions, documents=hands.get(role, ())) for role, instructions in roles.items()],

@@ -17,7 +17,11 @@ ASKS: Mapping[Answering, str] = {
     "may": 'Your turn. If you now know the answer to the question, end with "Final Answer:" and the answer.',
     "must": 'Answer the question now. End with "Final Answer:" and the answer.',
 }
-REPAIR = "That reply is not in the format. Write it again."
+CHAT_ASKS: Mapping[Answering, str] = {
+    "may": 'Your turn. If you can now reply to the user, end with "Final Answer:" and that reply, in ordinary prose.',
+    "must": 'Now reply to the user. Leave any format aside: write "Final Answer:" and the reply, in ordinary prose.',
+}
+REPAIR = "That reply is not in the format."
 TOOLS_ARE_OVER = "You have used all your tool calls for this turn. Reply with what you have."
 CUT_OFF = "The reply was cut off at the token cap before any visible text. Raise it with --max-tokens (max_tokens=)."
 
@@ -29,6 +33,8 @@ class Prompt:
     messages: list[BaseMessage]
     parts: list[tuple[Turn, PactMessage, str]] = field(default_factory=list)
     """Each agent's message in the prompt, with the text that stands for it. Everything else is private input."""
+    stable: int = 0
+    """The length of the documents, with which the first user message starts."""
 
 
 def system_text(name: str, teammates: Sequence[str], instructions: str, format_: str) -> str:
@@ -52,6 +58,7 @@ def build(
     """
     prompt = Prompt([SystemMessage(system)])
     blocks = [render_document(document) for document in documents]
+    prompt.stable = len("\n\n".join(blocks))
     if replay:
         # What a teammate wrote in parallel with the reader came after the reader's reply, as far as it could know.
         selected = sorted(selected, key=lambda pair: (pair[0].number, pair[0].sender != reader))
@@ -82,11 +89,12 @@ def render_message(message: PactMessage, protocol: EdgeProtocol, *, own: bool) -
         context = f"{defuse(message.state)}\n\n" if message.state else ""
         update = render_update(message.update) if message.update else []
         return "\n".join([f"{context}Question: {defuse_value(message.text)}", *update])
-    lines = [protocol.render(_defused(message))]
+    only_answers = message.answer == message.result and not (message.action or message.state)
+    lines = ["" if only_answers else protocol.render(_defused(message))]
     if message.answer and not _states_answer(lines[0], message.answer):
         lines.append(f"Final Answer: {defuse_value(message.answer)}")
     lines += render_update(message.update) if message.update else []
-    return "\n".join(filter(None, lines if own else [f"[{message.sender}]{_remarks(message)}", *lines]))
+    return "\n".join(filter(None, lines if own else [f"[{message.sender}] {remarks(message)}".strip(), *lines]))
 
 
 def render_update(update: TaskUpdate) -> list[str]:
@@ -118,6 +126,8 @@ def _defused(message: PactMessage) -> PactMessage:
     if isinstance(result, str):
         labelled = message.action or message.state or message.protocol.startswith("pact")
         result = defuse_value(result) if labelled else defuse(result, keep=("answer",) if message.answer else ())
+    elif (safe := defuse_value(message.text)) != message.text:
+        result = safe
     fields = {"action": defuse_value(message.action), "state": defuse_value(message.state), "result": result}
     return message.model_copy(update=fields)
 
@@ -126,13 +136,13 @@ def _states_answer(text: str, answer: str) -> bool:
     return answer in text and ("final answer" in text.lower() or "\\boxed" in text)
 
 
-def _remarks(message: PactMessage) -> str:
-    remarks = [
+def remarks(message: PactMessage) -> str:
+    notes = [
         f"quoting {' '.join(defuse_value(message.source).split())}" if message.source else "",
         "its State was not found in its evidence" if message.grounded is False else "",
         "cut off" if message.cut_off else "",
     ]
-    return f" ({'; '.join(filter(None, remarks))})" if any(remarks) else ""
+    return f"({'; '.join(filter(None, notes))})" if any(notes) else ""
 
 
 def _render_step(step: Step) -> str:

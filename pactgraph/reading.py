@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pactgraph.ledger import Read
-from pactgraph.message import PactMessage
+from pactgraph.ledger import Charge, Read
+from pactgraph.message import PactMessage, qualify
 
 
 @dataclass
@@ -33,3 +33,13 @@ def reads_of(readings: Sequence[Reading]) -> tuple[Read, ...]:
         )
         for sender, group in by_sender.items()
     )
+
+
+def seen_from_outside(charge: Charge, path: tuple[str, ...], turn: str) -> Charge:
+    """An inner team's charge, with its names under `path`, and its message ids made unique by the outer `turn`."""
+
+    def outside(read: Read) -> Read:
+        first = {qualify((turn,), message_id): size for message_id, size in read.first.items()}
+        return read.model_copy(update={"sender": qualify(path, read.sender), "first": first})
+
+    return charge.model_copy(update={"agent": qualify(path, charge.agent), "reads": tuple(map(outside, charge.reads))})

@@ -7,9 +7,12 @@ from langchain_core.runnables import RunnableConfig
 
 from pactgraph.budget import Purse
 from pactgraph.channel import Turn
+from pactgraph.chat import AnswerStream
 from pactgraph.tracing.spans import RunTrace
 
 SCOPE = "__pactgraph_scope"
+TEAM = "pactgraph_run"
+"""In LangChain's metadata: which run of which team a call belongs to."""
 OPENING = "__pactgraph_opening"
 
 
@@ -30,7 +33,10 @@ class Scope:
 
     purse: Purse
     trace: RunTrace
+    inner: bool
+    """Whether it runs inside another team, and so has no user to answer."""
     opening: tuple[Turn, ...] = ()
+    answer: AnswerStream = field(default_factory=AnswerStream)
     shown: dict[tuple[str, bool], str] = field(default_factory=dict)
     """Messages as already rendered for prompts."""
 

@@ -11,6 +11,7 @@ from opentelemetry.trace import INVALID_SPAN, Span
 from pactgraph import prompt
 from pactgraph.audience import Route
 from pactgraph.channel import Channel, History, Turn
+from pactgraph.chat import report_turn
 from pactgraph.document import Document, as_documents, deal
 from pactgraph.errors import InputError
 from pactgraph.message import PactMessage
@@ -40,6 +41,8 @@ class Table:
     holders: frozenset[str]
     """Those with documents of their own."""
     answer_rule: AnswerRule | None
+    answer_ends_run: bool
+    """Whether an agent's answer is sure to be the run's, so that it can go to the user as it is written."""
     protocols: dict[tuple[str, str], EdgeProtocol] = field(default_factory=dict)
 
 
@@ -83,6 +86,14 @@ class Sitting:
     def turn_id(self) -> str:
         return Turn(number=self.channel.next_turn, sender=self.seat.name, branch=self.branch).id
 
+    @property
+    def gives_the_answer(self) -> bool:
+        return self.seat.table.answer_ends_run and not (self.branch or self.scope.inner)
+
+    @property
+    def speaks_to_user(self) -> bool:
+        return self.gives_the_answer and bool(self.channel.asked.origin)
+
     def dealt(self) -> dict[str, tuple[Document, ...]]:
         names = self.seat.table.dealt_to
         return deal(as_documents(self.state.get("documents")), names) if names else {}
@@ -117,9 +128,10 @@ class Sitting:
         return self.scope.shown[key]
 
     def turn(
-        self, messages: Sequence[tuple[Route, PactMessage]], readings: Sequence[Reading] = (), **fields: Any
+        self, messages: Sequence[tuple[Route, PactMessage]], readings: Sequence[Reading], conclusion: str, **fields: Any
     ) -> Turn:
         """Sign the messages and give them their place in the order."""
+        fields["answer"] = None if conclusion == messages[0][1].text else conclusion
         turn = Turn(number=self.channel.next_turn, sender=self.seat.name, branch=self.branch, **fields)
         signed = []
         for n, (route, message) in enumerate(messages):
@@ -133,7 +145,9 @@ class Sitting:
             signed.append(message.model_copy(update=stamp))
         self.scope.trace.wrote(self.span, signed)
         self.scope.trace.read(turn.sender, readings)
-        return turn.model_copy(update={"messages": tuple(signed)})
+        turn = turn.model_copy(update={"messages": tuple(signed)})
+        report_turn(self.caller, turn)
+        return turn
 
     def routes(self, goto: Any = (), only: Sequence[str] = ()) -> tuple[Route, ...]:
         """The seat's routes, widened to where a `Command` goes, and narrowed to `only` if the sender named readers."""

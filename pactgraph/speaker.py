@@ -9,14 +9,16 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.constants import TAG_NOSTREAM
+from langchain_core.runnables.config import merge_configs
 
 from pactgraph import steps
 from pactgraph.budget import Purse
+from pactgraph.chat import AnswerFeed
 from pactgraph.errors import InputError, ModelError
 from pactgraph.form import Form
 from pactgraph.ledger import Usage
 from pactgraph.models.engine import Engine
+from pactgraph.models.hosted import CACHE, caches_on_request, mark_stable
 from pactgraph.protocols.reply import Reply, split_reasoning
 from pactgraph.steps import Steps
 from pactgraph.text import well_formed
@@ -24,7 +26,8 @@ from pactgraph.tracing.spans import RunTrace
 
 _ASSUMED_CAP = 4096
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens"}
+_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "incomplete"}
+_FILTERED = {"content_filter", "refusal"}
 _FRAME_CHARS = 16
 """About what a chat template puts around each message."""
 
@@ -46,10 +49,17 @@ class Request:
     form: Form | None = None
     repair: bool = False
     thinking: bool = True
+    closing: bool = False
+    """Whether the tool loop is over."""
+    stable: int = 0
+    """How many characters after the system prompt are the same in every request of this agent."""
 
     def texts(self) -> list[str]:
         calls = [json.dumps(m.tool_calls) for m in self.messages if isinstance(m, AIMessage) and m.tool_calls]
-        return [*(message.text for message in self.messages), *calls, *map(json.dumps, self.tools)]
+        return [*(message.text for message in self.messages), *calls, *(json.dumps(t, default=str) for t in self.tools)]
+
+    def chars(self) -> int:
+        return sum(map(len, self.texts())) + _FRAME_CHARS * len(self.messages)
 
 
 @dataclass(frozen=True)
@@ -71,39 +81,45 @@ class Speaker:
         self.provider = model._get_ls_params().get("ls_provider") or type(model).__name__
         self._cap_field = next((name for name in _CAP_FIELDS if name in type(model).model_fields), None)
         self._opens_think_itself = False
+        self._asks_to_cache = caches_on_request(model)
         self.count: Callable[[str], int | None] = lru_cache(maxsize=4096)(self._count)
 
-    def call(self, request: Request, caller: Caller) -> Steps[Generation]:
-        purse, trace, config = caller.purse, caller.trace, caller.config
-        texts = request.texts()
-        chars = sum(map(len, texts)) + _FRAME_CHARS * len(request.messages)
-        options = self._options(request)
+    def call(self, request: Request, caller: Caller, feed: AnswerFeed | None = None) -> Steps[Generation]:
+        """`feed` is shown the reply as it is written."""
+        purse, trace, config, options = caller.purse, caller.trace, caller.config, self.options(request)
         cap = (getattr(self.model, self._cap_field) if self._cap_field else None) or _ASSUMED_CAP
         granted, reserved, used = cap, 0, 0
         if purse.limits:
-            prompt = sum(self._at_most(text) for text in texts)
+            prompt = sum(map(self._at_most, request.texts()))
             granted = yield from purse.reserve(prompt, cap)
             reserved = prompt + granted
             if granted < cap and self._cap_field:
                 options[self._cap_field] = granted
+        if feed:
+            feed.begin(in_reasoning=self._opens_think_itself)
+            config = merge_configs(config, {"callbacks": [feed]})
+            options.pop("stream", None)
+            options |= {"stream_usage": True} if getattr(self.model, "stream_usage", True) is None else {}
+        messages = mark_stable(request.messages, request.stable) if self._asks_to_cache else list(request.messages)
         try:
-            quiet: RunnableConfig = {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
             with trace.within(trace.start_chat(caller.name, self.provider, self.name, request.messages)) as span:
-                message = yield from steps.invoke(self._with_tools(request), list(request.messages), quiet, **options)
+                message = yield from steps.invoke(self._with_tools(request), messages, config, **options)
+                if feed and sum(bool(usage["input_tokens"]) for usage in feed.usages) > 1:
+                    message.usage_metadata = feed.usages[-1]
                 reply = self._read(message)
-                usage = read_usage(message) or self._estimate(texts, message, reply)
+                usage = read_usage(message) or estimate_usage(request.texts(), message, self.size)
                 trace.replied(span, self.provider, self.name, message, usage)
             used = usage.total_tokens
         finally:
             purse.settle(reserved, used)
-        return Generation(message, reply, usage, chars, hit_budget=reply.cut_off and granted < cap)
+        return Generation(message, reply, usage, request.chars(), hit_budget=reply.cut_off and granted < cap)
 
     def size(self, text: str) -> int:
         """Tokens in `text`: counted if there is a tokenizer, else estimated."""
         counted = self.count(text)
         return estimate_tokens(text) if counted is None else counted
 
-    def _options(self, request: Request) -> dict[str, Any]:
+    def options(self, request: Request) -> dict[str, Any]:
         options: dict[str, Any] = {}
         if isinstance(self.model, Engine):
             options = {"thinking": request.thinking, "repair": request.repair}
@@ -112,6 +128,8 @@ class Speaker:
         # LangChain would stream whenever the graph is streamed, and add up usage that a server reports cumulatively.
         if isinstance(self.model, Engine) or hasattr(self.model, "stream_usage"):
             options["stream"] = False
+        if self._asks_to_cache:
+            options["cache_control"] = CACHE
         return options
 
     def _with_tools(self, request: Request) -> Runnable[Any, AIMessage]:
@@ -133,33 +151,33 @@ class Speaker:
         return (len(text.encode()) // 3 if counted is None else counted) + 8
 
     def _read(self, message: AIMessage) -> Reply:
-        content, separate = well_formed(message.text), well_formed(reasoning_of(message))
-        inline, text = split_reasoning(content, separate=bool(separate))
-        ended = message.response_metadata
-        cut_off = any(
-            str(ended.get(key)).lower() in _CUT_OFF for key in ("finish_reason", "stop_reason", "done_reason")
-        )
-        cut_off = cut_off or ended.get("status") == "incomplete"
-        if not text and str(ended.get("finish_reason") or ended.get("stop_reason")) in ("content_filter", "refusal"):
-            raise ModelError(
-                f"The provider's content filter withheld {self.name}'s reply. Reword the question or documents."
-            )
-        if inline and not content.lstrip().startswith(("<", "[")) and "<think" not in content:
+        reply, content, ended = read_reply(message), message.text, message.response_metadata
+        if not reply.text and str(ended.get("finish_reason") or ended.get("stop_reason")) in _FILTERED:
+            raise ModelError(f"A content filter withheld {self.name}'s reply. Reword the question or the documents.")
+        if reply.reasoning and "</think>" in content and "<think>" not in content and not reasoning_of(message):
             self._opens_think_itself = True
-        elif cut_off and self._opens_think_itself and not (inline or separate):
+        elif reply.cut_off and self._opens_think_itself and not reply.reasoning:
             # This model's template opens the span, so a reply that never closes it is all reasoning.
-            inline, text = text, ""
-        return Reply(text=text, reasoning="\n".join(filter(None, (separate, inline))), cut_off=cut_off)
+            return Reply("", reply.text, cut_off=True)
+        return reply
 
-    def _estimate(self, texts: list[str], message: AIMessage, reply: Reply) -> Usage:
-        calls = json.dumps(message.tool_calls) if message.tool_calls else ""
-        return Usage(
-            calls=1,
-            estimated_calls=1,
-            input_tokens=sum(map(self.size, texts)),
-            output_tokens=self.size(reply.reasoning) + self.size(reply.text + calls),
-            reasoning_tokens=self.size(reply.reasoning),
-        )
+
+def read_reply(message: AIMessage) -> Reply:
+    separate, ended = well_formed(reasoning_of(message)), message.response_metadata
+    inline, text = split_reasoning(well_formed(message.text), separate=bool(separate))
+    reasons = (str(ended.get(key)).lower() for key in ("finish_reason", "stop_reason", "done_reason", "status"))
+    return Reply(text, "\n".join(filter(None, (separate, inline))), cut_off=not _CUT_OFF.isdisjoint(reasons))
+
+
+def estimate_usage(texts: Sequence[str], message: AIMessage, size: Callable[[str], int]) -> Usage:
+    reply, calls = read_reply(message), json.dumps(message.tool_calls) if message.tool_calls else ""
+    return Usage(
+        calls=1,
+        estimated_calls=1,
+        input_tokens=sum(map(size, texts)),
+        output_tokens=size(reply.reasoning) + size(reply.text + calls),
+        reasoning_tokens=size(reply.reasoning),
+    )
 
 
 def model_name(model: BaseChatModel) -> str:
@@ -187,7 +205,9 @@ def read_usage(message: AIMessage) -> Usage | None:
     if not usage or not (usage["input_tokens"] or usage["output_tokens"]):
         return None
     details: dict[str, Any] = dict(usage.get("input_token_details", {}))
-    cached, written = details.get("cache_read") or 0, details.get("cache_creation") or 0
+    # Anthropic's client files cache writes under their lifetimes when the server breaks them down.
+    by_lifetime = sum(tokens or 0 for name, tokens in details.items() if name.startswith("ephemeral_"))
+    cached, written = details.get("cache_read") or 0, details.get("cache_creation") or by_lifetime
     beside = cached + written if cached + written > usage["input_tokens"] else 0
     return Usage(
         calls=1,

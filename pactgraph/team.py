@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.constants import TAG_NOSTREAM
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from pactgraph.budget import Purse
 from pactgraph.errors import InputError
 from pactgraph.message import PactMessage
-from pactgraph.scope import OPENING, SCOPE, Opening, Scope
+from pactgraph.scope import OPENING, SCOPE, TEAM, Opening, Scope
 from pactgraph.tracing.spans import RunTrace
 
 if TYPE_CHECKING:
@@ -35,7 +36,8 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
 
     @contextmanager
     def _scoped(self, config: RunnableConfig | None) -> Iterator[RunnableConfig]:
-        given = (config or {}).get("configurable") or {}
+        config = config or {}
+        given = config.get("configurable") or {}
         ambient = (var_child_runnable_config.get() or {}).get("configurable") or {}
         outer: Scope | None = given.get(SCOPE) or ambient.get(SCOPE)
         opening: Opening | None = given.get(OPENING)
@@ -43,11 +45,21 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
             trace = RunTrace(self.get_name(), outer=outer.trace, seat=opening.seat, turn=opening.turn)
         else:
             trace = RunTrace(self.get_name(), given.get("thread_id"))
+        purse = Purse(self.source.budget, outer.purse if outer else None)
         scope = Scope(
-            Purse(self.source.budget, outer.purse if outer else None), trace, opening.turns if opening else ()
+            purse,
+            trace,
+            outer is not None,
+            opening.turns if opening else (),
         )
         try:
-            yield {**(config or {}), "configurable": {**given, SCOPE: scope, OPENING: None}}
+            yield {
+                **config,
+                "configurable": {**given, SCOPE: scope, OPENING: None},
+                "metadata": {**(config.get("metadata") or {}), TEAM: f"{self.get_name()}-{id(scope):x}"},
+                # Every model call inside a team is private. The answer reaches the stream by another way.
+                "tags": [*(config.get("tags") or ()), TAG_NOSTREAM],
+            }
         except BaseException as error:
             trace.end(error)
             raise

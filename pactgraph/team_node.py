@@ -6,8 +6,8 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from pactgraph import history, steps
 from pactgraph.channel import Channel, Turn
-from pactgraph.ledger import Charge, Read
-from pactgraph.message import OUTER, USER, PactMessage, qualify
+from pactgraph.message import OUTER, USER, PactMessage
+from pactgraph.reading import seen_from_outside
 from pactgraph.scope import OPENING, Opening
 from pactgraph.seat import Sitting, node_output
 from pactgraph.steps import Steps
@@ -34,10 +34,12 @@ class TeamNode:
                 "update": inner.task.changes_since(sitting.channel.task) or None,
             }
         )
-        charges = charges_under(opening, inner)
+        charges = tuple(
+            seen_from_outside(c, (opening.seat,), opening.turn) for turn in inner.turns for c in turn.charges
+        )
         spoke = bool(inner.current)
         turn = sitting.turn(
-            sitting.forward(message), charges=charges, answer=output["answer"], history=sitting.seat.history
+            sitting.forward(message), (), output["answer"], charges=charges, history=sitting.seat.history
         )
         spent = any(purse.emptied for purse in sitting.scope.purse.limits)
         return node_output(turn if spoke or not spent else None, "budget" if spent else None)
@@ -50,22 +52,6 @@ def closing_message(channel: Channel, answer: str) -> PactMessage:
     typed = last.result_type and answer in (last.text, last.answer)
     kept = last.model_dump(include={"action", "state", "grounded", "source", "cut_off", "generated_tokens"})
     return PactMessage(result=last.result if typed else answer, **kept)
-
-
-def charges_under(opening: Opening, inner: Channel) -> tuple[Charge, ...]:
-    """An inner team's charges: its own agents go under its name, and outside senders get their names back."""
-
-    def outside(read: Read) -> Read:
-        first = {qualify((opening.turn,), message_id): size for message_id, size in read.first.items()}
-        return read.model_copy(update={"sender": qualify((opening.seat,), read.sender), "first": first})
-
-    return tuple(
-        charge.model_copy(
-            update={"agent": f"{opening.seat}/{charge.agent}", "reads": tuple(map(outside, charge.reads))}
-        )
-        for turn in inner.turns
-        for charge in turn.charges
-    )
 
 
 def _shown(sitting: Sitting, task: str) -> tuple[Turn, ...]:

@@ -1,23 +1,30 @@
 """An agent's private tool calls within one turn."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.types import Command
 
 from pactgraph import steps
+from pactgraph.chat import report_tool_call
 from pactgraph.document import Document
 from pactgraph.errors import InputError
+from pactgraph.ledger import Charge
+from pactgraph.message import PactMessage
+from pactgraph.meter import Meter
+from pactgraph.reading import Reading, seen_from_outside
+from pactgraph.seat import Sitting
 from pactgraph.speaker import Caller
 from pactgraph.steps import Steps
 from pactgraph.task import TaskUpdate
 from pactgraph.text import well_formed
 
+ARTIFACT = "pactgraph.message"
+_NO_UPDATE = TaskUpdate()
 _CALLER = "__pactgraph_caller"
 
 
@@ -33,42 +40,44 @@ class Toolbox:
         self.schemas = [convert_to_openai_tool(tool) for tool in tools]
         self.node = ToolNode(
             tools,
-            handle_tool_errors=_tool_error,
+            handle_tool_errors=tool_error,
             wrap_tool_call=lambda *args: steps.run(_traced(*args)),
             awrap_tool_call=lambda *args: steps.arun(_traced(*args)),
         )
 
 
-@dataclass
 class ToolWork:
-    """What has happened in the loop. Only `update`, `state` and `goto` leave the turn."""
+    """What has happened in one turn's loop. Only `update`, `state` and `goto` leave the turn."""
 
-    exchange: list[BaseMessage] = field(default_factory=list)
-    results: list[Document] = field(default_factory=list)
-    update: TaskUpdate = field(default_factory=TaskUpdate)
-    state: dict[str, Any] = field(default_factory=dict)
-    goto: list[Any] = field(default_factory=list)
+    def __init__(self, sitting: Sitting, meter: Meter) -> None:
+        self.sitting, self.meter = sitting, meter
+        self.exchange: list[BaseMessage] = []
+        self.results: list[Document] = []
+        self.update = _NO_UPDATE
+        self.state: dict[str, Any] = {}
+        self.goto: list[Any] = []
 
-    def run(self, toolbox: Toolbox, asked: AIMessage, state: dict[str, Any], caller: Caller) -> Steps[None]:
+    def run(self, toolbox: Toolbox, asked: AIMessage) -> Steps[None]:
         """Run the calls in `asked`. Every call gets a result, even one whose arguments could not be read."""
         self.exchange.append(asked)
         outputs: Any = []
         if asked.tool_calls:
-            config: RunnableConfig = {
-                **caller.config,
-                "configurable": {**caller.config["configurable"], _CALLER: caller},
-            }
-            outputs = yield from steps.invoke(toolbox.node, {**state, **self.state, "messages": self.exchange}, config)
+            config = merge_configs(self.sitting.config, {"configurable": {_CALLER: self.sitting.caller}})
+            state = {**self.sitting.state, **self.state, "messages": self.exchange}
+            outputs = yield from steps.invoke(toolbox.node, state, config)
         returned: dict[str | None, ToolMessage] = {}
         for output in outputs if isinstance(outputs, list) else [outputs]:
-            returned |= {m.tool_call_id: m for m in self._unpack(output) if isinstance(m, ToolMessage)}
+            returned |= {m.tool_call_id: m for m in self.unpack(output) if isinstance(m, ToolMessage)}
         for call in asked.tool_calls:
-            self._keep(call["name"], returned.get(call["id"]) or ToolMessage("Done.", tool_call_id=call["id"]))
+            result = returned.get(call["id"]) or ToolMessage("Done.", tool_call_id=call["id"])
+            self.keep(call["name"], result)
+            self.account_for(result)
         for bad in asked.invalid_tool_calls:
             error = "Error: the arguments are not a valid JSON object. Call the tool again."
             self.exchange.append(ToolMessage(error, tool_call_id=bad["id"] or "", status="error"))
 
-    def _unpack(self, output: Any) -> Sequence[Any]:
+    def unpack(self, output: Any) -> Sequence[Any]:
+        """Take the routing and state from a tool's output, and return its messages."""
         values = output
         if isinstance(output, Command):
             self.goto += output.goto if isinstance(output.goto, list | tuple) else [output.goto]
@@ -77,21 +86,35 @@ class ToolWork:
         messages: Sequence[Any] = values.get("messages", ())
         return messages
 
-    def _keep(self, name: str, message: ToolMessage) -> None:
+    def keep(self, name: str, message: ToolMessage) -> None:
         self.exchange.append(message)
         self.results.append(Document(title=name, text=well_formed(message.text)))
-        if isinstance(message.artifact, TaskUpdate):
-            self.update += message.artifact
+
+    def account_for(self, result: ToolMessage) -> None:
+        """Take a task update from the result's artifact. An agent that was called as a tool is also an edge."""
+        artifact = result.artifact
+        if isinstance(artifact, TaskUpdate):
+            self.update += artifact
+        elif isinstance(artifact, dict) and artifact.get("format") == ARTIFACT:
+            call = f"{self.sitting.turn_id}/{len(self.meter.readings)}"
+            message = PactMessage.model_validate({**artifact["message"], "id": call})
+            self.update += message.update or _NO_UPDATE
+            self.meter.readings.append(Reading(message, result.text, new=True))
+            self.meter.others += (
+                seen_from_outside(Charge.model_validate(charge), (), call) for charge in artifact["charges"]
+            )
+            self.sitting.scope.trace.wrote(self.sitting.span, [message])
 
 
 def _traced(request: Any, execute: Callable[[Any], Any]) -> Steps[Any]:
     caller: Caller = request.runtime.config["configurable"][_CALLER]
     call, trace = request.tool_call, caller.trace
+    report_tool_call(caller, call["name"], call["args"])
     with trace.within(trace.start_tool(caller.name, call["name"], call["id"], call["args"])) as span:
         result = yield steps.Blocking(lambda: execute(request), lambda: execute(request))
         trace.returned(span, result)
     return result
 
 
-def _tool_error(error: Exception) -> str:
+def tool_error(error: Exception) -> str:
     return f"Error: {type(error).__name__}: {error}"

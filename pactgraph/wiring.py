@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -13,8 +14,8 @@ from langgraph.graph import StateGraph
 from langgraph.types import Checkpointer
 
 from pactgraph import history, steps
-from pactgraph.agent import Agent
-from pactgraph.agent_node import AgentNode
+from pactgraph.agent import Agent, describe_member
+from pactgraph.agent_node import AgentNode, AgentTurn
 from pactgraph.audience import leading_protocol, routes_from
 from pactgraph.ends import ANSWER, QUESTION, give_answer, take_question
 from pactgraph.errors import InputError
@@ -92,8 +93,15 @@ def _seat_nodes(graph: PactGraph, wired: _Wired, edges: Mapping[str, dict[str, E
         dealt_to=tuple(members) if graph._deals_documents else (),
         holders=frozenset(name for name, member in members.items() if _holds_documents(member)),
         answer_rule=graph._answer_rule,
+        answer_ends_run=_one_way_out(names, edges) if graph._answer_ends_run is None else graph._answer_ends_run,
     )
     speakers: dict[int, Speaker] = {}
+
+    def speaker_for(model: BaseChatModel | None) -> Speaker:
+        if id(model) not in speakers:
+            speakers[id(model)] = Speaker(load_model(model))
+        return speakers[id(model)]
+
     for name in names:
         routes = routes_from(name, edges[name], listeners, names, graph.protocol)
         table.protocols |= {(name, p.name): p for p in (graph.protocol, *(route.protocol for route in routes))}
@@ -103,18 +111,26 @@ def _seat_nodes(graph: PactGraph, wired: _Wired, edges: Mapping[str, dict[str, E
         member = members.get(name)
         take: Callable[[Sitting], Steps[Any]]
         if isinstance(member, Agent):
-            model = member.model or graph.model
-            if id(model) not in speakers:
-                speakers[id(model)] = Speaker(load_model(model))
-            teammates = [other for other in members if other != name]
-            take = AgentNode(
-                member, speakers[id(model)], teammates, routes, leading_protocol(name, routes, edges[name])
-            )
+            teammates = {other: describe_member(members.get(other) or graph.nodes[other].runnable) for other in names}
+            if name not in graph._turn_kinds:
+                teammates = {other: teammates[other] for other in members}
+            del teammates[name]
+            lead = leading_protocol(name, routes, edges[name])
+            node = AgentNode(member, partial(speaker_for, member.model or graph.model), teammates, routes, lead)
+            take = partial(_take, graph._turn_kinds.get(name, AgentTurn), node)
         else:
             take = TeamNode(member) if member else FunctionNode(graph.nodes[name].runnable)  # type: ignore[arg-type]
         wired.nodes[name] = replace(graph.nodes[name], runnable=_seated(seat, take))
     nested = [model for team in wired.teams.values() for model in team.models]
     wired.models = (*(speaker.model for speaker in speakers.values()), *nested)
+
+
+def _take(kind: type[AgentTurn], node: AgentNode, sitting: Sitting) -> Steps[Any]:
+    return kind(node, sitting).take()
+
+
+def _one_way_out(names: Iterable[str], edges: Mapping[str, Mapping[str, EdgeProtocol]]) -> bool:
+    return [answering for name in names if (answering := _answering(edges[name])) != "no"] == ["must"]
 
 
 def _inheriting(member: Agent | Team, graph: PactGraph) -> Agent | Team:

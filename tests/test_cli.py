@@ -127,7 +127,7 @@ def test_the_users_own_team_and_protocol(run, server, args, order):
         (["pact", "q", "--protocol", "morse"], "Unknown protocol 'morse'"),
         (["pact", "q", "--history", "x"], "Unknown history"),
         (["pact", "q", "--template", "x"], "Unknown template"),
-        (["pact", "q", "--model", "gpt-4"], "Unknown model 'gpt-4'"),
+        (["pact", "q", "--model", "nonesuch"], "Unknown model 'nonesuch'"),
         (["pact", "q", "--model", "local:x", "--base-url", "http://127.0.0.1:1"], "base_url does not apply"),
         (["pact", "q", "--top-p", "7"], "top_p"),
         (["pact", " "], "question is empty"),

@@ -69,3 +69,21 @@ def test_a_team_runs_and_its_thread_reloads(client):
     )
     assert out["channel"]["ledger"]["usage"]["calls"] == 2
     assert client.threads.get_state(thread)["values"]["channel"] == out["channel"]
+
+
+@pytest.mark.parametrize("graph", ["pact", "pact_dialogue", "debate", "supervisor", "handoffs"])
+def test_a_chat_over_two_questions_streams_the_answers_alone(client, model_server, graph):
+    thread = client.threads.create()["thread_id"]
+    for question in ("Where was it built?", "And where is that?"):
+        given = {"messages": [{"role": "user", "content": question}]}
+        events = list(
+            client.runs.stream(thread, graph, input=given, stream_mode="messages-tuple", stream_subgraphs=True)
+        )
+        assert {event.event for event in events} == {"metadata", "messages"}
+        chunks = [event.data[0]["content"] for event in events if event.event == "messages"]
+        assert "".join(chunks) == "It is Bergen."
+        assert len(chunks) > 2
+        assert not any(word in json.dumps([event.data for event in events]) for word in ("SECRET", "INNER"))
+    chat = client.threads.get_state(thread)["values"]["messages"]
+    assert [message["type"] for message in chat] == ["human", "ai"] * 2
+    assert "Where was it built?" in json.dumps(model_server.requests[-1])

@@ -8,7 +8,7 @@ import pactgraph
 
 TEMPLATE = "agents * model protocol history turns budget checkpointer name"
 SIGNATURES = {
-    "Agent": "name instructions * model tools documents history max_tool_rounds",
+    "Agent": "name instructions * model tools documents history result_type middleware description max_tool_rounds",
     "PactGraph": "state_schema context_schema * model protocol history turns budget",
     "Pact": "fields * shortlist cutoff",
     "Summary": "model",
@@ -19,6 +19,10 @@ SIGNATURES = {
     "dialogue": f"{TEMPLATE} early_stop",
     "pipeline": TEMPLATE,
     "debate": TEMPLATE,
+    "supervisor": TEMPLATE,
+    "as_tool": "agent * name description model protocol",
+    "write_report": "runs path * prices currency",
+    "Prices": "* input output cached cache_write",
     "preset": "name * documents model template protocol history turns early_stop budget checkpointer",
     "enable_tracing": "url * format content agent_services ui",
     "load_model": "spec * base_url max_tokens temperature top_p extra_body timeout vllm_args",
@@ -27,6 +31,7 @@ ATTRIBUTES = {
     "PactMessage": "id turn sender to action state result update "
     "answer protocol grounded source malformed cut_off text",
     "Channel": "messages task ledger question",
+    "Measure": "ledger run",
     "Ledger": "usage edges agents models split",
     "TaskState": "plan files conflicts",
     "TaskUpdate": "plan edits settle",

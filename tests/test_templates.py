@@ -6,7 +6,7 @@ from scripts import agents, assert_adds_up, edges, pact, seen_by, senders, text_
 
 from pactgraph import Agent, InputError, Pact, ScriptedModel, Summary, debate, dialogue, pipeline, preset
 from pactgraph.protocols import PROTOCOLS
-from pactgraph.templates import TEMPLATES, arrange
+from pactgraph.templates import arrange
 from pactgraph.templates.vote import vote
 
 HISTORIES = ["all", "last", "round", "inbox"]
@@ -19,7 +19,7 @@ def numbered(name):
 
 @pytest.mark.parametrize("history", HISTORIES)
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-@pytest.mark.parametrize("template", TEMPLATES)
+@pytest.mark.parametrize("template", ["dialogue", "pipeline", "debate"])
 def test_every_combination_runs_and_only_full_forwards_reasoning(ask, template, protocol, history):
     model = ScriptedModel(
         {

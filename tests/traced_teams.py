@@ -3,9 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from langchain.agents.middleware import ModelCallLimitMiddleware
 from scripts import agents, calls, pact
 
-from pactgraph import Agent, PactMessage, ScriptedModel, debate, dialogue, pipeline
+from pactgraph import Agent, PactMessage, ScriptedModel, debate, dialogue, pipeline, supervisor
 
 
 @dataclass
@@ -41,11 +42,16 @@ def team(shape):
         return pipeline([Agent("planner"), Agent("clerk", tools=[look_up]), check, Agent("solver")], model=model)
     if shape == "debate":
         return debate(agents("red", "green", "blue"), model=model, turns=3)
+    if shape == "supervisor":
+        lead = Agent("boss", model=ScriptedModel(["To w1: a task\nTo w2: another", "Forward: w2"]))
+        return supervisor(
+            [lead, Agent("w1"), Agent("w2", middleware=[ModelCallLimitMiddleware(run_limit=5)])], model=model
+        )
     squad = pipeline(agents("x", "y"), model=model, name="squad")
     return dialogue([Agent("lead"), squad], model=model, early_stop=False, name="nested")
 
 
-SHAPES = ["dialogue", "pipeline", "debate", "nested"]
+SHAPES = ["dialogue", "pipeline", "debate", "supervisor", "nested"]
 
 
 def assert_trace_matches(spans, ledger):

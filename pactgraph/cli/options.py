@@ -18,7 +18,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--model",
         metavar="SPEC",
-        help="local:HUB_ID_OR_FOLDER, vllm:NAME[@URL] or openai:NAME[@URL] "
+        help="local:HUB_ID_OR_FOLDER, vllm:NAME[@URL], openai:NAME[@URL], or LangChain's PROVIDER:NAME "
         "(default: $PACTGRAPH_MODEL, else SmolLM2-1.7B-Instruct in this process)",
     )
     group.add_argument("--base-url", metavar="URL", help="the server, for a SPEC without @URL")

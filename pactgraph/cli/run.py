@@ -22,7 +22,7 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "--doc", metavar="FILE", type=Path, action="append", default=[], help="a text file to deal out; repeatable"
     )
-    parser.add_argument("--template", metavar="T", help="dialogue, pipeline or debate")
+    parser.add_argument("--template", metavar="T", help="dialogue, pipeline, debate or supervisor")
     parser.add_argument(
         "--protocol",
         metavar="P",

@@ -12,7 +12,7 @@ from pactgraph.errors import InputError
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
-_SPEC = re.compile(r"(?P<kind>[\w-]+):(?P<name>.+?)(?:@(?P<url>\w+://.*|[\w.-]+:\d+(?:/.*)?))?")
+_SPEC = re.compile(r"(?:(?P<kind>[\w-]+):)?(?P<name>.+?)(?:@(?P<url>\w+://.*|[\w.-]+:\d+(?:/.*)?))?")
 
 
 def load_model(
@@ -27,7 +27,8 @@ def load_model(
     vllm_args: Sequence[str] = (),
     **options: Any,
 ) -> BaseChatModel:
-    """The model for `local:HUB_ID_OR_FOLDER`, `vllm:NAME[@URL]` or `openai:NAME[@URL]`.
+    """The model for `local:HUB_ID_OR_FOLDER`, `vllm:NAME[@URL]` `openai:NAME[@URL]`, or whatever LangChain's
+    `init_chat_model` knows.
 
     With no spec it is $PACTGRAPH_MODEL, or else a small local model. Nothing is loaded or contacted until the first
     call. A chat model is returned as it is.
@@ -62,7 +63,7 @@ def load_model(
         raise InputError(f"Cannot set up the model {match['kind']}:{match['name']}, as {setting} {reason}.") from None
 
 
-def _build(kind: str, name: str, settings: dict[str, Any]) -> BaseChatModel:
+def _build(kind: str | None, name: str, settings: dict[str, Any]) -> BaseChatModel:
     if kind == "local":
         from pactgraph.models.local import LocalModel
 
@@ -75,11 +76,16 @@ def _build(kind: str, name: str, settings: dict[str, Any]) -> BaseChatModel:
         from pactgraph.models.server import ServerModel
 
         return ServerModel(model_name=name, **settings)
-    raise _unknown(f"{kind}:{name}")
+    from pactgraph.models.hosted import hosted_model
+
+    spec = f"{kind}:{name}" if kind else name
+    if (model := hosted_model(spec, settings)) is None:
+        raise _unknown(spec)
+    return model
 
 
 def _unknown(spec: str) -> InputError:
     return InputError(
-        f"Unknown model {spec.partition('@')[0]!r}. Write local:HUB_ID_OR_FOLDER, vllm:NAME or openai:NAME, "
-        "with @URL after the name of a served one."
+        f"Unknown model {spec.partition('@')[0]!r}. Write local:HUB_ID_OR_FOLDER, vllm:NAME[@URL] or "
+        "openai:NAME[@URL]; or, with langchain and the provider's package installed, PROVIDER:NAME."
     )

@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.callbacks import CallbackManagerForLLMRun
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import ensure_config
 from pydantic import Field, PrivateAttr
 
 from pactgraph.errors import ModelError
@@ -49,7 +50,9 @@ class ScriptedModel(Engine):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        line = self._next_line(messages, run_manager.metadata.get("langgraph_node", "") if run_manager else "")
+        # LangChain gives a streamed call no run manager.
+        metadata = run_manager.metadata if run_manager else ensure_config().get("metadata", {})
+        line = self._next_line(messages, _node(metadata))
         if isinstance(line, BaseException):
             raise line
         line = line(messages) if callable(line) else line
@@ -88,6 +91,12 @@ class ScriptedModel(Engine):
         if made > len(script):
             raise ModelError(f"The script has {len(script)} replies, and {node or 'the caller'} asked for one more.")
         return script[made - 1]  # type: ignore[no-any-return]
+
+
+def _node(metadata: Mapping[str, Any]) -> str:
+    """The node that calls. In a LangChain agent that is always `model`, so it is the node around the agent."""
+    nodes = [part.partition(":")[0] for part in metadata.get("langgraph_checkpoint_ns", "").split("|")]
+    return str(nodes[-2] if len(nodes) > 1 and nodes[-1] == "model" else nodes[-1])
 
 
 def _words(text: str) -> list[str]:

@@ -30,6 +30,8 @@ class TurnView:
     has_tools: bool = False
     answering: Answering = "no"
     """Whether this turn is asked for the final answer."""
+    chat: bool = False
+    """Whether that answer goes to a person in a chat, and so may be prose of any length."""
 
     @property
     def evidence(self) -> tuple[Document, ...]:

@@ -60,7 +60,8 @@ class Pact(EdgeProtocol):
         }
         fields = [shapes[name] for name in self.fields]
         if view.answering != "no":
-            fields.append(Field("final_answer", "Final Answer", max_chars=1000, optional=view.answering == "may"))
+            limit = None if view.chat else 1000
+            fields.append(Field("final_answer", "Final Answer", max_chars=limit, optional=view.answering == "may"))
         return Form(tuple(fields))
 
     def project(self, reply: Reply, view: TurnView) -> PactMessage:

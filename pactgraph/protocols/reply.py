@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from pydantic import BaseModel
+
 from pactgraph.protocols.labels import find_json, read_fields
 
 _OPEN = re.compile(r"^[ \t]*(<think>|<thinking>|<reasoning>|\[THINK\])", re.MULTILINE)
@@ -32,6 +34,8 @@ class Reply:
     reasoning: str = ""
     cut_off: bool = False
     """Whether the token cap ended it."""
+    value: BaseModel | None = None
+    """The structured response of a LangChain agent, which stands as the result under any protocol."""
 
 
 def split_reasoning(content: str, *, separate: bool = False) -> tuple[str, str]:
@@ -55,12 +59,12 @@ def split_reasoning(content: str, *, separate: bool = False) -> tuple[str, str]:
     return "\n".join(thought.strip() for thought in thoughts).strip(), (public + content).strip()
 
 
-def find_answer(text: str, quoted: Collection[str] = (), *, required: bool) -> str | None:
+def find_answer(text: str, quoted: Collection[str] = (), *, required: bool, labelled: bool = False) -> str | None:
     """The final answer that a reply states. Unless one is `required`, only a labelled and definite one counts."""
     answer = read_fields(text, quoted).get("answer")
     if not required:
         return None if not answer or _NO_ANSWER.match(answer) else _unwrap(answer)
-    if not answer:
+    if not answer and not labelled:
         own = [line for line in text.splitlines() if line.strip() not in quoted and not line.startswith(">")]
         inline = [match[1] for line in own if (match := _INLINE_ANSWER.search(line))]
         # A bare "Answer:" counts only as the one closing line: a reply may well list several questions and answers.

@@ -9,8 +9,14 @@ from pactgraph.templates.common import Member
 from pactgraph.templates.debate import debate
 from pactgraph.templates.dialogue import dialogue
 from pactgraph.templates.pipeline import pipeline
+from pactgraph.templates.supervisor import supervisor
 
-TEMPLATES: dict[str, Callable[..., Team]] = {"dialogue": dialogue, "pipeline": pipeline, "debate": debate}
+TEMPLATES: dict[str, Callable[..., Team]] = {
+    "dialogue": dialogue,
+    "pipeline": pipeline,
+    "debate": debate,
+    "supervisor": supervisor,
+}
 
 
 def arrange(template: str, agents: Sequence[Member], *, early_stop: bool = True, **settings: Any) -> Team:

@@ -39,11 +39,11 @@ def debate(
         return END if state["channel"].turns_taken >= turns else others
 
     def count_votes(taken: Sequence[Turn]) -> str:
-        latest = {turn.sender: turn.answer for turn in taken if turn.answer}
+        latest = {turn.sender: turn.conclusion for turn in taken if turn.conclusion}
         return vote([latest[agent] for agent in names if agent in latest])
 
     graph._answer_rule = lambda agent, channel, holders: "must"
-    graph._decide = count_votes
+    graph._decide, graph._answer_ends_run = count_votes, False
     for agent in names:
         others = [other for other in names if other != agent] or names
         graph.add_edge(START, agent)

@@ -48,7 +48,7 @@ def dialogue(
         heard = {turn.sender for turn in channel.current} - {agent}
         return "may" if early_stop and (heard or len(names) == 1) and holders - {agent} <= heard else "no"
 
-    graph._answer_rule = may_answer
+    graph._answer_rule, graph._answer_ends_run = may_answer, True
     graph.add_edge(START, names[0])
     for sender, receiver in zip(names, [*names[1:], names[0]], strict=True):
         graph.add_conditional_edges(sender, inline("answered", partial(_onward, receiver)), [receiver, END])

@@ -1,0 +1,156 @@
+"""One agent delegates to named workers, and answers from what they report."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import RunnableConfig
+from langgraph.constants import END, START
+from langgraph.types import Checkpointer
+
+from pactgraph.agent import Agent
+from pactgraph.agent_node import AgentTurn
+from pactgraph.audience import Route
+from pactgraph.channel import Channel, History, Turn
+from pactgraph.errors import InputError
+from pactgraph.form import Form
+from pactgraph.message import PactMessage
+from pactgraph.protocols.base import Answering, EdgeProtocol
+from pactgraph.protocols.reply import Reply, find_answer
+from pactgraph.steps import Steps, inline
+from pactgraph.team import Team
+from pactgraph.templates.common import Member, seat
+
+_FORMAT = """Your workers:
+{workers}
+
+Reply in one of three ways.
+To delegate, write a line for each worker, who sees only the question and that line: To WORKER: the task
+To pass a worker's latest reply to the user word for word: Forward: WORKER
+To answer the user yourself: Final Answer: the answer"""
+_ASKS = {"may": "Your turn.", "must": "You can delegate no more. Forward a worker's reply, or answer."}
+_ORDER = re.compile(
+    r"\s*(?:[-*•]\s+|\d+[.)]\s+)?[*_`]*(?:to\s+(?P<to>[^:\n]{1,60}?)|forward)[*_`]*\s*:[*_]*(?P<text>.*)", re.I
+)
+
+
+def supervisor(
+    agents: Sequence[Member],
+    *,
+    model: BaseChatModel | str | None = None,
+    protocol: EdgeProtocol | str = "pact",
+    history: History = "inbox",
+    turns: int | None = None,
+    budget: int | None = None,
+    checkpointer: Checkpointer = None,
+    name: str = "supervisor",
+) -> Team:
+    """Let the first agent lead the others. A round of delegation takes two of the `turns` (11 by default)."""
+    turns = 11 if turns is None else turns
+    graph, (lead, *workers) = seat(
+        "supervisor", agents, model=model, protocol=protocol, history=history, turns=turns, budget=budget
+    )
+    if not workers or not isinstance(graph._members.get(lead), Agent):
+        raise InputError("A supervisor team is an Agent that leads, followed by at least one worker.")
+
+    def may_answer(agent: str, channel: Channel, holders: frozenset[str]) -> Answering:
+        return "no" if agent != lead else "must" if channel.turns_taken + 3 > turns else "may"
+
+    def delegate(state: dict[str, Any], config: RunnableConfig) -> list[str]:
+        messages = state["channel"].turns[-1].messages
+        return [lead] if messages[0].malformed else [worker for m in messages for worker in m.to] or [END]
+
+    graph._answer_rule, graph._answer_ends_run = may_answer, True
+    graph._turn_kinds[lead] = _Leading
+    graph.add_edge(START, lead)
+    graph.add_conditional_edges(lead, inline("delegate", delegate), [*workers, lead, END])
+    for worker in workers:
+        graph.add_edge(worker, lead)
+    return graph.compile(checkpointer, name=name)
+
+
+@dataclass
+class _Orders:
+    tasks: dict[str, str] = field(default_factory=dict)
+    forward: str | None = None
+    fault: str = ""
+
+
+def _read_orders(text: str, workers: Collection[str]) -> _Orders:
+    by_name, orders, last = {worker.casefold(): worker for worker in workers}, _Orders(), None
+    for line in text.splitlines():
+        if find_answer(line, required=True, labelled=True):
+            break
+        order = _ORDER.match(line)
+        named = (order["to"] or order["text"]).strip(" *_`@.") if order else ""
+        worker = by_name.get(named.casefold())
+        if order and worker and order["to"]:
+            orders.tasks[worker], last = f"{orders.tasks.get(worker, '')}\n{order['text'].strip()}".strip(), worker
+        elif order and worker:
+            orders.forward = worker
+        # "To be brief: ..." is prose, and "To legal: ..." a worker who is not there.
+        elif (
+            order
+            and " " not in named
+            and named.casefold() not in ("summarize", "summarise", "conclude", "recap", "user")
+        ):
+            orders.fault = f"There is no worker named {named!r}. Your workers are: {', '.join(workers)}."
+        elif last and line.strip() != "```":
+            orders.tasks[last] += f"\n{line}"
+    return orders
+
+
+class _Leading(AgentTurn):
+    """The supervisor's turn. Its orders are routing, so their format is the template's, whatever the protocol."""
+
+    def _format(self) -> str:
+        return _FORMAT.format(
+            workers="\n".join(f"- {name}: {about}".rstrip(": ") for name, about in self.node.teammates.items())
+        )
+
+    def _form(self) -> Form | None:
+        return None
+
+    def _ask(self) -> str:
+        last = self.sitting.channel.turns[-1]
+        faulty = last.sender == self.view.sender and last.messages[0].malformed
+        prose = " Write an answer in ordinary prose." if self.view.chat else ""
+        return f"{last.messages[0].state if faulty else ''} {_ASKS[self.view.answering]}{prose}".strip()
+
+    def _deliver(self, first: Reply) -> Steps[Any]:
+        yield from ()
+        orders, protocol = _read_orders(first.text, self.node.teammates), self.node.lead
+        report = self._latest(orders.forward)
+        if orders.tasks and self.view.answering == "must":
+            orders.fault = "It is too late to delegate."
+        elif orders.forward and not (orders.tasks or report):
+            orders.fault = f"{orders.forward} has not replied yet. Delegate first."
+        if orders.fault and not self.sitting.scope.answer.sent:
+            refused = PactMessage(state=orders.fault, result=first.text, malformed=True)
+            return self._write([(Route(protocol, ()), self._stamped(refused, first))], "")
+        if orders.tasks and not self.sitting.scope.answer.sent:
+            tasks = [
+                (Route(protocol, (w,)), self._task(replace(first, text=t.strip()))) for w, t in orders.tasks.items()
+            ]
+            return self._write(tasks, "", addressed=True)
+        if report:
+            answer, result = report.conclusion, report.messages[0].result if report.messages[0].result_type else None
+        else:
+            answer, result = find_answer(first.text, required=True, labelled=True) or first.text, None
+        message = PactMessage(result=answer if result is None else result, answer=answer or None)
+        return self._write([(Route(protocol, ()), self._stamped(message, first))], answer)
+
+    def _task(self, reply: Reply) -> PactMessage:
+        # A protocol that asks for a format of its own got none, so the task goes as it was written.
+        protocol = self.node.lead
+        message = (
+            PactMessage(result=reply.text) if protocol.instructions(self.view) else protocol.project(reply, self.view)
+        )
+        return self._stamped(message, reply)
+
+    def _latest(self, worker: str | None) -> Turn | None:
+        return next(
+            (turn for turn in reversed(self.sitting.channel.turns) if turn.sender == worker and turn.messages), None
+        )

@@ -1,0 +1,37 @@
+"""A result that must be an instance of a pydantic model."""
+
+import json
+from dataclasses import replace
+
+from pydantic import BaseModel, ValidationError
+
+from pactgraph.form import Form
+from pactgraph.message import register_result_type
+from pactgraph.protocols.labels import find_json
+
+
+class ResultType:
+    def __init__(self, kind: type[BaseModel]) -> None:
+        self.kind, self.name = kind, register_result_type(kind)
+        schema = kind.model_json_schema()
+        self.instructions = f"Write your result as JSON that fits this schema: {json.dumps(schema, ensure_ascii=False)}"
+        self._openings = {"object": ("{",), "array": ("[",)}.get(schema.get("type", ""), ())
+
+    def shape(self, form: Form | None) -> Form | None:
+        """The form, with room for the JSON in its result."""
+        if form is None:
+            return None
+        roomy = (replace(f, openings=self._openings, max_chars=None) if f.name == "result" else f for f in form.fields)
+        return Form(tuple(roomy))
+
+    def read(self, text: str) -> BaseModel | str:
+        """The value in `text`, or what is wrong with it."""
+        whole = text.strip().removeprefix("```json").strip("`")
+        problem = ""
+        for candidate in (*map(json.dumps, reversed(find_json(text))), whole):
+            try:
+                return self.kind.model_validate_json(candidate)
+            except ValidationError as error:
+                faults = (f"{'.'.join(map(str, e['loc'])) or 'it'}: {e['msg']}" for e in error.errors()[:5])
+                problem = problem or f"The result does not fit its schema ({'; '.join(faults)})."
+        return problem
