@@ -20,12 +20,13 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--limit", type=int, default=20)
+    parser.add_argument("--skip", type=int, default=20, help="the first 20 were used to word the prompt")
     args = parser.parse_args()
     model = load_model(args.model, temperature=0)
     folder = args.out / "".join(c if c.isalnum() else "-" for c in args.model.partition("@")[0])
     folder.mkdir(parents=True, exist_ok=True)
     runs = []
-    for n, item in enumerate(hotpot.load(args.data)[: args.limit], 1):
+    for n, item in enumerate(hotpot.load(args.data)[args.skip : args.skip + args.limit], 1):
         path = folder / f"{item.id}.json"
         if not path.exists():
             team = preset("pact", documents=item.documents, model=model)

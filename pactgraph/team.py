@@ -10,6 +10,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
+from opentelemetry.trace import Span
 
 from pactgraph.budget import Purse
 from pactgraph.errors import InputError
@@ -44,7 +45,7 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
         if outer and opening:
             trace = RunTrace(self.get_name(), outer=outer.trace, seat=opening.seat, turn=opening.turn)
         else:
-            trace = RunTrace(self.get_name(), given.get("thread_id"))
+            trace = RunTrace(self.get_name(), given.get("thread_id"), parent=_measured_in(config))
         purse = Purse(self.source.budget, outer.purse if outer else None)
         scope = Scope(
             purse,
@@ -87,6 +88,13 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
         async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
             _refuse_channel_write(*(update[0] for updates in supersteps for update in updates))
             return await super().abulk_update_state(config, supersteps)
+
+
+def _measured_in(config: RunnableConfig) -> Span | None:
+    """The span that a `Measure` has around this run. A callback cannot make its spans current."""
+    manager: Any = config.get("callbacks") or (var_child_runnable_config.get() or {}).get("callbacks")
+    measures = (handler for handler in getattr(manager, "handlers", ()) if hasattr(handler, "_span_of"))
+    return next((measure._span_of(manager.parent_run_id) for measure in measures), None)
 
 
 def _refuse_channel_write(*updates: Any) -> None:

@@ -305,6 +305,9 @@ def test_an_agent_as_a_tool_is_counted_and_makes_its_own_spans(kind, ask, spans)
     made = spans().spans
     chats = [span.tags["gen_ai.usage.input_tokens"] for span in made if span.name.startswith("chat")]
     assert (len(chats), sum(chats)) == (4, measure.ledger.usage.input_tokens)
+    assert len({span.trace for span in made}) == 1
+    by_id = {span.id: span.name for span in made}
+    assert [by_id[span.parent] for span in made if span.name == "invoke_workflow scout"] == ["execute_tool scout"]
     once = ("execute_tool search", "invoke_agent scout", "scout → lead", "lead → scout")
     assert [[span.name for span in made].count(name) for name in once] == [1, 1, 1, 1]
 

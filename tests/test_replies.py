@@ -160,6 +160,9 @@ def test_an_engine_is_offered_the_relevant_sentences(text, question, best):
 def test_an_echoed_template_is_malformed(documents):
     view = TurnView("a", documents=documents)
     assert Pact().project(Reply(Pact().instructions(view)), view).malformed
+    echoed = Pact().instructions(view).rpartition(". Result ")[2]
+    message = Pact().project(Reply(pact(echoed.capitalize(), state="It is red.")), view)
+    assert (message.malformed, message.state, message.result) == (True, "It is red.", "")
     assert Pact().project(Reply("Action: <your action>\nState: ...\nResult: <the result>"), view).malformed
 
 

@@ -13,20 +13,21 @@ from pactgraph.protocols.reply import Reply
 
 FIELDS = ("action", "state", "result")
 
-_OPENING = "Reply with these labelled lines and nothing else:"
+# Described in sentences, not shown as a template: a small model copies whatever it sees after a label.
+_OPENING = "Reply with one line for each of these labels, in order, and nothing else: {labels}."
 _WITH_EVIDENCE = {
-    "action": "what you looked for, or what you still need",
-    "state": "the one sentence of your {sources} that helps most, copied word for word",
-    "result": "the fact that follows for the question, in one sentence",
+    "action": "names what you need to find out",
+    "state": "copies, word for word, the most helpful sentence of your {sources}",
+    "result": "says in one sentence what that tells the team",
 }
 _WITHOUT_EVIDENCE = {
-    "action": "what you did, or what you need next, in one sentence",
-    "state": "the facts or observations that your result rests on, briefly",
-    "result": "the product of your role, complete enough for a teammate to use",
+    "action": "says in one sentence what you did, or what you need next",
+    "state": "gives briefly the facts that your work rests on",
+    "result": "is the product of your role, complete enough for a teammate to use",
 }
 # Left free, a small model fills Action with talk about the format itself.
 _ACTION = Field("action", "Action", openings=("I ", "We ", "Please "), max_chars=200)
-_ACTION_WITH_DOCUMENTS = Field("action", "Action", openings=("I looked for ", "I need to know "), max_chars=150)
+_ACTION_WITH_DOCUMENTS = Field("action", "Action", openings=("I need to know ",), max_chars=150)
 _PLACEHOLDER = re.compile(r"<[a-z ,]+ [a-z ,]+>|\.{3}|…")
 
 
@@ -37,7 +38,7 @@ class Pact(EdgeProtocol):
     relevant sentences, less those that score under `cutoff` times the best. A wider choice suits a stronger model.
     """
 
-    def __init__(self, fields: Iterable[str] = FIELDS, *, shortlist: int = 4, cutoff: float = 0.6) -> None:
+    def __init__(self, fields: Iterable[str] = FIELDS, *, shortlist: int = 4, cutoff: float = 0.7) -> None:
         chosen = {name.strip().lower() for name in (fields.split(",") if isinstance(fields, str) else fields)}
         if not chosen or not chosen <= set(FIELDS):
             raise InputError(f"PACT's fields are one or more of {', '.join(FIELDS)}, not {sorted(chosen)}.")
@@ -49,7 +50,8 @@ class Pact(EdgeProtocol):
 
     def instructions(self, view: TurnView) -> str:
         hints = self._hints(view)
-        return "\n".join([_OPENING, *(f"{name.title()}: {hints[name]}" for name in self.fields)])
+        labels = ", ".join(f'"{name.title()}:"' for name in self.fields)
+        return " ".join([_OPENING.format(labels=labels), *(f"{name.title()} {hints[name]}." for name in self.fields)])
 
     def form(self, view: TurnView) -> Form:
         choices = self._choices(view) if "state" in self.fields else ()
@@ -69,7 +71,7 @@ class Pact(EdgeProtocol):
         kept = {name: written[name] for name in self.fields if name in written and not self._echo(written[name], view)}
         # State may be empty, as a sender can have nothing to quote. An empty Action or Result says nothing.
         malformed = any(name not in kept or not (kept[name] or name == "state") for name in self.fields)
-        if malformed and (len(kept) < 2 or ("result" in self.fields and not kept.get("result"))):
+        if malformed and (len(written) < 2 or not kept or ("result" in self.fields and "result" not in written)):
             kept = {"result": reply.text}
         state, source, grounded = kept.get("state", ""), "", None
         if view.evidence and "state" in self.fields:
@@ -113,4 +115,6 @@ class Pact(EdgeProtocol):
     def _echo(self, value: str, view: TurnView) -> bool:
         """Small models copy the format's own wording into a field."""
         said = evidence.plain(value)
-        return bool(_PLACEHOLDER.fullmatch(said)) or any(hint[:36] in said for hint in self._hints(view).values())
+        return bool(_PLACEHOLDER.fullmatch(said)) or any(
+            hint.partition(" ")[2][:32] in said for hint in self._hints(view).values()
+        )

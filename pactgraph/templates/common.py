@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from langchain_core.runnables import Runnable
+
 from pactgraph.agent import Agent
 from pactgraph.errors import InputError
 from pactgraph.graph import Arrangement, PactGraph
-from pactgraph.team import Team
 
-Member = Agent | Team | Callable[..., Any]
+Member = Agent | Runnable[Any, Any] | Callable[..., Any]
 
 
 def seat(template: str, agents: Sequence[Member], **settings: Any) -> tuple[PactGraph, list[str]]:

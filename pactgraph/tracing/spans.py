@@ -44,7 +44,14 @@ class RunTrace:
     """A workflow span, and the spans under it. A nested team's shares its edges with the outermost."""
 
     def __init__(
-        self, name: str, thread: object = None, *, outer: "RunTrace | None" = None, seat: str = "", turn: str = ""
+        self,
+        name: str,
+        thread: object = None,
+        *,
+        outer: "RunTrace | None" = None,
+        seat: str = "",
+        turn: str = "",
+        parent: Span | None = None,
     ) -> None:
         tracers, meters = setup.providers()
         self._tracer = _tracer(tracers) if tracers else None
@@ -59,7 +66,7 @@ class RunTrace:
         attributes = {_OPERATION: "invoke_workflow", "gen_ai.workflow.name": name}
         attributes |= {"gen_ai.conversation.id": str(thread)} if thread else {}
         attributes |= {_AGENT: "/".join(self.path)} if outer else {}
-        self.span = self._start(f"invoke_workflow {name}", None, attributes)
+        self.span = self._start(f"invoke_workflow {name}", parent, attributes)
 
     def end(self, error: BaseException | None = None) -> None:
         """Edge spans are made now, when each message's last reading is known."""
