@@ -11,17 +11,17 @@ from langgraph.types import Checkpointer
 
 from pactgraph import state
 from pactgraph.agent import Agent, GraphAgent, check_name, check_positive
-from pactgraph.agent_node import AgentTurn
 from pactgraph.channel import History
-from pactgraph.ends import Decide, last_word
 from pactgraph.errors import InputError
-from pactgraph.graph_thinking import is_agent_graph
 from pactgraph.history import check_history
 from pactgraph.models import load_model
 from pactgraph.protocols import as_protocol
 from pactgraph.protocols.base import EdgeProtocol
-from pactgraph.seat import AnswerRule
 from pactgraph.team import Team
+from pactgraph.turns.agent_node import AgentTurn
+from pactgraph.turns.ends import Decide, last_word
+from pactgraph.turns.graph_thinking import is_agent_graph
+from pactgraph.turns.seat import AnswerRule
 
 DEFAULT_TURNS = 50
 

@@ -12,11 +12,11 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 from opentelemetry.trace import Span
 
-from pactgraph.budget import Purse
 from pactgraph.errors import InputError
 from pactgraph.message import PactMessage
-from pactgraph.scope import OPENING, SCOPE, TEAM, Opening, Scope
 from pactgraph.tracing.spans import RunTrace
+from pactgraph.turns.budget import Purse
+from pactgraph.turns.scope import OPENING, SCOPE, TEAM, Opening, Scope
 
 if TYPE_CHECKING:
     from pactgraph.graph import PactGraph

@@ -11,13 +11,13 @@ from langgraph.errors import GraphBubbleUp
 
 from pactgraph import steps
 from pactgraph.agent import describe_member
-from pactgraph.chat import unstreamed
 from pactgraph.graph import PactGraph, name_of
-from pactgraph.prompt import remarks, render_message
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.steps import Steps
 from pactgraph.text import describe
-from pactgraph.tool_loop import ARTIFACT
+from pactgraph.turns.chat import unstreamed
+from pactgraph.turns.prompt import remarks, render_message
+from pactgraph.turns.tool_loop import ARTIFACT
 
 
 def as_tool(

@@ -15,21 +15,21 @@ from langgraph.types import Checkpointer
 
 from pactgraph import history, steps
 from pactgraph.agent import Agent, describe_member
-from pactgraph.agent_node import AgentNode, AgentTurn
-from pactgraph.audience import leading_protocol, routes_from
-from pactgraph.ends import ANSWER, QUESTION, give_answer, take_question
 from pactgraph.errors import InputError
-from pactgraph.function_node import FunctionNode
 from pactgraph.graph import PactGraph
 from pactgraph.models import load_model
 from pactgraph.protocols.base import Answering, EdgeProtocol
-from pactgraph.scope import read_state
-from pactgraph.seat import Seat, Sitting, Table, node_output
-from pactgraph.speaker import Speaker
 from pactgraph.steps import Steps, StepsRunnable, inline
 from pactgraph.team import Team
-from pactgraph.team_node import TeamNode
 from pactgraph.tracing import setup as tracing
+from pactgraph.turns.agent_node import AgentNode, AgentTurn
+from pactgraph.turns.audience import leading_protocol, routes_from
+from pactgraph.turns.ends import ANSWER, QUESTION, give_answer, take_question
+from pactgraph.turns.function_node import FunctionNode
+from pactgraph.turns.scope import read_state
+from pactgraph.turns.seat import Seat, Sitting, Table, node_output
+from pactgraph.turns.speaker import Speaker
+from pactgraph.turns.team_node import TeamNode
 
 
 class _Wired(StateGraph[Any, Any, Any, Any]):

@@ -13,9 +13,9 @@ from rich.text import Text
 from pactgraph.channel import Turn
 from pactgraph.ledger import Ledger
 from pactgraph.message import USER, PactMessage
-from pactgraph.prompt import render_task, render_update
 from pactgraph.run import Run
 from pactgraph.text import printable, redacted
+from pactgraph.turns.prompt import render_task, render_update
 
 _PATIENCE = 30
 _STOPS = {

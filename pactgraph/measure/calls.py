@@ -14,7 +14,7 @@ from pactgraph.ledger import Usage
 from pactgraph.measure import parts
 from pactgraph.measure.provenance import Source
 from pactgraph.reading import Reading
-from pactgraph.speaker import estimate_tokens, estimate_usage, read_usage
+from pactgraph.turns.speaker import estimate_tokens, estimate_usage, read_usage
 
 _FRAME_CHARS = 16
 """About what a chat template puts around each message."""

@@ -22,9 +22,9 @@ from pactgraph.measure.provenance import PRIVATE, UNATTRIBUTED, Layout, Past, Pr
 from pactgraph.measure.transcript import Transcript, public
 from pactgraph.message import PactMessage
 from pactgraph.reading import reads_of
-from pactgraph.speaker import read_reply, reasoning_of
 from pactgraph.text import describe, well_formed
 from pactgraph.tracing.spans import RunTrace
+from pactgraph.turns.speaker import read_reply, reasoning_of
 
 _STREAMED_INPUT = {"input": ""}
 """What LangChain announces as the input of a chain that is being streamed."""

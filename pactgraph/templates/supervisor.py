@@ -11,8 +11,6 @@ from langgraph.constants import END, START
 from langgraph.types import Checkpointer
 
 from pactgraph.agent import Agent
-from pactgraph.agent_node import AgentTurn
-from pactgraph.audience import Route
 from pactgraph.channel import Channel, History, Turn
 from pactgraph.errors import InputError
 from pactgraph.form import Form
@@ -22,6 +20,8 @@ from pactgraph.protocols.reply import Reply, find_answer
 from pactgraph.steps import Steps, inline
 from pactgraph.team import Team
 from pactgraph.templates.common import Member, seat
+from pactgraph.turns.agent_node import AgentTurn
+from pactgraph.turns.audience import Route
 
 _FORMAT = """Your workers:
 {workers}

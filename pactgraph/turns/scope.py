@@ -5,10 +5,10 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from pactgraph.budget import Purse
 from pactgraph.channel import Turn
-from pactgraph.chat import AnswerStream
 from pactgraph.tracing.spans import RunTrace
+from pactgraph.turns.budget import Purse
+from pactgraph.turns.chat import AnswerStream
 
 SCOPE = "__pactgraph_scope"
 TEAM = "pactgraph_run"

@@ -8,13 +8,13 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from pactgraph.channel import Channel, Turn
-from pactgraph.chat import REPLY_ID, is_streamed, reply_id
 from pactgraph.document import as_documents
 from pactgraph.errors import InputError
 from pactgraph.message import USER, PactMessage
-from pactgraph.scope import others_are_running, read_state, scope_of
-from pactgraph.seat import check_readable
 from pactgraph.text import well_formed
+from pactgraph.turns.chat import REPLY_ID, is_streamed, reply_id
+from pactgraph.turns.scope import others_are_running, read_state, scope_of
+from pactgraph.turns.seat import check_readable
 
 QUESTION = "__question__"
 ANSWER = "__answer__"

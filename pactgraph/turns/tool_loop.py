@@ -10,18 +10,18 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.types import Command
 
 from pactgraph import steps
-from pactgraph.chat import report_tool_call
 from pactgraph.document import Document
 from pactgraph.errors import InputError
 from pactgraph.ledger import Charge
 from pactgraph.message import PactMessage
-from pactgraph.meter import Meter
 from pactgraph.reading import Reading, seen_from_outside
-from pactgraph.seat import Sitting
-from pactgraph.speaker import Caller
 from pactgraph.steps import Steps
 from pactgraph.task import TaskUpdate
 from pactgraph.text import well_formed
+from pactgraph.turns.chat import report_tool_call
+from pactgraph.turns.meter import Meter
+from pactgraph.turns.seat import Sitting
+from pactgraph.turns.speaker import Caller
 
 ARTIFACT = "pactgraph.message"
 _NO_UPDATE = TaskUpdate()

@@ -8,26 +8,27 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from pydantic import BaseModel
 
-from pactgraph import chat, history, prompt
+from pactgraph import history
 from pactgraph.agent import Agent, GraphAgent
-from pactgraph.audience import Route
-from pactgraph.budget import BudgetSpent
 from pactgraph.errors import InputError, missing_extra
 from pactgraph.form import Field, Form
-from pactgraph.graph_thinking import GraphThinking, privately
 from pactgraph.message import USER, PactMessage, register_result_type
-from pactgraph.meter import Meter
 from pactgraph.models import load_model
 from pactgraph.protocols.base import EdgeProtocol, TurnView
 from pactgraph.protocols.labels import defuse
 from pactgraph.protocols.reply import Reply, find_answer
 from pactgraph.reading import Reading
-from pactgraph.seat import Sitting, node_output
-from pactgraph.speaker import Request, Speaker
 from pactgraph.steps import Steps
-from pactgraph.thinking import OwnThinking, Thinking
-from pactgraph.tool_loop import Toolbox
-from pactgraph.typed import ResultType
+from pactgraph.turns import chat, prompt
+from pactgraph.turns.audience import Route
+from pactgraph.turns.budget import BudgetSpent
+from pactgraph.turns.graph_thinking import GraphThinking, privately
+from pactgraph.turns.meter import Meter
+from pactgraph.turns.seat import Sitting, node_output
+from pactgraph.turns.speaker import Request, Speaker
+from pactgraph.turns.thinking import OwnThinking, Thinking
+from pactgraph.turns.tool_loop import Toolbox
+from pactgraph.turns.typed import ResultType
 
 _QUOTED_IN_REPAIR = 2000
 _PROSE = Form((Field("final_answer", "Final Answer"),))
@@ -57,7 +58,7 @@ def _thinking(agent: Agent, speaker: Callable[[], Speaker]) -> Callable[[Sitting
     if not agent.middleware:
         return partial(OwnThinking, speaker(), Toolbox(agent.name, agent.tools) if agent.tools else None)
     try:
-        from pactgraph.middleware import agent_graph
+        from pactgraph.turns.middleware import agent_graph
     except ImportError:
         raise missing_extra("Middleware", "langchain") from None
     return partial(GraphThinking, privately(agent_graph(speaker(), agent.tools, agent.middleware)), True)

@@ -8,10 +8,10 @@ from pactgraph import history, steps
 from pactgraph.channel import Channel, Turn
 from pactgraph.message import OUTER, USER, PactMessage
 from pactgraph.reading import seen_from_outside
-from pactgraph.scope import OPENING, Opening
-from pactgraph.seat import Sitting, node_output
 from pactgraph.steps import Steps
 from pactgraph.task import TaskState
+from pactgraph.turns.scope import OPENING, Opening
+from pactgraph.turns.seat import Sitting, node_output
 
 
 class TeamNode:

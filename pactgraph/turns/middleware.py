@@ -13,10 +13,10 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.pregel import Pregel
 
 from pactgraph import steps
-from pactgraph.graph_thinking import REQUEST
-from pactgraph.speaker import Request, Speaker
 from pactgraph.steps import Blocking, Steps
-from pactgraph.tool_loop import tool_error
+from pactgraph.turns.graph_thinking import REQUEST
+from pactgraph.turns.speaker import Request, Speaker
+from pactgraph.turns.tool_loop import tool_error
 
 
 def agent_graph(speaker: Speaker, tools: Sequence[BaseTool], middleware: Sequence[Any]) -> Pregel[Any, Any, Any, Any]:

@@ -14,15 +14,15 @@ from langgraph.pregel import Pregel
 from opentelemetry.trace import Span
 from pydantic import BaseModel
 
-from pactgraph import chat
 from pactgraph.ledger import Usage
-from pactgraph.meter import Meter
 from pactgraph.protocols.reply import Reply
-from pactgraph.scope import TEAM
-from pactgraph.seat import Sitting
-from pactgraph.speaker import Request, estimate_tokens, estimate_usage, read_reply, read_usage
 from pactgraph.steps import Blocking, Steps
-from pactgraph.thinking import Thinking
+from pactgraph.turns import chat
+from pactgraph.turns.meter import Meter
+from pactgraph.turns.scope import TEAM
+from pactgraph.turns.seat import Sitting
+from pactgraph.turns.speaker import Request, estimate_tokens, estimate_usage, read_reply, read_usage
+from pactgraph.turns.thinking import Thinking
 
 REQUEST = "__pactgraph_request"
 """The key of the turn's request in the graph's config, for middleware."""

@@ -15,9 +15,9 @@ from pactgraph.errors import InputError
 from pactgraph.ledger import Charge
 from pactgraph.message import USER, PactMessage
 from pactgraph.reading import Reading, reads_of
-from pactgraph.seat import Sitting
-from pactgraph.speaker import estimate_tokens
 from pactgraph.steps import Steps
+from pactgraph.turns.seat import Sitting
+from pactgraph.turns.speaker import estimate_tokens
 
 
 class FunctionNode:

@@ -17,7 +17,7 @@ from pactgraph.channel import Channel, Turn
 from pactgraph.protocols.reply import find_answer, split_reasoning
 
 if TYPE_CHECKING:
-    from pactgraph.speaker import Caller
+    from pactgraph.turns.speaker import Caller
 
 REPLY_ID = "pactgraph-"
 

@@ -12,8 +12,6 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
 from pactgraph import steps
-from pactgraph.budget import Purse
-from pactgraph.chat import AnswerFeed
 from pactgraph.errors import InputError, ModelError
 from pactgraph.form import Form
 from pactgraph.ledger import Usage
@@ -23,6 +21,8 @@ from pactgraph.protocols.reply import Reply, split_reasoning
 from pactgraph.steps import Steps
 from pactgraph.text import well_formed
 from pactgraph.tracing.spans import RunTrace
+from pactgraph.turns.budget import Purse
+from pactgraph.turns.chat import AnswerFeed
 
 _ASSUMED_CAP = 4096
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")

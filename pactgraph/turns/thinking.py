@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from pactgraph.chat import AnswerFeed
-from pactgraph.meter import Meter
 from pactgraph.protocols.reply import Reply
-from pactgraph.seat import Sitting
-from pactgraph.speaker import Generation, Request, Speaker
 from pactgraph.steps import Steps
-from pactgraph.tool_loop import Toolbox, ToolWork
+from pactgraph.turns.chat import AnswerFeed
+from pactgraph.turns.meter import Meter
+from pactgraph.turns.seat import Sitting
+from pactgraph.turns.speaker import Generation, Request, Speaker
+from pactgraph.turns.tool_loop import Toolbox, ToolWork
 
 
 class Thinking:
