@@ -41,7 +41,12 @@ def receipts(turns: Sequence[Turn]) -> Iterator[Received]:
     def select(start: int, end: int, reader: str, rule: History) -> list[Place]:
         # The questions are counted apart, and one that has lost its text in a damaged file cannot be selected.
         span = [turn for turn in turns[start:end] if turn.sender != USER]
-        return [(index[id(turn)], turn.messages.index(m)) for turn, m in history.select(span, reader, rule)]
+        return [
+            (index[id(turn)], k)
+            for turn, read in history.select(span, reader, rule)
+            for k, message in enumerate(turn.messages)
+            if message is read or (turn.addressed and turn.sender == reader)
+        ]
 
     for n, turn in enumerate(turns):
         if turn.history is None:
