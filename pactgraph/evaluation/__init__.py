@@ -1,0 +1,1 @@
+"""Score teams on data sets, and compare them."""
