@@ -1,0 +1,78 @@
+"""The data sets that an evaluation can run on. A new one is a `Source` and a line in `DATASETS`."""
+
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+
+from pactgraph.errors import InputError
+from pactgraph.evaluation.datasets import aime, choice, multihop, qa
+from pactgraph.evaluation.datasets.hub import fetch
+from pactgraph.evaluation.datasets.rows import BadRow, read_rows
+from pactgraph.evaluation.datasets.source import Source
+from pactgraph.evaluation.item import Dataset, Item
+
+__all__ = ["DATASETS", "load_dataset"]
+
+DATASETS: dict[str, Source] = {
+    "hotpotqa": multihop.HOTPOTQA,
+    "2wiki": multihop.TWO_WIKI,
+    "aime24": aime.AIME_2024,
+    "aime25": aime.AIME_2025,
+    "gpqa": choice.GPQA,
+    "openbookqa": choice.OPENBOOKQA,
+    "qa": qa.QA,
+}
+
+_PROBLEMS_SHOWN = 10
+_PROBLEMS_COUNTED = 100
+
+
+def load_dataset(name: str, path: Path | None = None, *, limit: int | None = None) -> Dataset:
+    """Read a data set from a file, or else from the hub. Every row is checked, and the first `limit` are kept."""
+    if name not in DATASETS:
+        raise InputError(f"There is no data set {name!r}. Choose from: {', '.join(DATASETS)}.")
+    if limit is not None and limit < 1:
+        raise InputError(f"The limit must be at least 1, not {limit}.")
+    source = DATASETS[name]
+    if path is not None:
+        paths = [Path(path)]
+    elif source.hub:
+        paths = fetch(source.hub)
+    else:
+        raise InputError(f"The data set {name} is your own file of questions and answers. Name it with --data FILE.")
+    return Dataset(name, source.metric, tuple(_read_items(source, paths)[:limit]), source.score)
+
+
+def _read_items(source: Source, paths: list[Path]) -> list[Item]:
+    shuffler = Random(source.seed)
+    items: list[Item] = []
+    places: dict[str, str] = {}
+    for path in paths:
+        problems: list[str] = []
+        for row in read_rows(path, source.columns):
+            try:
+                item = source.item(row, shuffler)
+                item = replace(item, id=item.id or f"row-{len(items) + 1}")
+                if item.id in places:
+                    raise BadRow(f"the id {item.id!r:.60} is already on {places[item.id]}")
+            except BadRow as problem:
+                problems.append(f"{row.place}: {problem}")
+                if len(problems) == _PROBLEMS_COUNTED:
+                    break
+            else:
+                places[item.id] = row.place
+                items.append(item)
+        if problems:
+            raise _bad_rows(path, problems)
+    if not items:
+        raise InputError(f"The data file {paths[0]} has no questions.")
+    return items
+
+
+def _bad_rows(path: Path, problems: list[str]) -> InputError:
+    if len(problems) == 1:
+        return InputError(f"The data file {path} has a bad row on {problems[0]}. Fix or remove it.")
+    count = f"{'at least ' if len(problems) == _PROBLEMS_COUNTED else ''}{len(problems)}"
+    which = f" The first {_PROBLEMS_SHOWN}:" if len(problems) > _PROBLEMS_SHOWN else ""
+    lines = "".join(f"\n  {problem}" for problem in problems[:_PROBLEMS_SHOWN])
+    return InputError(f"The data file {path} has {count} bad rows. Fix or remove them.{which}{lines}")
