@@ -1,6 +1,7 @@
 """The user's own questions: an answer each, and optionally documents."""
 
 import re
+import unicodedata
 from random import Random
 from typing import Any
 
@@ -15,7 +16,7 @@ REQUEST = "Give the final answer in as few words as possible: a name, a number, 
 
 
 def _item(row: Row, _: Random) -> Item:
-    question, answer = row.text("question"), row.text("answer")
+    question, answer = _as_typed(row.text("question")), _as_typed(row.text("answer"))
     documents = tuple(document for cell in row.values("documents") for document in _documents(cell))
     return Item(row.text("id", optional=True), f"{question}\n\n{REQUEST}", answer, documents)
 
@@ -32,7 +33,12 @@ def _documents(cell: Any) -> list[Document]:
         documents = as_documents(value)
     except InputError:
         raise BadRow(f"the documents must be texts, or objects with a title and a text, not {cell!r:.60}") from None
-    return [Document(title=each.title, text=each.text.strip()) for each in documents if each.text.strip()]
+    return [Document(title=_as_typed(each.title), text=text) for each in documents if (text := _as_typed(each.text))]
+
+
+def _as_typed(text: str) -> str:
+    """Text that looks the same should cost the same tokens, whichever program saved it."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()
 
 
 def _score(answer: str, item: Item) -> float:

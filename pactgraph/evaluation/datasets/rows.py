@@ -2,6 +2,7 @@
 
 import json
 import re
+from ast import literal_eval
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,9 +18,11 @@ from pactgraph.text import well_formed
 MAX_BYTES = 128 * 2**20
 MAX_ROWS = 200_000
 
-_HEADER_WITHIN = 50
-_INVISIBLE = " \t\n\r\u00a0\u200b\u2060\ufeff"
+_HEADER_LINES = 50
+_HEADER_CHARACTERS = 2**16
+_INVISIBLE = " \0\t\n\r\u00a0\u200b\u2060\ufeff"
 _GAP = re.compile(r"(?:[\s,]+|(?://|#).*|/\*(?s:.*?)\*/)*+")
+_FENCE = re.compile(r"\s*```\w*(?=\n)")
 _JSON_START = re.compile(r'\[\s*(?:[\[\]{"]|//|/\*|\Z)|\{')
 
 
@@ -42,7 +45,8 @@ class Columns:
             # The first alternative that is there wins: AIME 2024 has both `problem` and `question`.
             for pattern in patterns.split("|"):
                 if positions := [n for n, key in enumerate(keys) if re.fullmatch(pattern, key)]:
-                    found[name] = positions
+                    # By length first, so that `document 10` follows `document 9`.
+                    found[name] = sorted(positions, key=lambda n: (len(keys[n]), keys[n]))
                     break
         return found
 
@@ -113,7 +117,7 @@ def read_rows(path: Path, columns: Columns) -> Iterator[Row]:
     if data.startswith(b"PAR1"):
         rows = _parquet_rows(data, path, columns)
     else:
-        text = _decode(data, path)
+        text = _unfenced(_decode(data, path))
         is_json = _JSON_START.match(text, _skip(text, 0))
         rows = _json_rows(text, path, columns) if is_json else _table_rows(text, path, columns)
     for count, row in enumerate(rows):
@@ -125,8 +129,6 @@ def read_rows(path: Path, columns: Columns) -> Iterator[Row]:
 def unpacked(value: Any) -> Any:
     """The list or object that a text spells in JSON, or as pandas writes it. Anything else is returned as it is."""
     if isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}"):
-        from ast import literal_eval
-
         with suppress(ValueError, RecursionError):
             return json.loads(value)
         # NumPy prints an array without commas, and Python would join its texts into one.
@@ -167,6 +169,12 @@ def _decode(data: bytes, path: Path) -> str:
     return blanks + decode_text(data, f"The data file {path}")
 
 
+def _unfenced(text: str) -> str:
+    """Without the Markdown fence that a copy from a chat brings along. Line numbers stay."""
+    fence = _FENCE.match(text)
+    return "\n" * fence[0].count("\n") + text[fence.end() :].rstrip().removesuffix("```") if fence else text
+
+
 def _row(place: str, cells: list[Any], found: Mapping[str, list[int]]) -> Row:
     return Row(place, {name: [cells[n] for n in positions if n < len(cells)] for name, positions in found.items()})
 
@@ -180,7 +188,7 @@ def _table_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
         (
             (columns.missing(cells), line, delimiter, cells)
             for delimiter in (declared[1] if declared else "") + ",;\t|"
-            for line, cells, _ in islice(_records(text, delimiter), _HEADER_WITHIN)
+            for line, cells, _ in islice(_records(text[:_HEADER_CHARACTERS], delimiter), _HEADER_LINES)
         ),
         key=lambda candidate: (len(candidate[0]), candidate[1], -len(candidate[3])),
         default=(list(columns.required), 0, ",", []),
@@ -259,19 +267,22 @@ def _json_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
         names = tuple(name for name, _ in value.pairs)
         if names not in layouts:
             layouts[names] = columns.match(names)
-        if count == 1 and not any(name in layouts[names] for name in columns.required):
-            inner = None if in_array or text[position:].strip() else _inner_array(text, value)
-            if inner is None:
-                raise _no_columns(path, columns.missing(names), names)
-            position, wrapped, count = inner, True, 0
-            continue
+        if count == 1 and (missing := columns.missing(names)):
+            alone = not in_array and _skip(text, position) == len(text)
+            if alone and (inner := _inner_array(text, value, columns)):
+                position, wrapped, count = inner, True, 0
+                continue
+            if len(missing) == len(columns.required):
+                raise _no_columns(path, missing, names)
         yield _row(place, [cell for _, cell in value.pairs], layouts[names])
     if in_array:
         yield Row(f"line {line}", problem="the file ends before its closing ], so it may have been cut short")
 
 
-def _inner_array(text: str, outer: Mapping[str, Any]) -> int | None:
-    keys = [key for key, rows in outer.items() if isinstance(rows, list) and rows and isinstance(rows[0], dict)]
+def _inner_array(text: str, outer: Mapping[str, Any], columns: Columns) -> int | None:
+    """Where the object's one list of rows starts."""
+    firsts = {key: rows[0] for key, rows in outer.items() if isinstance(rows, list) and rows}
+    keys = [key for key, first in firsts.items() if isinstance(first, dict) and columns.match(first)]
     match = re.search(rf'"{re.escape(keys[0])}"\s*:\s*(?=\[)', text) if len(keys) == 1 else None
     return match.end() if match else None
 
