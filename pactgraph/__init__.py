@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from pactgraph.channel import Channel
     from pactgraph.document import Document
     from pactgraph.errors import InputError, ModelError, PactError
+    from pactgraph.evaluation.runner import evaluate
     from pactgraph.form import Field, Form
     from pactgraph.graph import PactGraph
     from pactgraph.ledger import Ledger
@@ -38,6 +39,7 @@ _EXPORTS = {
     "channel": "Channel",
     "document": "Document",
     "errors": "InputError ModelError PactError",
+    "evaluation.runner": "evaluate",
     "form": "Field Form",
     "graph": "PactGraph",
     "ledger": "Ledger",
@@ -65,7 +67,7 @@ __all__ = [
     "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form", "InputError", "Ledger", "Measure",
     "ModelError", "Pact", "PactError", "PactGraph", "PactMessage", "Prices", "Reply", "Run", "ScriptedModel", "Step",
     "Summary", "TaskState", "TaskUpdate", "Team", "TeamState", "TurnView", "as_tool", "debate", "dialogue",
-    "enable_tracing", "load_model", "pipeline", "preset", "supervisor", "write_report",
+    "enable_tracing", "evaluate", "load_model", "pipeline", "preset", "supervisor", "write_report",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

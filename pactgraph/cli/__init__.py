@@ -5,11 +5,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pactgraph.cli import report, run
+from pactgraph.cli import eval, report, run
 from pactgraph.errors import InputError
 from pactgraph.text import describe, printable
 
-COMMANDS = (run, report)
+COMMANDS = (run, eval, report)
 INTERRUPTED = 130
 
 

@@ -1,4 +1,4 @@
-"""`pactgraph report`: saved runs as one HTML page."""
+"""`pactgraph report`: saved runs, or an eval's results, as one HTML page."""
 
 import argparse
 import json
@@ -14,11 +14,15 @@ if TYPE_CHECKING:
 
 
 def add_parser(commands: Any) -> None:
-    summary = "write saved runs as one HTML page, with the cost of each edge"
+    summary = "write saved runs, or an eval's results, as one HTML page"
     parser = commands.add_parser("report", help=summary, description=summary[0].upper() + summary[1:] + ".")
     parser.set_defaults(execute=execute)
     parser.add_argument(
-        "runs", metavar="RUN", type=Path, nargs="+", help="a file from `pactgraph run --out`; several are compared"
+        "runs",
+        metavar="RUN_OR_RESULTS",
+        type=Path,
+        nargs="+",
+        help="files from `pactgraph run --out`, which are compared, or one folder from `pactgraph eval`",
     )
     parser.add_argument("-o", "--out", metavar="FILE.html", type=Path, help="the page to write")
     parser.add_argument(
@@ -40,8 +44,15 @@ def execute(args: argparse.Namespace) -> int:
     from pactgraph.report.figures import figures_of, to_json
     from pactgraph.report.page import page
     from pactgraph.report.prices import PriceList, is_file
+    from pactgraph.report.results import results_among, write_results
     from pactgraph.report.sources import check_output, load
 
+    if results := results_among(args.runs, priced=bool(args.prices)):
+        if args.out:
+            write_results(results, args.out)
+            print(_line(f"Wrote {args.out}"), file=sys.stderr)
+        print(json.dumps(results.to_json(), indent=1) if args.json else results)
+        return 0
     prices = PriceList.parse(args.prices, args.currency) if args.prices else None
     if args.out:
         check_output(args.out, [*args.runs, *(Path(spec) for spec in args.prices or () if is_file(spec))])

@@ -3,18 +3,21 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+from pactgraph.evaluation.results import Results
 from pactgraph.files import write_text
 from pactgraph.report.figures import figures_of
 from pactgraph.report.page import page
 from pactgraph.report.prices import PriceList, Prices, Pricing
+from pactgraph.report.results import results_among, write_results
 from pactgraph.report.sources import Source, check_output, listed, load
 
 __all__ = ["Prices", "write_report"]
 
 
 def write_report(
-    runs: Source | Iterable[Source],
+    runs: Source | Iterable[Source] | Results,
     path: str | os.PathLike[str],
     *,
     prices: Pricing | None = None,
@@ -23,9 +26,14 @@ def write_report(
     """Write the page for one run, or for several side by side, and return its path.
 
     A run is a `Run`, a graph's output, or the path of a saved run. `prices` is one `Prices` for all models, or a
-    mapping from model names to `Prices`, where `"*"` stands for the other models.
+    mapping from model names to `Prices`, where `"*"` stands for the other models. In place of runs, give what
+    `evaluate` returned, or its folder.
     """
-    sources, target = listed(runs), Path(path)
+    sources: list[Any] = [runs] if isinstance(runs, Results) else listed(runs)
+    target = Path(path)
+    if results := results_among(sources, priced=prices is not None):
+        write_results(results, target)
+        return target
     price_list = None if prices is None else PriceList.of(prices, currency)
     check_output(target, [Path(source) for source in sources if isinstance(source, str | os.PathLike)])
     write_text(target, page([figures_of(run, label, price_list) for label, run in load(sources)]))

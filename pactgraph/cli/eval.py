@@ -1,0 +1,70 @@
+"""`pactgraph eval`: compare teams on a data set."""
+
+import argparse
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from pactgraph.cli.options import add_model_options, chosen_model, positive
+from pactgraph.errors import InputError
+from pactgraph.text import printable
+
+
+def add_parser(commands: Any) -> None:
+    summary = "compare teams' scores and tokens on a data set"
+    parser = commands.add_parser("eval", help=summary, description=summary.capitalize() + ".")
+    parser.set_defaults(execute=execute)
+    parser.add_argument(
+        "dataset", metavar="DATASET", help="hotpotqa, 2wiki, aime24, aime25, gpqa, openbookqa, or qa for your own file"
+    )
+    parser.add_argument("--data", metavar="FILE", type=Path, help="the data set's file")
+    parser.add_argument(
+        "--team",
+        metavar="T",
+        action="append",
+        help="pact, textmas, coa, debate, solo, solo-half or file.py:name, then any settings, as in "
+        "textmas,early_stop=false; repeatable, and each is compared with the first (default: pact)",
+    )
+    parser.add_argument("--limit", metavar="N", type=positive, help="use only N items")
+    parser.add_argument("--seeds", metavar="N", type=positive, default=1, help="runs of each item (default: 1)")
+    parser.add_argument("--concurrency", metavar="N", type=positive, default=4, help="runs at once (default: 4)")
+    parser.add_argument(
+        "--out", metavar="DIR", type=Path, help="where to save and resume (default: a folder in eval-results/)"
+    )
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    add_model_options(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from pactgraph.cli.display import Display
+    from pactgraph.evaluation.entrant import Entrant
+    from pactgraph.evaluation.runner import evaluate
+
+    specs, model = args.team or ["pact"], chosen_model(args)
+    for spec in specs if model and args.model is None else ():
+        if Entrant.of(spec, spec).has_model:
+            raise InputError(f"{spec} sets its own model. To change the model's settings, give --model as well.")
+    try:
+        with Display(quiet=True).notices():
+            results = evaluate(
+                args.dataset,
+                specs,
+                data=args.data,
+                model=model,
+                limit=args.limit,
+                seeds=args.seeds,
+                concurrency=args.concurrency,
+                out=args.out,
+            )
+    except KeyboardInterrupt:
+        print("Finished runs are saved. The same command resumes.", file=sys.stderr)
+        raise
+    print(json.dumps(results.to_json(), indent=1) if args.json else results)
+    failures = [row for row in results.rows if not row.finished]
+    if failures and args.json:
+        print(printable(f"Runs that failed: {len(failures):,}. The first: {failures[0].error}"), file=sys.stderr)
+    folder = shlex.quote(str(results.folder))
+    print(printable(f"Saved. For the plot and transcripts: pactgraph report {folder} -o report.html"), file=sys.stderr)
+    return 0 if all(team.n for team in results.teams) else 1

@@ -1,0 +1,49 @@
+"""95% intervals by resampling items. The generator is seeded, so the same rows give the same figures."""
+
+import random
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Literal
+
+RESAMPLES = 2000
+FEWEST_ITEMS = 10
+"""With fewer, a bootstrap interval is much too narrow."""
+_FEWEST_DIFFERING = 6
+"""Five items that all differ the same way do so by chance one time in 16."""
+_TAIL = 0.025
+
+Interval = tuple[float, float]
+Verdict = Literal["higher", "lower", "within noise", "too few items to tell"]
+
+
+def mean_interval(values: Sequence[float]) -> Interval:
+    return _resampled(len(values), lambda drawn: fmean([values[n] for n in drawn]))
+
+
+def share_interval(values: Sequence[float]) -> Interval:
+    """For values from 0 to 1."""
+    if len(set(values)) > 1:
+        return mean_interval(values)
+    # Resampling equal values would claim certainty. Allow for the share of other items that the sample could miss.
+    unseen = 1 - _TAIL ** (1 / len(values))
+    return values[0] * (1 - unseen), values[0] + (1 - values[0]) * unseen
+
+
+def change_interval(values: Sequence[float], bases: Sequence[float]) -> Interval:
+    """Of the relative change in the total, from `bases`, which are above 0."""
+    return _resampled(len(values), lambda drawn: sum(values[n] for n in drawn) / sum(bases[n] for n in drawn) - 1)
+
+
+def verdict(differences: Sequence[float], interval: Interval) -> Verdict:
+    if len(differences) < FEWEST_ITEMS:
+        return "too few items to tell"
+    if interval[0] <= 0 <= interval[1] or sum(abs(each) > 1e-9 for each in differences) < _FEWEST_DIFFERING:
+        return "within noise"
+    return "higher" if interval[0] > 0 else "lower"
+
+
+def _resampled(size: int, statistic: Callable[[list[int]], float]) -> Interval:
+    generator, items = random.Random(0), range(size)
+    found = sorted(statistic(generator.choices(items, k=size)) for _ in range(RESAMPLES))
+    cut = int(RESAMPLES * _TAIL)
+    return found[cut], found[-1 - cut]

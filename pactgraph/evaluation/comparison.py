@@ -1,0 +1,138 @@
+"""From rows to each team's figures, and its differences from the first team."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from statistics import fmean
+
+from pactgraph.evaluation import bootstrap
+from pactgraph.evaluation.bootstrap import Interval, Verdict
+from pactgraph.evaluation.row import Row
+from pactgraph.record import Record
+
+Measure = Callable[[Row], float | None]
+
+
+class Difference(Record):
+    """A team less the first, for each item."""
+
+    mean: float
+    ci: Interval
+    verdict: Verdict
+
+
+class Comparison(Record):
+    """Over the items and seeds that both teams finished."""
+
+    against: str
+    n: int
+    score: Difference
+    tokens: Difference
+    tokens_change: float | None
+    """As a share of the first team's tokens: -0.4 is 40% fewer."""
+    tokens_change_ci: Interval | None
+    support: Difference | None
+
+
+class Standing(Record):
+    """One team's figures. Means are over finished items, each first averaged over its seeds, and None without any."""
+
+    team: str
+    n: int
+    """Items that it finished with at least one seed."""
+    runs: int
+    errors: int
+    pending: int
+    """Runs that finished, that failed, and that have not been made."""
+    score: float | None
+    score_ci: Interval | None
+    tokens_per_item: float | None
+    tokens_ci: Interval | None
+    input_tokens_per_item: float | None
+    cached_tokens_per_item: float | None
+    output_tokens_per_item: float | None
+    calls_per_item: float | None
+    support: float | None
+    cut_off: int
+    malformed: int
+    estimated_calls: int
+    difference: Comparison | None
+
+
+def standings(teams: Sequence[str], rows: Sequence[Row], expected: int) -> list[Standing]:
+    """`expected` is the number of runs that a team has once the eval is complete."""
+    own = {team: [row for row in rows if row.team == team] for team in teams}
+    return [_standing(team, own[team], expected, own[teams[0]] if team != teams[0] else ()) for team in teams]
+
+
+def _standing(team: str, rows: Sequence[Row], expected: int, first: Sequence[Row]) -> Standing:
+    done = [row for row in rows if row.finished]
+    scores, tokens = _by_item(done, _score), _by_item(done, _tokens)
+
+    def mean(measure: Measure) -> float | None:
+        return fmean(values) if (values := _by_item(done, measure)) else None
+
+    return Standing(
+        team=team,
+        n=len(scores),
+        runs=len(done),
+        errors=len(rows) - len(done),
+        pending=expected - len(rows),
+        score=mean(_score),
+        score_ci=bootstrap.share_interval(scores) if done else None,
+        tokens_per_item=mean(_tokens),
+        tokens_ci=bootstrap.mean_interval(tokens) if done else None,
+        input_tokens_per_item=mean(lambda row: row.usage.input_tokens),
+        cached_tokens_per_item=mean(lambda row: row.usage.cached_tokens),
+        output_tokens_per_item=mean(lambda row: row.usage.output_tokens),
+        calls_per_item=mean(lambda row: row.usage.calls),
+        support=mean(_support),
+        cut_off=sum(row.cut_off for row in done),
+        malformed=sum(row.malformed for row in done),
+        estimated_calls=sum(row.usage.estimated_calls for row in done),
+        difference=_compared(done, first),
+    )
+
+
+def _compared(done: Sequence[Row], first: Sequence[Row]) -> Comparison | None:
+    partners = {(row.item, row.seed): row for row in first if row.finished}
+    ours = [row for row in done if (row.item, row.seed) in partners]
+    if not ours:
+        return None
+    theirs = [partners[row.item, row.seed] for row in ours]
+
+    def difference(measure: Measure) -> Difference:
+        gaps = [a - b for a, b in zip(_by_item(ours, measure), _by_item(theirs, measure), strict=True)]
+        interval = bootstrap.mean_interval(gaps)
+        return Difference(mean=fmean(gaps), ci=interval, verdict=bootstrap.verdict(gaps, interval))
+
+    spent, base = _by_item(ours, _tokens), _by_item(theirs, _tokens)
+    return Comparison(
+        against=theirs[0].team,
+        n=len(spent),
+        score=difference(_score),
+        tokens=difference(_tokens),
+        tokens_change=sum(spent) / sum(base) - 1 if all(base) else None,
+        tokens_change_ci=bootstrap.change_interval(spent, base) if all(base) else None,
+        support=difference(_support) if _by_item(ours, _support) else None,
+    )
+
+
+def _by_item(rows: Iterable[Row], measure: Measure) -> list[float]:
+    """Seeds of one item are not independent draws, so the item is the unit."""
+    values = defaultdict(list)
+    for row in rows:
+        if (value := measure(row)) is not None:
+            values[row.item].append(value)
+    return [fmean(each) for each in values.values()]
+
+
+def _score(row: Row) -> float | None:
+    return row.score
+
+
+def _tokens(row: Row) -> float:
+    return row.usage.total_tokens
+
+
+def _support(row: Row) -> float | None:
+    return row.support

@@ -1,0 +1,150 @@
+"""A team in an eval: its spec, and the graph that it makes for one item and seed."""
+
+import copy
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from pactgraph.agent import Agent
+from pactgraph.document import Document
+from pactgraph.errors import InputError
+from pactgraph.evaluation.fingerprint import digest
+from pactgraph.evaluation.own_teams import load_object, own_model, remade, takes_documents
+from pactgraph.history import check_history
+from pactgraph.models import load_model
+from pactgraph.models.engine import Engine
+from pactgraph.presets import _SHORT, PRESETS, preset
+from pactgraph.protocols import as_protocol
+from pactgraph.team import Team
+
+SOLOS = {"solo": slice(None), "solo-half": slice(None, None, 2)}
+"""The reference teams of one agent, with the documents that it holds."""
+
+_SOLO = f"Answer the question, from your documents if you have any. {_SHORT}"
+_OVERRIDES = ("template", "protocol", "history", "turns", "early_stop", "budget")
+# Not at every comma: `protocol=pact:state,result` has one of its own.
+_BEFORE_OVERRIDE = re.compile(r"\s*,\s*(?=[\w-]+\s*=)")
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """One made from a spec holds only plain values, so it can be sent to another process."""
+
+    name: str
+    base: Any
+    """A preset, a reference team, `file.py:name`, or the user's own object."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    files: str = ""
+    """A digest of the files that the spec names."""
+
+    @classmethod
+    def of(cls, name: str, team: Any) -> "Entrant":
+        """From a spec such as `textmas,early_stop=false`, or a team, a `PactGraph` or a list of agents."""
+        if not isinstance(team, str):
+            return cls(name, team)
+        base, *pairs = _BEFORE_OVERRIDE.split(team.strip())
+        if ".py" not in base and base not in (*PRESETS, *SOLOS):
+            raise InputError(
+                f"Unknown team {base!r}. Choose one of: {', '.join([*PRESETS, *SOLOS])}; or file.py:name. "
+                "Settings follow it, as in pact,protocol=summary."
+            )
+        overrides = dict(_override(pair, team) for pair in pairs)
+        paths = [Path(each.rpartition(":")[0]) for each in (base, overrides.get("protocol", "")) if ".py" in each]
+        return cls(name, base, overrides, digest([path.read_bytes().hex() for path in paths if path.is_file()]))
+
+    def build(
+        self, documents: tuple[Document, ...], model: BaseChatModel | None, seed: int | None = None
+    ) -> tuple[Team, dict[str, Any]]:
+        """The team, and what to give it besides the question. Without a `seed`, models are left as they are."""
+        settings = dict(self.overrides)
+        if "protocol" in settings:
+            settings["protocol"] = as_protocol(self._found(settings["protocol"]))
+        found = self._found(self.base)
+        settings["model"] = seeded(load_model(model or own_model(found)), seed)
+        if not isinstance(found, str):
+            return self._own(found, settings, documents, seed)
+        if found in SOLOS:
+            agent = Agent("solo", _SOLO, documents=documents[SOLOS[found]])
+            settings = {"template": "pipeline", "protocol": "conclusion", **settings}
+            return remade(agent, self.name, settings, has_documents=False), {}
+        return _with_halves(preset(found, documents=documents, **settings), documents), {}
+
+    @property
+    def has_model(self) -> bool:
+        return own_model(self._found(self.base)) is not None
+
+    def _found(self, value: Any) -> Any:
+        return _loaded(value, self.files, Path.cwd()) if isinstance(value, str) and ".py" in value else value
+
+    def _own(
+        self, found: Any, settings: dict[str, Any], documents: tuple[Document, ...], seed: int | None
+    ) -> tuple[Team, dict[str, Any]]:
+        def with_seed(member: Any) -> Any:
+            has_model = isinstance(member, Agent) and member.model
+            return _changed(member, model=seeded(member.model, seed)) if has_model else member
+
+        team = remade(found, self.name, settings, has_documents=bool(documents), each=with_seed)
+        if documents and not takes_documents(team):
+            raise InputError(f"{self.name} cannot take documents: it has no agents, or a `documents` key of its own.")
+        return team, {"documents": [document.model_dump() for document in documents]} if documents else {}
+
+
+def seeded(model: BaseChatModel, seed: int | None) -> BaseChatModel:
+    """A copy of the model that samples with `seed`, counted from any seed of its own."""
+    if seed is None:
+        return model
+    own = getattr(model, "seed", None) or 0
+    if isinstance(model, Engine):
+        body = dict(model.extra_body)
+        # `{"seed": null}` is the way out for a server that refuses the field.
+        if (first := body.pop("seed", own)) is not None:
+            body["seed"] = first + seed if isinstance(first, int) else first
+        return model.model_copy(update={"extra_body": body})
+    return model.model_copy(update={"seed": own + seed}) if "seed" in type(model).model_fields else model
+
+
+def _override(pair: str, spec: str) -> tuple[str, Any]:
+    key, value = (part.strip() for part in pair.split("=", 1))
+    key = key.replace("-", "_")
+    if key not in _OVERRIDES:
+        raise InputError(f"Unknown setting {key!r} in the team {spec!r}. Choose from: {', '.join(_OVERRIDES)}.")
+    if key == "early_stop":
+        if value.lower() not in ("true", "false"):
+            raise InputError(f"In the team {spec!r}, early_stop must be true or false.")
+        return key, value.lower() == "true"
+    if key in ("turns", "budget"):
+        if not value.isdecimal() or int(value) < 1:
+            raise InputError(f"In the team {spec!r}, {key} must be a whole number of at least 1.")
+        return key, int(value)
+    if not value:
+        raise InputError(f"In the team {spec!r}, {key} has no value.")
+    return key, check_history(value) if key == "history" else value
+
+
+@lru_cache(maxsize=64)
+def _loaded(reference: str, files: str, folder: Path) -> Any:
+    """A file runs once for each content and working folder, not once for each item."""
+    return load_object(reference)
+
+
+def _with_halves(team: Team, documents: tuple[Document, ...]) -> Team:
+    """Dealt among four, the evidence would be in quarters, and the task harder than a dialogue's."""
+    holders = [name for name, agent in team.source._members.items() if getattr(agent, "documents", None)]
+    if len(holders) <= 2 or len(documents) <= 2:
+        return team
+
+    def with_half(agent: Agent) -> Any:
+        return _changed(agent, documents=documents[holders.index(agent.name) % 2 :: 2]) if agent.documents else agent
+
+    return remade(team, team.get_name(), {}, has_documents=True, each=with_half)
+
+
+def _changed(agent: Agent, **attributes: Any) -> Agent:
+    other = copy.copy(agent)
+    vars(other).update(attributes)
+    return other

@@ -1,0 +1,82 @@
+"""What tells one eval's settings from another's. Anything that could hold a key is kept only as a digest."""
+
+import hashlib
+import inspect
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from pydantic import BaseModel
+
+from pactgraph.agent import Agent
+from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.team import Team
+from pactgraph.turns.speaker import model_name
+
+_SHOWN = ("max_tokens", "temperature", "top_p")
+_PROMPT_SOURCES = (
+    "protocols/*.py",
+    "templates/*.py",
+    "turns/*.py",
+    "presets.py",
+    "form.py",
+    "history.py",
+    "evaluation/entrant.py",
+)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, default=_plain, skipkeys=True).encode()).hexdigest()[:16]
+
+
+def model_settings(model: BaseChatModel) -> dict[str, Any]:
+    """Its address is left out, so that an eval can resume on a server that has moved."""
+    others = {name: value for name, value in model._identifying_params.items() if name not in ("base_url", *_SHOWN)}
+    return {
+        "model": model_name(model),
+        "provider": model._llm_type,
+        **{name: value if isinstance(value := getattr(model, name, None), int | float) else None for name in _SHOWN},
+        "other_model_settings": digest([sorted(others.items()), getattr(model, "serve_args", ())]),
+    }
+
+
+@cache
+def prompts_version() -> str:
+    """A digest of the code that writes prompts and reads replies. A number would be left unraised some day."""
+    root = Path(__file__).parent.parent
+    paths = sorted(path for pattern in _PROMPT_SOURCES for path in root.glob(pattern))
+    return digest([path.read_text(encoding="utf-8") for path in paths])
+
+
+def _plain(value: Any) -> Any:
+    """The parts of an object that decide what a team does, with no memory addresses."""
+    if isinstance(value, Team):
+        graph = value.source
+        return [
+            graph._arrangement and [graph._arrangement.template, graph._arrangement.settings.get("early_stop")],
+            [graph.model, graph.protocol, graph.history, graph.turns, graph.budget],
+            {name: graph._members.get(name) or node.runnable for name, node in graph.nodes.items()},
+            sorted(graph._all_edges),
+            [
+                [branch.path, list((branch.ends or {}).values())]
+                for b in graph.branches.values()
+                for branch in b.values()
+            ],
+            [list(protocols.items()) for protocols in (graph._edge_protocols, graph._branch_protocols)],
+        ]
+    if isinstance(value, BaseChatModel):
+        return model_settings(value)
+    if isinstance(value, Agent | EdgeProtocol):
+        return [type(value), vars(value)]
+    if function := getattr(value, "func", None) or getattr(value, "afunc", None) or getattr(value, "coroutine", None):
+        return function
+    if inspect.isclass(value) or inspect.isroutine(value):
+        try:
+            return inspect.getsource(value)
+        except (OSError, TypeError):
+            return getattr(value, "__qualname__", "")
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest, value))
+    return dict(value) if isinstance(value, BaseModel) else type(value).__qualname__

@@ -1,0 +1,107 @@
+"""An eval's results: as objects, JSON, CSV and text."""
+
+import csv
+import io
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pactgraph.evaluation import wording
+from pactgraph.evaluation.comparison import Standing, standings
+from pactgraph.evaluation.folder import Index, read_index, read_rows
+from pactgraph.evaluation.row import Row
+from pactgraph.text import printable, well_formed
+
+FORMAT = "pactgraph.eval"
+VERSION = 1
+
+
+class Results:
+    """`teams` has each team's figures, and `rows` has every run that ended."""
+
+    def __init__(self, folder: Path, index: Index) -> None:
+        self.folder, self._index = folder, index
+        self.settings = index.settings
+        self.rows = list(read_rows(folder, index).values())
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> "Results":
+        """Open the folder of an eval, finished or not."""
+        return cls(Path(folder), read_index(Path(folder)))
+
+    @cached_property
+    def teams(self) -> list[Standing]:
+        return standings(list(self._index.teams), self.rows, len(self._index.items) * self._index.seeds)
+
+    @property
+    def metric(self) -> str:
+        name = str(self.settings.get("metric") or "score")
+        return name[0].upper() + name[1:]
+
+    @property
+    def title(self) -> str:
+        size = f"{wording.counted(len(self._index.items), 'item')}, {wording.counted(self._index.seeds, 'seed')}"
+        models = ", ".join(dict.fromkeys(model for row in self.rows for model in row.models))
+        return f"{self.settings.get('dataset')}: {size}, {models or self.settings.get('model')}"
+
+    def path(self, row: Row) -> Path:
+        """The file with a row's run and raw generations. `Run.load` opens it."""
+        return self.folder / self._index.file((row.team, row.item, row.seed))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "folder": str(self.folder),
+            "settings": self.settings,
+            "items": len(self._index.items),
+            "seeds": self._index.seeds,
+            "teams": [team.model_dump(mode="json") for team in self.teams],
+        }
+
+    def to_csv(self) -> str:
+        rows = [_flat(team.model_dump()) for team in self.teams]
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list({name: None for row in rows for name in row}), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        return text.getvalue()
+
+    def __str__(self) -> str:
+        rows = wording.cells(self.teams, self.metric)
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        table = ("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows)
+        blocks = [
+            f"{self.title}. Tokens and calls are per item.",
+            "\n".join(table),
+            *("\n  ".join([f"{heading}:", *lines]) for heading, lines in wording.differences(self.teams, self.metric)),
+            "\n".join(wording.cautions(self.teams, self.rows)),
+        ]
+        return printable("\n\n".join(filter(None, blocks)))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from pactgraph.report.results import results_html
+
+        return results_html(self)
+
+
+def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        if isinstance(value, tuple):
+            value = {"low": value[0], "high": value[1]}
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{prefix}{name}_")
+        elif value is not None:
+            flat[prefix + name] = _inert(value) if isinstance(value, str) else round(value, 6)
+    return flat
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, and some split cells at semicolons and tabs too."""
+    return re.sub(r'(^|[;\t\n])(?=[\s"]*[-=+@＝＋－＠])', r"\1'", printable(well_formed(text)))

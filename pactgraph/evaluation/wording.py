@@ -1,0 +1,75 @@
+"""Teams' figures as a table and as sentences. The terminal and the page both show these."""
+
+from collections.abc import Iterator, Sequence
+
+from pactgraph.evaluation.bootstrap import Interval
+from pactgraph.evaluation.comparison import Comparison, Difference, Standing
+from pactgraph.evaluation.row import Row
+
+
+def cells(teams: Sequence[Standing], metric: str) -> list[list[str]]:
+    """The heading, then a row for each team."""
+    columns = {
+        "Team": [team.team for team in teams],
+        "n": [f"{team.n:,}" for team in teams],
+        "Errors": [f"{team.errors:,}" for team in teams],
+        f"{metric} (95%)": [_figure(team.score, ".3f") + _interval(team.score_ci, ".3f") for team in teams],
+        "Tokens": [_figure(team.tokens_per_item, ",.0f") for team in teams],
+        "Input": [_figure(team.input_tokens_per_item, ",.0f") for team in teams],
+        "Cached": [_figure(team.cached_tokens_per_item, ",.0f") for team in teams],
+        "Output": [_figure(team.output_tokens_per_item, ",.0f") for team in teams],
+        "Calls": [_figure(team.calls_per_item, ".1f") for team in teams],
+        "Cut off": [f"{team.cut_off:,}" for team in teams],
+        "Malformed": [f"{team.malformed:,}" for team in teams],
+    }
+    if any(team.support is not None for team in teams):
+        columns["Support"] = [_figure(team.support, ".0%") for team in teams]
+    return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def differences(teams: Sequence[Standing], metric: str) -> Iterator[tuple[str, list[str]]]:
+    """For each team after the first, a heading and a line for each measure."""
+    for team in teams[1:]:
+        heading, found = f"{team.team} against {teams[0].team}", team.difference
+        if found is None:
+            yield heading, ["No item was finished by both."]
+            continue
+        lines = [_difference(metric, found.score, "+.3f"), _tokens(found)]
+        support = [_difference("Support", found.support, "+.0%")] if found.support else []
+        yield f"{heading}, on {counted(found.n, 'item')}", [*lines, *support]
+
+
+def cautions(teams: Sequence[Standing], rows: Sequence[Row]) -> Iterator[str]:
+    for team in teams:
+        if failed := next((row for row in rows if row.team == team.team and not row.finished), None):
+            yield (
+                f"{team.team}: {counted(team.errors, 'run')} failed, not scored. Running the eval again retries. "
+                f"Item {failed.item}: {failed.error}"
+            )
+        if team.pending:
+            yield f"{team.team}: {counted(team.pending, 'run')} not yet made."
+        if team.estimated_calls:
+            yield f"{team.team}: tokens are estimates for {counted(team.estimated_calls, 'call')} that had no usage."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _tokens(found: Comparison) -> str:
+    change = (
+        f", or {found.tokens_change:+.1%}{_interval(found.tokens_change_ci, '+.1%')}" if found.tokens_change else ""
+    )
+    return _difference("Tokens", found.tokens, "+,.0f", change)
+
+
+def _difference(what: str, found: Difference, form: str, more: str = "") -> str:
+    return f"{what} {found.mean:{form}}{_interval(found.ci, form)}{more}: {found.verdict}."
+
+
+def _figure(value: float | None, form: str) -> str:
+    return "–" if value is None else format(value, form)
+
+
+def _interval(interval: Interval | None, form: str) -> str:
+    return f" ({interval[0]:{form}} to {interval[1]:{form}})" if interval else ""

@@ -1,0 +1,139 @@
+"""The page for an eval: score against tokens, the table, and each item's transcripts."""
+
+import base64
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from pactgraph.errors import InputError
+from pactgraph.evaluation import wording
+from pactgraph.evaluation.folder import INDEX, SUMMARY
+from pactgraph.evaluation.results import Results
+from pactgraph.evaluation.row import Row
+from pactgraph.files import write_text
+from pactgraph.report.markup import Content, Html, fields, folded, html, name, prose, shortened, stylesheet, table, tag
+from pactgraph.report.plot import plot
+from pactgraph.report.sources import check_output
+from pactgraph.report.transcript import Transcript
+from pactgraph.run import Run
+
+TRANSCRIPTS = 500
+"""The most that a page holds. A whole benchmark's would be more than a browser can open."""
+
+
+def results_among(sources: Sequence[object], *, priced: bool) -> Results | None:
+    """The eval that a report is asked for, or None if it is asked for runs."""
+    found = [results for source in sources if (results := _as_results(source))]
+    if found and len(sources) > 1:
+        raise InputError("An eval's results get a page of their own. Give its folder alone.")
+    if found and priced:
+        raise InputError("Prices apply to runs, not to an eval's results. Leave them out.")
+    return found[0] if found else None
+
+
+def write_results(results: Results, path: Path) -> None:
+    check_output(path, [results.folder / INDEX, results.folder / SUMMARY])
+    style = stylesheet("parts.css", "page.css", "results.css")
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
+    head = tag(
+        "head",
+        Html('<meta charset="utf-8">'),
+        Html(f'<meta http-equiv="Content-Security-Policy" content="{policy}">'),
+        Html('<meta name="viewport" content="width=device-width, initial-scale=1">'),
+        tag("title", shortened(results.title, 80), " · pactgraph eval"),
+        tag("style", style),
+    )
+    body = tag("body", tag("main.pactgraph", _body(results)))
+    write_text(path, f"<!doctype html>\n{tag('html', head, body, lang='en')}\n")
+
+
+def results_html(results: Results) -> str:
+    """For a notebook: the plot and the figures, without the items."""
+    style = tag("style", stylesheet("parts.css", "results.css"))
+    shown = plot(results.teams, results.metric), _figures(results), _cautions(results)
+    return str(tag("div.pactgraph", style, tag("h3", results.title), shown))
+
+
+def _as_results(source: object) -> Results | None:
+    if isinstance(source, str | os.PathLike):
+        folder = Path(source).parent if Path(source).name == INDEX else Path(source)
+        # A saved run may be called results.json too, but has no folder of runs beside it.
+        return Results.load(folder) if (folder / INDEX).is_file() and (folder / "runs").is_dir() else None
+    return source if isinstance(source, Results) else None
+
+
+def _body(results: Results) -> Html:
+    # Failures first: they are what a reader most needs to open.
+    held = sorted(range(len(results.rows)), key=lambda n: results.rows[n].finished)[:TRANSCRIPTS]
+    runs = {n: Run.load(results.path(results.rows[n])) for n in sorted(held)}
+    note = tag("p.note", "Up and to the left is better. The bars are 95% intervals.")
+    sections: dict[str, Content] = {
+        "Score against tokens": [drawn, note] if (drawn := plot(results.teams, results.metric)) else None,
+        "Teams": _figures(results),
+        "Items": _items(results, runs),
+        "Transcripts": [_transcript(results, n, run) for n, run in runs.items()],
+    }
+    shown = {title: title.split()[0].lower() for title, content in sections.items() if content}
+    return html(
+        tag("header.top", tag("small", "pactgraph eval"), tag("h1", results.title)),
+        _cautions(results),
+        tag("nav", (tag("a", title, href=f"#{anchor}") for title, anchor in shown.items())),
+        (tag("section.card", tag("h2", title), sections[title], id=anchor) for title, anchor in shown.items()),
+    )
+
+
+def _cautions(results: Results) -> Html:
+    return html(tag("p.warning", caution) for caution in wording.cautions(results.teams, results.rows))
+
+
+def _figures(results: Results) -> Html:
+    head, *rows = wording.cells(results.teams, results.metric)
+    support = " Support is the share of gold sentences that reached the answering agent." if "Support" in head else ""
+    differences = (
+        tag("div", tag("h3", heading), (tag("div", line) for line in lines))
+        for heading, lines in wording.differences(results.teams, results.metric)
+    )
+    return html(
+        table("standings", head, ([name(team), *rest] for team, *rest in rows)),
+        tag("p.note", f"Tokens and calls are per item. Cached tokens are part of the input.{support}"),
+        tag("div.differences", differences),
+    )
+
+
+def _items(results: Results, runs: dict[int, Run]) -> Html:
+    teams = [team.team for team in results.teams]
+    cells: dict[str, dict[str, list[Html]]] = defaultdict(lambda: defaultdict(list))
+    for n, row in enumerate(results.rows):
+        file = results.path(row).relative_to(results.folder).as_posix()
+        outcome = tag("a", _outcome(row), href=f"#r{n}") if n in runs else html(_outcome(row), tag("small", file))
+        cells[row.item][row.team].append(tag("div", outcome, " ", name(row.answer) if row.answer else None))
+    gold = {row.item: row.gold for row in results.rows}
+    asked = {results.rows[n].item: run.channel.question.partition("\n")[0] for n, run in runs.items()}
+    rows: list[list[Content]] = [
+        [[shortened(asked.get(item, ""), 200), tag("small", name(item))], name(gold[item]), *map(own.get, teams)]
+        for item, own in cells.items()
+    ]
+    more = f" The page holds {len(runs):,}. For another, run `pactgraph report` on the file named under its score."
+    note = f"Each score leads to its transcript.{more if len(runs) < len(results.rows) else ''}"
+    return html(tag("p.note", note), table("items", ["Question", "Gold", *map(name, teams)], rows)) if rows else html()
+
+
+def _transcript(results: Results, n: int, run: Run) -> Html:
+    row = results.rows[n]
+    told = [
+        ("Gold", prose(row.gold)),
+        ("Answer", prose(row.answer) if row.answer else None),
+        ("Error", tag("div.error", row.error) if row.error else None),
+        ("Tokens", run.channel.ledger.summary()),
+        ("File", results.path(row).relative_to(results.folder).as_posix()),
+    ]
+    # The id is inside the fold, so that following a link to it opens the fold.
+    content = tag("div", fields(told), Transcript(run.channel.turns, f"r{n}").render(), id=f"r{n}")
+    return folded([name(row.item), " · ", name(row.team), f" · seed {row.seed} · {_outcome(row)}"], content)
+
+
+def _outcome(row: Row) -> str:
+    return "failed" if row.score is None else f"{row.score:.2f}"
