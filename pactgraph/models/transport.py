@@ -62,7 +62,7 @@ def run(steps: Steps[T]) -> Iterator[T]:
             while not isinstance(step := _advance(steps, outcome), StopIteration):
                 release()
                 if isinstance(step, Send):
-                    held.append((step, _take(_idle[step.proxy], httpx.HTTPTransport, step.proxy)))
+                    held.append((step, _take(_idle[step.proxy], step.proxy)))
                     try:
                         outcome = response = held[0][1].handle_request(step.request)
                         if not (step.stream and is_event_stream(response)):
@@ -82,26 +82,22 @@ def run(steps: Steps[T]) -> Iterator[T]:
 @asynccontextmanager
 async def arun(steps: Steps[T]) -> AsyncIterator[T]:
     """Carry out `steps` without blocking the event loop, and give their result."""
-    idle = await _idle_in_this_loop()
-    held: list[tuple[Send, httpx.AsyncHTTPTransport]] = []
+    pools = await _pools_of_this_loop()
     response: httpx.Response | None = None
     outcome: Any = None
 
     async def release() -> None:
-        if response is not None:
+        if response is not None and not response.is_closed:
             await response.aclose()
-        while held:
-            send, line = held.pop()
-            idle[send.proxy].append(line)
 
     try:
         with closing(steps):
             while not isinstance(step := _advance(steps, outcome), StopIteration):
                 await release()
                 if isinstance(step, Send):
-                    held.append((step, _take(idle[step.proxy], httpx.AsyncHTTPTransport, step.proxy)))
+                    pool = pools.get(step.proxy) or pools.setdefault(step.proxy, _async_pool(step.proxy))
                     try:
-                        outcome = response = await held[0][1].handle_async_request(step.request)
+                        outcome = response = await pool.handle_async_request(step.request)
                         if not (step.stream and is_event_stream(response)):
                             await response.aread()
                     except httpx.HTTPError as error:
@@ -120,23 +116,32 @@ def _advance(steps: Steps[Any], outcome: Any) -> Send | float | Callable[[], Any
         return end
 
 
-# The pool is a stack of idle transports, each serving one request at a time. httpx's own pool does work quadratic
-# in its connections on every request, which dominates a call when a hundred run at once.
-_AsyncIdle: TypeAlias = defaultdict[str | None, list[httpx.AsyncHTTPTransport]]
+# The sync pool is a stack of idle transports, each serving one request at a time. httpx's own pool does work
+# quadratic in its connections on every request, which dominates a call when a hundred run at once.
 _idle: defaultdict[str | None, list[httpx.HTTPTransport]] = defaultdict(list)
-_loops: dict[asyncio.AbstractEventLoop, tuple[_AsyncIdle, AsyncGenerator[None, None]]] = {}
+_Pools: TypeAlias = dict[str | None, httpx.AsyncBaseTransport]
+_loops: dict[asyncio.AbstractEventLoop, tuple[_Pools, AsyncGenerator[None, None]]] = {}
 
 if hasattr(os, "register_at_fork"):  # two processes on one socket would read each other's replies
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def _take(idle: list[Line], kind: type[Line], proxy: str | None) -> Line:
+def _take(idle: list[httpx.HTTPTransport], proxy: str | None) -> httpx.HTTPTransport:
     try:
         return idle.pop()
     except IndexError:
-        pass
+        return _through(proxy, httpx.HTTPTransport)
+
+
+def _async_pool(proxy: str | None) -> httpx.AsyncBaseTransport:
+    from pactgraph.models.async_pool import AsyncPool
+
+    return _through(proxy, httpx.AsyncHTTPTransport) if proxy else AsyncPool(_ssl_context)
+
+
+def _through(proxy: str | None, kind: type[Line]) -> Line:
     try:
-        return kind(verify=_ssl_context(), proxy=proxy)
+        return kind(verify=_ssl_context(), proxy=proxy, limits=httpx.Limits(max_connections=None))
     except (ImportError, ValueError, httpx.InvalidURL):
         raise InputError(
             "The proxy in $HTTPS_PROXY, $HTTP_PROXY or $ALL_PROXY cannot be used. Give an http:// URL, "
@@ -149,24 +154,23 @@ def _ssl_context() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-async def _idle_in_this_loop() -> _AsyncIdle:
+async def _pools_of_this_loop() -> _Pools:
     """An async connection works only in the loop that opened it."""
     loop = asyncio.get_running_loop()
     if loop not in _loops:
         for other in list(_loops):
             if other.is_closed():
                 _loops.pop(other, None)
-        idle: _AsyncIdle = defaultdict(list)
-        _loops[loop] = idle, _close_with_loop(idle)
+        pools: _Pools = {}
+        _loops[loop] = pools, _close_with_loop(pools)
         await anext(_loops[loop][1])
     return _loops[loop][0]
 
 
-async def _close_with_loop(idle: _AsyncIdle) -> AsyncGenerator[None, None]:
+async def _close_with_loop(pools: _Pools) -> AsyncGenerator[None, None]:
     # asyncio has no shutdown hook, but it does finalise unfinished async generators before it closes a loop.
     try:
         yield
     finally:
-        for lines in list(idle.values()):
-            while lines:
-                await lines.pop().aclose()
+        while pools:
+            await pools.popitem()[1].aclose()
