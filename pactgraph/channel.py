@@ -41,6 +41,8 @@ class Turn(Record):
     """Whether its messages say different things to different readers, so that the sender remembers them all."""
     origin: str = ""
     """For a question, the id of the chat message that it came from."""
+    counts: dict[str, Any] = Field(default_factory=dict)
+    """The sender's calls on this thread so far, as LangChain's call-limit middleware counts them."""
 
     @property
     def id(self) -> str:

@@ -15,8 +15,9 @@ from opentelemetry.trace import Span
 from pactgraph.errors import InputError
 from pactgraph.message import PactMessage
 from pactgraph.tracing.spans import RunTrace
+from pactgraph.turns import events
 from pactgraph.turns.budget import Purse
-from pactgraph.turns.scope import OPENING, SCOPE, TEAM, Opening, Scope
+from pactgraph.turns.scope import OPENING, SCOPE, TEAM, Opening, Scope, read_state
 
 if TYPE_CHECKING:
     from pactgraph.graph import PactGraph
@@ -52,7 +53,11 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
             trace,
             outer is not None,
             opening.turns if opening else (),
+            self.channels,
+            in_chat=bool(outer and opening and (outer.in_chat or _asked_in_chat(config))),
         )
+        for heard in (config, var_child_runnable_config.get() or {}):
+            events.keep_private(heard, TEAM)
         try:
             yield {
                 **config,
@@ -88,6 +93,10 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
         async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
             _refuse_channel_write(*(update[0] for updates in supersteps for update in updates))
             return await super().abulk_update_state(config, supersteps)
+
+
+def _asked_in_chat(config: RunnableConfig) -> bool:
+    return bool(read_state(config, "channel")["channel"].asked.origin)
 
 
 def _measured_in(config: RunnableConfig) -> Span | None:

@@ -49,6 +49,8 @@ def as_tool(
         if not (turns and turns[0].messages):
             raise ToolException(f"Error: {name} sent no message ({output['stop'].replace('_', ' ')}).")
         message = turns[0].messages[0]
+        if not (turns[0].conclusion or message.update):
+            raise ToolException(f"Error: {name} gave no answer. {message.text}".strip())
         charges = [charge.model_dump(mode="json") for charge in turns[0].charges]
         artifact = {"format": ARTIFACT, "version": 1, "message": message.model_dump(mode="json"), "charges": charges}
         return f"{render_message(message, graph.protocol, own=True)}\n{remarks(message)}".strip(), artifact

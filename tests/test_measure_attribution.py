@@ -139,6 +139,17 @@ def test_equal_replies_keep_their_own_senders(ask):
     assert {pair: e.read_tokens for pair, e in edges(measure).items()} == {(n, "judge"): about(REPORT) for n in "abc"}
 
 
+def test_equal_replies_in_one_text_go_one_to_each_writer():
+    def voter(state):
+        return {"parts": [saying(REPORT).invoke("Report.").text]}
+
+    def judge(state):
+        return saying("ok").invoke("\n\n".join(state["parts"])) and {}
+
+    found = edges(watch(line(Notes, a=voter, b=voter, judge=judge), {"question": QUESTION}))
+    assert [found[name, "judge"].read_tokens for name in "ab"] == [about(REPORT)] * 2
+
+
 def test_a_fan_out_by_send_is_one_agent(ask):
     texts = [f"Topic {n} covers " + " ".join(f"t{n}w{k}" for k in range(50)) for n in range(3)]
     graph = StateGraph(Notes)

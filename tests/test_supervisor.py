@@ -2,6 +2,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 from scripts import agents, assert_adds_up, calls, edges, pact, seen_by, senders, text_of
 
 from pactgraph import Agent, InputError, ScriptedModel, pipeline, supervisor
@@ -110,3 +111,66 @@ def test_the_handoffs_example():
     out = team.compile().invoke({"messages": [("user", "I was charged twice.")]})
     assert (senders(out), out["messages"][-1].text) == (["reception", "billing"], "Refunded.")
     assert "Wants a refund." in seen_by(model, "billing")
+
+
+WORKERS = ("w1", "w2", "research_agent")
+
+
+def led_by(*lines):
+    model = ScriptedModel({"lead": list(lines), **{name: pact(f"from {name}") for name in WORKERS}})
+    return supervisor(agents("lead", *WORKERS), model=model).invoke({"question": "q"})
+
+
+@pytest.mark.parametrize(
+    ("order", "workers"),
+    [
+        ("To w1 and w2", ["w1", "w2"]),
+        ("To w1, w2", ["w1", "w2"]),
+        ("**To W1, w2, and the research agent**", sorted(WORKERS)),
+        ("To all workers", sorted(WORKERS)),
+        ("To the w1", ["w1"]),
+        ("Delegate to worker w2", ["w2"]),
+        ("To research agent", ["research_agent"]),
+        ("To ResearchAgent", ["research_agent"]),
+    ],
+)
+def test_an_order_that_is_nearly_right_is_understood(order, workers):
+    out = led_by(f"{order}: look\nclosely", "Final Answer: done")
+    assert sorted(senders(out)[len(workers) : -1]) == workers
+    assert ({m.text for m in out["channel"].messages[: len(workers)]}, out["answer"]) == ({"look\nclosely"}, "done")
+
+
+@pytest.mark.parametrize("order", ["Forward: w1's answer", "Forward: the latest reply from W1.", "Forward w1’s report"])
+def test_a_forward_that_is_nearly_right_is_understood(order):
+    assert led_by("To w1: look", order)["answer"] == "from w1"
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        "To w1 and ghost: look",
+        "To data analyst: look",
+        "I will delegate.\nTo the legal team: look",
+        "I will delegate.\nTo w1 (urgently): look",
+        "To w1, please look",
+        "Forward: the best of them",
+        "Forward: w1 and w2",
+    ],
+)
+def test_an_order_that_is_not_understood_is_never_the_answer(order):
+    out = led_by(order, "Final Answer: done")
+    assert (senders(out), out["channel"].messages[0].malformed, out["answer"]) == (["lead", "lead"], True, "done")
+
+
+@pytest.mark.parametrize(
+    "prose", ["Forward rates rose.", "It is easy.\nTo make tea: boil water.", "To sum up: w1 is right."]
+)
+def test_prose_that_resembles_an_order_is_the_answer(prose):
+    assert led_by(prose)["answer"] == prose
+
+
+def test_a_reply_to_an_earlier_question_cannot_be_forwarded():
+    script = {"lead": ["To a: x", "Forward: a", "Forward: a", "To a: y", "Forward: a"], "a": [pact("old"), pact("new")]}
+    team = supervisor(agents("lead", "a"), model=ScriptedModel(script), checkpointer=InMemorySaver())
+    thread = {"configurable": {"thread_id": "1"}}
+    assert [team.invoke({"question": question}, thread)["answer"] for question in "12"] == ["old", "new"]

@@ -196,6 +196,8 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from langchain.agents import create_agent
+from langchain.agents.middleware import PIIMiddleware
 from scripts import calls, pact
 from pactgraph import Agent, ScriptedModel, pipeline
 
@@ -208,7 +210,8 @@ def query() -> str:
     with tracer.start_as_current_span("SELECT"):
         return "row"
 
-graph = pipeline([Agent("a", tools=[query])], model=ScriptedModel([calls("query"), pact()] * 3))
+model = ScriptedModel([calls("query"), pact()] * 3)
+graph = pipeline([MEMBER], model=model)
 with tracer.start_as_current_span("request") as request:
     graph.invoke({"question": "q"})
     asyncio.run(graph.ainvoke({"question": "q"}))
@@ -219,8 +222,16 @@ print(json.dumps([[spans[s.parent.span_id].name, s.name] for s in spans.values()
 """
 
 
-def test_it_uses_the_applications_provider_and_nests_both_ways(collector):
-    pairs = json.loads(python(APPLICATION, OTEL_EXPORTER_OTLP_ENDPOINT=collector.url).stdout)
+@pytest.mark.parametrize(
+    "member",
+    [
+        'Agent("a", tools=[query])',
+        'Agent("a", tools=[query], middleware=[PIIMiddleware("ip")])',
+        'create_agent(model, [query], name="a")',
+    ],
+)
+def test_it_uses_the_applications_provider_and_nests_both_ways(collector, member):
+    pairs = json.loads(python(APPLICATION.replace("MEMBER", member), OTEL_EXPORTER_OTLP_ENDPOINT=collector.url).stdout)
     assert pairs.count(["request", "invoke_workflow pipeline"]) == pairs.count(["execute_tool query", "SELECT"]) == 3
     assert not collector.spans
 

@@ -1,6 +1,6 @@
 """Who wrote each stretch of a text."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from pactgraph.message import PactMessage
 UNATTRIBUTED = "(unattributed)"
 
 _REMEMBERED = 100_000
+_TWINS = 64
 
 
 @dataclass(eq=False)
@@ -74,10 +75,15 @@ class Provenance:
         self._past, self._thread = past, thread
         self._layouts: dict[tuple[str, int], Layout] = {}
         self._index: Index[Source] = Index()
+        self._twins: dict[Source, list[Source]] = {}
+        """For a source, all who have written its very words, ending with itself."""
 
     def write(self, part: Part, source: Source) -> None:
         """Record `part` as all the work of `source`, whatever it quotes."""
         text = unescaped(part.text)
+        earlier = self._layouts.get(_keys(part)[-1], ())
+        if len(earlier) == 1 and (twin := earlier[0].source) is not source and PRIVATE not in (twin, source):
+            self._twins[source] = [*self._twins.get(twin, [twin])[-_TWINS:], source]
         self._file(part, (Stretch(source, 0, len(text)),))
         self._index.add(source, text)
 
@@ -113,7 +119,7 @@ class Provenance:
             return layout
         text = unescaped(part.text)
         passages = () if part.attachment else self._index.find(text, short=part.role != "system")
-        found = tuple(Stretch(*passage) for passage in passages)
+        found = self._shared_out([Stretch(*passage) for passage in passages])
         other: Source | None = None
         stretches: list[Stretch] = []
         for source, start, end in _tiled(text, found):
@@ -128,7 +134,16 @@ class Provenance:
 
     def close(self) -> None:
         self._past.keep(self._thread, self._layouts)
-        self._layouts, self._index = {}, Index()
+        self._layouts, self._index, self._twins = {}, Index(), {}
+
+    def _shared_out(self, found: list[Stretch]) -> Layout:
+        """Copies of words that several have written go one to each writer, the last copy to the latest."""
+        copies = Counter[tuple[Source, int]]()
+        for n, (source, start, end) in reversed(list(enumerate(found))):
+            if twins := self._twins.get(source):
+                found[n] = Stretch(twins[-1 - copies[source, end - start] % len(twins)], start, end)
+                copies[source, end - start] += 1
+        return tuple(found)
 
     def _file(self, part: Part, layout: Layout) -> None:
         self._layouts.update(dict.fromkeys(_keys(part), layout))

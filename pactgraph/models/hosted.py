@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
-from pactgraph.errors import InputError
+from pactgraph.errors import InputError, ModelError
 from pactgraph.text import describe
 
 CACHE = {"type": "ephemeral"}
@@ -26,6 +26,11 @@ def hosted_model(spec: str, settings: dict[str, Any]) -> BaseChatModel | None:
             return None
         raise InputError(f"Cannot set up the model {spec}. {' '.join(describe(error).split())}") from None
     return model
+
+
+def as_model_error(model: str, error: BaseException) -> ModelError:
+    """A provider's own exception, as the error that callers catch whichever model they use."""
+    return ModelError(f"The model {model} failed. {describe(error)}")
 
 
 def caches_on_request(model: BaseChatModel) -> bool:

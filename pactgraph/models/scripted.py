@@ -95,7 +95,9 @@ class ScriptedModel(Engine):
 
 def _node(metadata: Mapping[str, Any]) -> str:
     """The node that calls. In a LangChain agent that is always `model`, so it is the node around the agent."""
-    nodes = [part.partition(":")[0] for part in metadata.get("langgraph_checkpoint_ns", "").split("|")]
+    # A part with no task id only numbers the graphs that one node has run.
+    parts = metadata.get("langgraph_checkpoint_ns", "").split("|")
+    nodes = [part.partition(":")[0] for part in parts if ":" in part] or [""]
     return str(nodes[-2] if len(nodes) > 1 and nodes[-1] == "model" else nodes[-1])
 
 

@@ -33,13 +33,18 @@ _BAD_ESCAPE = re.compile(r'\\(["\\/nrt]|u[0-9a-fA-F]{4})|\\')
 _DECODER = json.JSONDecoder(strict=False)
 
 
-def read_fields(text: str, quoted: Collection[str] = (), wanted: Collection[str] = ()) -> dict[str, str]:
+def read_fields(
+    text: str, quoted: Collection[str] = (), wanted: Collection[str] = (), *, prose: bool = False
+) -> dict[str, str]:
     """The fields of a reply, under the keys `action`, `state`, `result`, `summary` and `answer`.
 
     `quoted` holds the labelled lines of the sender's evidence. Repeating one starts no field, unless that field
-    is `wanted` and no other line supplies it.
+    is `wanted` and no other line supplies it. An answer in `prose` runs to the end of the reply, whatever its lines
+    start with, and JSON in the middle of prose is only text.
     """
-    lines = _read_lines(text, quoted, wanted)
+    lines = _read_lines(text, quoted, wanted, prose)
+    if prose and not text.lstrip().startswith(("{", "```")):
+        return lines
     if lines and not text.lstrip().startswith("{"):
         return lines
     return _read_json(text) or lines
@@ -118,7 +123,7 @@ def _label(line: str) -> tuple[str, str] | None:
     return LABELS[match["label"].lower().replace("_", " ")], value.strip()
 
 
-def _read_lines(text: str, quoted: Collection[str], wanted: Collection[str]) -> dict[str, str]:
+def _read_lines(text: str, quoted: Collection[str], wanted: Collection[str], prose: bool) -> dict[str, str]:
     lines = text.replace("\r\n", "\n").split("\n")
     labels = {n: label for n, line in enumerate(lines) if (label := _label(line))}
     if not labels:
@@ -138,6 +143,8 @@ def _read_lines(text: str, quoted: Collection[str], wanted: Collection[str]) -> 
     for n, (name, _) in labels.items():
         if name in wanted:
             starts.setdefault(name, n)
+    if prose and "answer" in starts:
+        starts = {name: n for name, n in starts.items() if n <= starts["answer"]}
     bounds = sorted([*starts.values(), end, len(lines)])
     return {
         name: "\n".join([labels[n][1], *lines[n + 1 : next(bound for bound in bounds if bound > n)]]).strip()

@@ -59,9 +59,11 @@ def split_reasoning(content: str, *, separate: bool = False) -> tuple[str, str]:
     return "\n".join(thought.strip() for thought in thoughts).strip(), (public + content).strip()
 
 
-def find_answer(text: str, quoted: Collection[str] = (), *, required: bool, labelled: bool = False) -> str | None:
+def find_answer(
+    text: str, quoted: Collection[str] = (), *, required: bool, labelled: bool = False, prose: bool = False
+) -> str | None:
     """The final answer that a reply states. Unless one is `required`, only a labelled and definite one counts."""
-    answer = read_fields(text, quoted).get("answer")
+    answer = read_fields(text, quoted, prose=prose).get("answer")
     if not required:
         return None if not answer or _NO_ANSWER.match(answer) else _unwrap(answer)
     if not answer and not labelled:

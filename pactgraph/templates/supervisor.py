@@ -1,8 +1,7 @@
 """One agent delegates to named workers, and answers from what they report."""
 
-import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -20,6 +19,7 @@ from pactgraph.protocols.reply import Reply, find_answer
 from pactgraph.steps import Steps, inline
 from pactgraph.team import Team
 from pactgraph.templates.common import Member, seat
+from pactgraph.templates.orders import Orders, read_orders
 from pactgraph.turns.agent_node import AgentTurn
 from pactgraph.turns.audience import Route
 
@@ -31,9 +31,6 @@ To delegate, write a line for each worker, who sees only the question and that l
 To pass a worker's latest reply to the user word for word: Forward: WORKER
 To answer the user yourself: Final Answer: the answer"""
 _ASKS = {"may": "Your turn.", "must": "You can delegate no more. Forward a worker's reply, or answer."}
-_ORDER = re.compile(
-    r"\s*(?:[-*•]\s+|\d+[.)]\s+)?[*_`]*(?:to\s+(?P<to>[^:\n]{1,60}?)|forward)[*_`]*\s*:[*_]*(?P<text>.*)", re.I
-)
 
 
 def supervisor(
@@ -71,37 +68,6 @@ def supervisor(
     return graph.compile(checkpointer, name=name)
 
 
-@dataclass
-class _Orders:
-    tasks: dict[str, str] = field(default_factory=dict)
-    forward: str | None = None
-    fault: str = ""
-
-
-def _read_orders(text: str, workers: Collection[str]) -> _Orders:
-    by_name, orders, last = {worker.casefold(): worker for worker in workers}, _Orders(), None
-    for line in text.splitlines():
-        if find_answer(line, required=True, labelled=True):
-            break
-        order = _ORDER.match(line)
-        named = (order["to"] or order["text"]).strip(" *_`@.") if order else ""
-        worker = by_name.get(named.casefold())
-        if order and worker and order["to"]:
-            orders.tasks[worker], last = f"{orders.tasks.get(worker, '')}\n{order['text'].strip()}".strip(), worker
-        elif order and worker:
-            orders.forward = worker
-        # "To be brief: ..." is prose, and "To legal: ..." a worker who is not there.
-        elif (
-            order
-            and " " not in named
-            and named.casefold() not in ("summarize", "summarise", "conclude", "recap", "user")
-        ):
-            orders.fault = f"There is no worker named {named!r}. Your workers are: {', '.join(workers)}."
-        elif last and line.strip() != "```":
-            orders.tasks[last] += f"\n{line}"
-    return orders
-
-
 class _Leading(AgentTurn):
     """The supervisor's turn. Its orders are routing, so their format is the template's, whatever the protocol."""
 
@@ -119,14 +85,19 @@ class _Leading(AgentTurn):
         prose = " Write an answer in ordinary prose." if self.view.chat else ""
         return f"{last.messages[0].state if faulty else ''} {_ASKS[self.view.answering]}{prose}".strip()
 
+    def _answer_so_far(self, text: str) -> str | None:
+        # Orders come first, and an answer that follows them is only a guess at what the workers will say.
+        answer = find_answer(text, required=False, prose=True)
+        return answer if answer and read_orders(text, self.node.teammates) == Orders() else None
+
     def _deliver(self, first: Reply) -> Steps[Any]:
         yield from ()
-        orders, protocol = _read_orders(first.text, self.node.teammates), self.node.lead
+        orders, protocol = read_orders(first.text, self.node.teammates), self.node.lead
         report = self._latest(orders.forward)
         if orders.tasks and self.view.answering == "must":
             orders.fault = "It is too late to delegate."
         elif orders.forward and not (orders.tasks or report):
-            orders.fault = f"{orders.forward} has not replied yet. Delegate first."
+            orders.fault = f"{orders.forward} has not replied yet to this question. Delegate first."
         if orders.fault and not self.sitting.scope.answer.sent:
             refused = PactMessage(state=orders.fault, result=first.text, malformed=True)
             return self._write([(Route(protocol, ()), self._stamped(refused, first))], "")
@@ -138,7 +109,7 @@ class _Leading(AgentTurn):
         if report:
             answer, result = report.conclusion, report.messages[0].result if report.messages[0].result_type else None
         else:
-            answer, result = find_answer(first.text, required=True, labelled=True) or first.text, None
+            answer, result = find_answer(first.text, required=True, labelled=True, prose=True) or first.text, None
         message = PactMessage(result=answer if result is None else result, answer=answer or None)
         return self._write([(Route(protocol, ()), self._stamped(message, first))], answer)
 
@@ -151,6 +122,6 @@ class _Leading(AgentTurn):
         return self._stamped(message, reply)
 
     def _latest(self, worker: str | None) -> Turn | None:
-        return next(
-            (turn for turn in reversed(self.sitting.channel.turns) if turn.sender == worker and turn.messages), None
-        )
+        """A worker's reply to this question. One to an earlier question of the thread would answer the wrong thing."""
+        turns = reversed(self.sitting.channel.current)
+        return next((turn for turn in turns if turn.sender == worker and turn.messages), None)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langgraph.types import Command
 from pydantic import BaseModel
 
 from pactgraph import history
@@ -20,9 +21,10 @@ from pactgraph.protocols.reply import Reply, find_answer
 from pactgraph.reading import Reading
 from pactgraph.steps import Steps
 from pactgraph.turns import chat, prompt
+from pactgraph.turns.agent_graph import fitted
 from pactgraph.turns.audience import Route
 from pactgraph.turns.budget import BudgetSpent
-from pactgraph.turns.graph_thinking import GraphThinking, privately
+from pactgraph.turns.graph_thinking import GraphThinking
 from pactgraph.turns.meter import Meter
 from pactgraph.turns.seat import Sitting, node_output
 from pactgraph.turns.speaker import Request, Speaker
@@ -54,14 +56,14 @@ class AgentNode:
 
 def _thinking(agent: Agent, speaker: Callable[[], Speaker]) -> Callable[[Sitting, Meter], Thinking]:
     if isinstance(agent, GraphAgent):
-        return partial(GraphThinking, privately(agent.graph), False)
+        return partial(GraphThinking, fitted(agent.graph), False)
     if not agent.middleware:
         return partial(OwnThinking, speaker(), Toolbox(agent.name, agent.tools) if agent.tools else None)
     try:
         from pactgraph.turns.middleware import agent_graph
     except ImportError:
         raise missing_extra("Middleware", "langchain") from None
-    return partial(GraphThinking, privately(agent_graph(speaker(), agent.tools, agent.middleware)), True)
+    return partial(GraphThinking, fitted(agent_graph(speaker(), agent.tools, agent.middleware)), True)
 
 
 class AgentTurn:
@@ -79,10 +81,11 @@ class AgentTurn:
 
     def _deliver(self, first: Reply) -> Steps[Any]:
         reply = yield from self._repaired(first)
-        answer = self._answer(reply) or self._answer(first)
+        # The answer beside a result that failed its type is likely that same result.
+        answer = self._answer(reply) or (None if isinstance(self._value(first), str) else self._answer(first))
         messages = []
         for route in self.sitting.routes(self.thinking.work.goto):
-            messages.append((route, (yield from self._project(route, reply, answer))))
+            messages.append((route, (yield from self._project(route, reply, answer, first))))
         return self._write(messages, answer or self._conclusion(reply))
 
     def _read(self) -> None:
@@ -134,11 +137,21 @@ class AgentTurn:
         """A reply to the user crosses no edge, so no protocol applies to it."""
         return self.view.chat and self.view.answering == "must"
 
+    @property
+    def _for_a_person(self) -> bool:
+        """Whether the answer may be prose, in which a line such as "State: Oregon" is not a field."""
+        return bool(self.sitting.channel.asked.origin or self.sitting.scope.in_chat)
+
+    def _answer_so_far(self, text: str) -> str | None:
+        return find_answer(text, self.view.quoted_labels, required=False, prose=self._for_a_person)
+
     def _think(self) -> Steps[Reply]:
         sitting, thinking, view = self.sitting, self.thinking, self.view
-        if view.answering != "no" and sitting.gives_the_answer and chat.is_streamed(sitting.config):
+        # A typed result may yet need a repair, so it waits until it is whole.
+        live = view.answering != "no" and sitting.gives_the_answer and not self.node.result_type
+        if live and chat.is_streamed(sitting.config):
             reply_id, required = chat.reply_id(sitting.channel), view.answering == "must"
-            thinking.feed = chat.AnswerFeed(sitting.scope.answer, reply_id, view.quoted_labels, required=required)
+            thinking.feed = chat.AnswerFeed(sitting.scope.answer, reply_id, self._answer_so_far, required=required)
         reply = yield from thinking.think(self._request(self.prompt.messages), self.node.agent.max_tool_rounds)
         if thinking.work.results:
             self.view = replace(view, tool_results=tuple(thinking.work.results))
@@ -170,9 +183,15 @@ class AgentTurn:
             thinking.out_of_budget = True
             return reply
         thinking.generated = generated
+        repaired = self._or_bare(repaired)
         if reply.text and (not repaired.text or self._fault(repaired)):
-            return reply
+            return self._or_bare(reply)
         return replace(repaired, reasoning=reply.reasoning or repaired.reasoning)
+
+    def _or_bare(self, reply: Reply) -> Reply:
+        """Told what is wrong with its JSON, a model often sends just the JSON, without the format around it."""
+        typed = self.node.result_type
+        return (typed.bare(reply) if typed and self._fault(reply) else None) or reply
 
     def _request(self, messages: Sequence[BaseMessage], **options: Any) -> Request:
         return Request(
@@ -195,11 +214,12 @@ class AgentTurn:
         if self._in_prose:
             # Prose may say "the final answer is" in passing, and the user should get all of it.
             return (
-                find_answer(reply.text, self.view.quoted_labels, required=True, labelled=True)
+                find_answer(reply.text, self.view.quoted_labels, required=True, labelled=True, prose=True)
                 or self._conclusion(reply)
                 or None
             )
-        return find_answer(reply.text, self.view.quoted_labels, required=self.view.answering == "must")
+        required = self.view.answering == "must"
+        return find_answer(reply.text, self.view.quoted_labels, required=required, prose=self._for_a_person)
 
     def _conclusion(self, reply: Reply) -> str:
         """What stands for an answer that was not labelled: the Result of a reply in form, or else all of the reply."""
@@ -208,9 +228,15 @@ class AgentTurn:
         message = self.node.lead.project(reply, self.view)
         return reply.text if message.malformed else message.text or reply.text
 
-    def _project(self, route: Route, reply: Reply, answer: str | None) -> Steps[PactMessage]:
+    def _project(self, route: Route, reply: Reply, answer: str | None, first: Reply) -> Steps[PactMessage]:
         protocol, value = route.protocol, self._value(reply)
-        if self._in_prose or reply.value is not None:
+        if (
+            reply.value is not None
+            and first.value is None
+            and not (framed := protocol.project(first, self.view)).malformed
+        ):
+            message = framed
+        elif self._in_prose or reply.value is not None:
             message = PactMessage(result=answer or "")
         elif protocol in self.node.rewriters and route.readers and reply.text and value is None:
             message = protocol.project((yield from self._rewritten(protocol, reply)), self.view)
@@ -247,8 +273,10 @@ class AgentTurn:
 
     def _write(self, messages: Sequence[tuple[Route, PactMessage]], conclusion: str, **fields: Any) -> Any:
         work, fields = self.thinking.work, {"history": self.sitting.seat.history, "ask": self.ask, **fields}
+        fields["counts"] = self.thinking.counts
         turn = self.sitting.turn(messages, self.meter.read, conclusion, charges=self.meter.charges(), **fields)
-        return node_output(turn, "budget" if self.thinking.out_of_budget else None, work.state, work.goto)
+        output = node_output(turn, "budget" if self.thinking.out_of_budget else None, work.state, work.goto)
+        return [*(Command(update={key: value}) for key, value in work.to_reduce), output] if work.to_reduce else output
 
     def _write_unfinished(self) -> Any:
         """The budget ran out before a reply. What the tool loop spent and changed is kept."""

@@ -1,7 +1,7 @@
 """What a front end sees of a run: the answer in the `messages` stream, and turns and tool calls as custom events."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +10,13 @@ from langchain_core.messages import AIMessageChunk
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.config import get_config
 from langgraph.graph.message import push_message
 from langgraph.pregel._messages import StreamMessagesHandler
 
 from pactgraph.channel import Channel, Turn
-from pactgraph.protocols.reply import find_answer, split_reasoning
+from pactgraph.protocols.reply import split_reasoning
+from pactgraph.turns import events
 
 if TYPE_CHECKING:
     from pactgraph.turns.speaker import Caller
@@ -27,12 +29,15 @@ _LONGEST_REFUSAL = 32
 
 def reply_id(channel: Channel) -> str:
     """One id for the chunks of an answer and the message that they add up to, so that clients show it once."""
-    return f"{REPLY_ID}{channel.asked.origin or channel.asked.number}"
+    asked = channel.asked
+    again = asked.origin and sum(turn.origin == asked.origin for turn in channel.turns) > 1
+    return f"{REPLY_ID}{asked.origin or asked.number}" + (f"-{asked.number}" if again else "")
 
 
 def is_streamed(config: RunnableConfig) -> bool:
     """Whether somebody takes message chunks. The event-protocol handler, a subclass, takes only whole messages."""
-    return any(type(handler) is StreamMessagesHandler for handler in getattr(config.get("callbacks"), "handlers", ()))
+    handlers = getattr(config.get("callbacks"), "handlers", ())
+    return any(type(handler) is StreamMessagesHandler or events.is_listener(handler) for handler in handlers)
 
 
 @contextmanager
@@ -41,8 +46,9 @@ def unstreamed(config: RunnableConfig) -> Iterator[RunnableConfig]:
     manager = config.get("callbacks")
     if isinstance(manager, BaseCallbackManager):
         manager = manager.copy()
-        for handler in [handler for handler in manager.handlers if isinstance(handler, StreamMessagesHandler)]:
-            manager.remove_handler(handler)
+        for handler in list(manager.handlers):
+            if isinstance(handler, StreamMessagesHandler) or events.is_listener(handler):
+                manager.remove_handler(handler)
     quiet: RunnableConfig = {**config, "callbacks": manager}
     # A graph adds the ambient config's callbacks to those that it is given.
     token = var_child_runnable_config.set(quiet)
@@ -57,17 +63,22 @@ class AnswerStream:
 
     def __init__(self) -> None:
         self.sent = ""
+        self._events = events.AnswerEvents()
 
     def extend(self, message_id: str, answer: str) -> None:
         if answer.startswith(self.sent):
             for word in re.findall(r"\s*\S{1,16}", answer[len(self.sent) :]):
-                push_message(AIMessageChunk(content=word, id=message_id), state_key=None)
+                self._send(AIMessageChunk(content=word, id=message_id))
             self.sent = answer
 
     def finish(self, message_id: str, answer: str) -> None:
         # What has gone out cannot be taken back, so an answer that the model then revised follows it.
         self.extend(message_id, answer if answer.startswith(self.sent) else f"{self.sent}\n\n{answer}")
-        push_message(AIMessageChunk(content="", id=message_id, chunk_position="last"), state_key=None)
+        self._send(AIMessageChunk(content="", id=message_id, chunk_position="last"), answer)
+
+    def _send(self, chunk: AIMessageChunk, whole: str | None = None) -> None:
+        push_message(chunk, state_key=None)
+        self._events.send(get_config(), chunk, whole)
 
 
 class AnswerFeed(BaseCallbackHandler):
@@ -75,8 +86,11 @@ class AnswerFeed(BaseCallbackHandler):
 
     run_inline = True
 
-    def __init__(self, stream: AnswerStream, message_id: str, quoted: Collection[str], *, required: bool) -> None:
-        self.stream, self.message_id, self.quoted, self.required = stream, message_id, quoted, required
+    def __init__(
+        self, stream: AnswerStream, message_id: str, read: Callable[[str], str | None], *, required: bool
+    ) -> None:
+        """`read` gives the answer in the reply so far, if that is sure to be the run's."""
+        self.stream, self.message_id, self.read, self.required = stream, message_id, read, required
         self.begin(in_reasoning=False)
 
     def begin(self, *, in_reasoning: bool) -> None:
@@ -96,7 +110,7 @@ class AnswerFeed(BaseCallbackHandler):
         before, _, line = text.rpartition("\n")
         # A short last line may yet turn out to be another label or a tag. JSON and markup are sent when whole.
         settled = before if len(line) < _LONGEST_LABEL and "answer" not in line.lower() else text
-        answer = None if text.startswith(("{", "`")) else find_answer(settled, self.quoted, required=False)
+        answer = None if text.startswith(("{", "`")) else self.read(settled)
         if not answer or answer[0] in "*$\\(" or (not self.required and len(answer) < _LONGEST_REFUSAL):
             return None
         return answer

@@ -1,5 +1,6 @@
 """The two nodes that every team has: one takes the question into the channel, and one gives the answer."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,9 @@ from pactgraph.turns.seat import check_readable
 
 QUESTION = "__question__"
 ANSWER = "__answer__"
+
+_log = logging.getLogger("pactgraph")
+_ATTACHMENTS = ("image", "audio", "video", "file", "text-plain")
 
 Decide = Callable[[Sequence[Turn]], str]
 """From the turns on this question, the team's answer."""
@@ -50,12 +54,21 @@ def give_answer(config: RunnableConfig, *, decide: Decide, deferred: list[str]) 
         turns = tuple(turn for turn in turns if turn.messages and turn.messages[0].answer)
     answer = state.get("answer") or decide(turns)
     update: dict[str, Any] = {"answer": answer, "stop": stop}
-    text = answer or f"The team stopped without an answer ({stop.replace('_', ' ')})."
+    text = answer or why_no_answer(channel, stop)
     if is_streamed(config) and not scope_of(config).inner:
         scope_of(config).answer.finish(reply_id(channel), text)
     if channel.asked.origin:
         update["messages"] = [AIMessage(text, id=reply_id(channel))]
     return update
+
+
+def why_no_answer(channel: Channel, stop: str) -> str:
+    if stop != "answered":
+        return f"The team stopped without an answer ({stop.replace('_', ' ')})."
+    last = next((turn.messages[0] for turn in reversed(channel.current) if turn.messages), None)
+    if last and last.cut_off:
+        return "The team has no answer: its last reply was cut off at the token cap."
+    return f"The team has no answer: {'its last reply was empty' if last else 'no agent replied'}."
 
 
 def last_word(turns: Sequence[Turn]) -> str:
@@ -71,17 +84,16 @@ def _question_turn(state: dict[str, Any]) -> Turn:
     question = state.get("question")
     if question is not None and not isinstance(question, str):
         raise InputError(f"The question must be text, not a {type(question).__name__}.")
-    origins = {turn.origin for turn in channel.turns}
     origin, context = "", f"The team's last answer was: {state['answer']}" if state.get("answer") else ""
-    # A thread keeps its last question in the state, so an unchanged one gives way to a new chat message.
-    if (
-        chat
-        and isinstance(chat[-1], HumanMessage)
-        and chat[-1].id not in origins
-        and question in (None, "", channel.question)
-    ):
-        question, origin = chat[-1].text, chat[-1].id or "chat"
-        context = "\n".join(filter(None, [context, *map(_chat_line, _unheard(chat[:-1], origins))]))
+    # A thread keeps its last question in the state, so an unchanged one gives way to a chat message.
+    if question in (None, "", channel.question) and (at := _asked_at(chat, channel)) is not None:
+        asked, origins = chat[at], {turn.origin for turn in channel.turns}
+        question, origin = asked.text, asked.id or "chat"
+        if asked.id in origins:
+            lines = ["The user asks again. This wording replaces the earlier one."]
+        else:
+            lines = [context, *map(_chat_line, _unheard(chat[:at], origins))]
+        context = "\n".join(filter(None, [*lines, _unseen(asked)]))
     if not question or not question.strip():
         raise InputError('The question is empty. Give {"question": "..."}, or "messages" that end with the user\'s.')
     number = channel.next_turn
@@ -93,6 +105,27 @@ def _question_turn(state: dict[str, Any]) -> Turn:
         result=well_formed(question.strip()),
     )
     return Turn(number=number, sender=USER, messages=(message,), origin=origin)
+
+
+def _asked_at(chat: list[BaseMessage], channel: Channel) -> int | None:
+    """The chat message to answer: one that has no reply, else one that was edited, else the last one sent again."""
+    if chat and isinstance(chat[-1], HumanMessage):
+        return len(chat) - 1
+    heard = {turn.origin: turn.messages[0].text for turn in channel.turns if turn.origin}
+    known = {message.id: n for n, message in enumerate(chat) if message.id in heard}
+    edited = [n for origin, n in known.items() if well_formed(chat[n].text.strip()) != heard[origin or ""]]
+    return edited[-1] if edited else known.get(channel.asked.origin) if known else None
+
+
+def _unseen(message: BaseMessage) -> str:
+    """Agents read only text, and should not answer as if they had seen the rest."""
+    kinds = ", ".join(block["type"] for block in message.content_blocks if block["type"] in _ATTACHMENTS)
+    if not kinds:
+        return ""
+    if not message.text.strip():
+        raise InputError(f"The chat message has only attachments ({kinds}), and agents read only text. Ask in words.")
+    _log.warning("Agents read only the text of a chat message, so its attachments (%s) were left out.", kinds)
+    return f"The user's attachments ({kinds}) cannot be shown to you. Say so if you need them."
 
 
 def _unheard(chat: list[BaseMessage], origins: set[str]) -> list[BaseMessage]:

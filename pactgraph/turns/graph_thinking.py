@@ -14,18 +14,25 @@ from langgraph.pregel import Pregel
 from opentelemetry.trace import Span
 from pydantic import BaseModel
 
+from pactgraph.errors import PactError
 from pactgraph.ledger import Usage
+from pactgraph.models.hosted import as_model_error
 from pactgraph.protocols.reply import Reply
 from pactgraph.steps import Blocking, Steps
 from pactgraph.turns import chat
+from pactgraph.turns.agent_graph import CARRIED
 from pactgraph.turns.meter import Meter
 from pactgraph.turns.scope import TEAM
 from pactgraph.turns.seat import Sitting
 from pactgraph.turns.speaker import Request, estimate_tokens, estimate_usage, read_reply, read_usage
+from pactgraph.turns.tab import in_a_tool
 from pactgraph.turns.thinking import Thinking
+from pactgraph.turns.tool_loop import WORK
 
 REQUEST = "__pactgraph_request"
 """The key of the turn's request in the graph's config, for middleware."""
+_OF_ONE_CALL = ("messages", "jump_to", "structured_response", "remaining_steps")
+_THREAD_COUNTS = ("thread_model_call_count", "thread_tool_call_count")
 
 
 class _OutOfRounds(Exception):
@@ -41,16 +48,13 @@ def is_agent_graph(candidate: Any) -> bool:
     return made_by == "langchain_create_agent" or not keys
 
 
-def privately(graph: Pregel[Any, Any, Any, Any]) -> Pregel[Any, Any, Any, Any]:
-    """Keep its messages out of checkpoints, unless it pauses for approval: it must resume the very call approved."""
-    pauses = any("HumanInTheLoop" in node for node in graph.nodes)
-    return graph.copy({"checkpointer": None if pauses else False})
-
-
 class GraphThinking(Thinking):
     def __init__(self, graph: Pregel[Any, Any, Any, Any], takes_system: bool, sitting: Sitting, meter: Meter) -> None:
         super().__init__(sitting, meter)
         self.graph, self.takes_system = graph, takes_system
+        earlier = (turn.counts for turn in reversed(sitting.channel.turns) if turn.sender == sitting.seat.name)
+        self.carried: dict[str, Any] = {k: v for k, v in next(earlier, {}).items() if k in graph.channels}
+        """The graph's own state. A repair is the same turn, so counts and limits go on from where they were."""
 
     def think(self, request: Request, rounds: int) -> Steps[Reply | None]:
         sitting, watcher = self.sitting, _Watcher(self)
@@ -59,9 +63,10 @@ class GraphThinking(Thinking):
         system, first, *rest = request.messages
         # A graph with a system prompt of its own gets ours as the user's words: many providers take only one.
         messages = [first if self.takes_system else HumanMessage(f"{system.text}\n\n{first.text}"), *rest]
-        given = {key: value for key, value in sitting.state.items() if key in self.graph.channels}
+        given = {key: value for key, value in self.work.seen_state().items() if key in self.graph.channels}
+        given[CARRIED] = {key: value for key, value in self.carried.items() if key not in given}
         given["messages"] = [message.model_copy() for message in messages]
-        extra: RunnableConfig = {"callbacks": [watcher], "configurable": {REQUEST: request}}
+        extra: RunnableConfig = {"callbacks": [watcher], "configurable": {REQUEST: request, WORK: self.work}}
 
         def step(values: dict[str, Any]) -> None:
             # Between steps, where no middleware can take a limit for a failure and retry.
@@ -92,7 +97,14 @@ class GraphThinking(Thinking):
         except ParentCommand as handoff:
             self.work.unpack(handoff.args[0])
             return None
+        except Exception as error:
+            # Only now, so that middleware which retries or falls back has seen the provider's own error.
+            if watcher.failed and watcher.failed[1] is error:
+                raise as_model_error(*watcher.failed) from error
+            raise
         finally:
+            self.carried |= {k: v for k, v in state.items() if k in self.graph.channels and k not in _OF_ONE_CALL}
+            self.counts = {key: self.carried[key] for key in _THREAD_COUNTS if key in self.carried}
             for message in state.get("messages", ()):
                 if isinstance(message, ToolMessage):
                     self.work.keep(message.name or "tool", message)
@@ -125,6 +137,8 @@ class _Watcher(BaseCallbackHandler):
         self.thinking = thinking
         self.name, self.trace = thinking.sitting.seat.name, thinking.sitting.scope.trace
         self.model = "model"
+        self.failed: tuple[str, BaseException] | None = None
+        self.hosted: set[UUID] = set()
         self.seen: set[str | None] = set()
         self.spans: dict[UUID, Span] = {}
         self.calls: dict[UUID, tuple[str, str, Request]] = {}
@@ -138,6 +152,8 @@ class _Watcher(BaseCallbackHandler):
         request = Request(messages[0], (kwargs.get("invocation_params") or {}).get("tools") or ())
         provider, model = metadata.get("ls_provider") or "", metadata.get("ls_model_name") or "model"
         self.calls[run_id] = provider, model, request
+        if (kwargs.get("invocation_params") or {}).get("_type") != "scripted":
+            self.hosted.add(run_id)
         self.spans[run_id] = self.trace.start_chat(self.name, provider, model, request.messages, sitting.span)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
@@ -176,13 +192,16 @@ class _Watcher(BaseCallbackHandler):
         self._end(run_id)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        if run_id in self.hosted and run_id in self.calls and not isinstance(error, PactError):
+            self.failed = self.calls[run_id][1], error
         self._end(run_id, error)
 
     on_tool_error = on_llm_error
 
     def _is_ours(self, metadata: dict[str, Any]) -> bool:
-        """A pactgraph agent that is called as a tool keeps its own account."""
-        return metadata.get(TEAM) == self.thinking.sitting.config["metadata"].get(TEAM)
+        """A tool that a `ToolNode` runs has its own tab, and a pactgraph team its own account."""
+        sitting = self.thinking.sitting
+        return not in_a_tool(sitting) and metadata.get(TEAM) == sitting.config["metadata"].get(TEAM)
 
     def _end(self, run_id: UUID, error: BaseException | None = None) -> None:
         if span := self.spans.pop(run_id, None):

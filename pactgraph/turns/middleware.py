@@ -1,4 +1,4 @@
-"""An agent with LangChain middleware: its loop is `create_agent`'s, so that every hook works as documented."""
+"""An agent with LangChain middleware: its loop is `create_agent`'s, so that every hook runs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -6,17 +6,14 @@ from typing import Any
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
-from langchain_core.messages import SystemMessage, ToolMessage
+from langchain_core.messages import SystemMessage
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
-from langgraph.errors import GraphBubbleUp
 from langgraph.pregel import Pregel
 
-from pactgraph import steps
-from pactgraph.steps import Blocking, Steps
+from pactgraph.models.hosted import mark_stable
 from pactgraph.turns.graph_thinking import REQUEST
 from pactgraph.turns.speaker import Request, Speaker
-from pactgraph.turns.tool_loop import tool_error
 
 
 def agent_graph(speaker: Speaker, tools: Sequence[BaseTool], middleware: Sequence[Any]) -> Pregel[Any, Any, Any, Any]:
@@ -35,16 +32,10 @@ class _Adjusting(AgentMiddleware[Any, Any, Any]):
 
 
 class PactInstructions(_Adjusting):
-    """Outermost: the user's middleware sees the system prompt, and a tool's exception before the agent is told."""
+    """Outermost: the user's middleware sees the system prompt."""
 
     def adjust(self, call: ModelRequest[Any], request: Request) -> ModelRequest[Any]:
         return call.override(system_message=SystemMessage(request.messages[0].text))
-
-    def wrap_tool_call(self, request: Any, handler: Callable[..., Any]) -> Any:
-        return steps.run(_surviving(request, handler))
-
-    async def awrap_tool_call(self, request: Any, handler: Callable[..., Any]) -> Any:
-        return await steps.arun(_surviving(request, handler))
 
 
 class PactSettings(_Adjusting):
@@ -57,14 +48,17 @@ class PactSettings(_Adjusting):
         call = call.override(tools=[]) if request.closing else call
         speaker = self.speaker if call.model is self.speaker.model else Speaker(call.model)
         options = speaker.options(replace(request, tools=[{}] * len(call.tools)))
+        # Middleware that sets breakpoints of its own is left to it: Anthropic takes only four.
+        if "cache_control" in options and "cache_control" not in call.model_settings:
+            call = _with_breakpoint(call, request)
         return call.override(model_settings={**options, **call.model_settings})
 
 
-def _surviving(request: Any, handler: Callable[..., Any]) -> Steps[Any]:
-    try:
-        return (yield Blocking(lambda: handler(request), lambda: handler(request)))
-    except GraphBubbleUp:
-        raise
-    except Exception as error:
-        call = request.tool_call
-        return ToolMessage(tool_error(error), tool_call_id=call["id"], name=call["name"], status="error")
+def _with_breakpoint(call: ModelRequest[Any], request: Request) -> ModelRequest[Any]:
+    if not (call.system_message and call.messages and isinstance(call.system_message.content, str)):
+        return call
+    # Other middleware may have rewritten or dropped the documents.
+    first, documents = call.messages[0], request.messages[1].text[: request.stable]
+    intact = first.type == "human" and isinstance(first.content, str) and first.content.startswith(documents)
+    marked: list[Any] = mark_stable([call.system_message, *call.messages], request.stable if intact else 0)
+    return call.override(system_message=marked[0], messages=marked[1:])

@@ -1,5 +1,6 @@
 """What the nodes of one run share, and what they ask of LangGraph's internals."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +37,10 @@ class Scope:
     inner: bool
     """Whether it runs inside another team, and so has no user to answer."""
     opening: tuple[Turn, ...] = ()
+    channels: Mapping[str, Any] = field(default_factory=dict)
+    """The graph's, for their reducers."""
+    in_chat: bool = False
+    """Whether it is nested in a team that was asked in a chat, so that its answer may reach a person."""
     answer: AnswerStream = field(default_factory=AnswerStream)
     shown: dict[tuple[str, bool], str] = field(default_factory=dict)
     """Messages as already rendered for prompts."""

@@ -10,13 +10,14 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
+from langgraph.errors import GraphBubbleUp
 
 from pactgraph import steps
-from pactgraph.errors import InputError, ModelError
+from pactgraph.errors import InputError, ModelError, PactError
 from pactgraph.form import Form
 from pactgraph.ledger import Usage
 from pactgraph.models.engine import Engine
-from pactgraph.models.hosted import CACHE, caches_on_request, mark_stable
+from pactgraph.models.hosted import CACHE, as_model_error, caches_on_request, mark_stable
 from pactgraph.protocols.reply import Reply, split_reasoning
 from pactgraph.steps import Steps
 from pactgraph.text import well_formed
@@ -103,7 +104,7 @@ class Speaker:
         messages = mark_stable(request.messages, request.stable) if self._asks_to_cache else list(request.messages)
         try:
             with trace.within(trace.start_chat(caller.name, self.provider, self.name, request.messages)) as span:
-                message = yield from steps.invoke(self._with_tools(request), messages, config, **options)
+                message = yield from self._invoke(self._with_tools(request), messages, config, options)
                 if feed and sum(bool(usage["input_tokens"]) for usage in feed.usages) > 1:
                     message.usage_metadata = feed.usages[-1]
                 reply = self._read(message)
@@ -131,6 +132,16 @@ class Speaker:
         if self._asks_to_cache:
             options["cache_control"] = CACHE
         return options
+
+    def _invoke(
+        self, model: Runnable[Any, AIMessage], messages: list[BaseMessage], config: RunnableConfig, options: Any
+    ) -> Steps[AIMessage]:
+        try:
+            return (yield from steps.invoke(model, messages, config, **options))
+        except Exception as error:
+            if isinstance(self.model, Engine) or isinstance(error, PactError | GraphBubbleUp):
+                raise
+            raise as_model_error(self.name, error) from error
 
     def _with_tools(self, request: Request) -> Runnable[Any, AIMessage]:
         if not request.tools:

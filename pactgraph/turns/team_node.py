@@ -10,6 +10,7 @@ from pactgraph.message import OUTER, USER, PactMessage
 from pactgraph.reading import seen_from_outside
 from pactgraph.steps import Steps
 from pactgraph.task import TaskState
+from pactgraph.turns.ends import why_no_answer
 from pactgraph.turns.scope import OPENING, Opening
 from pactgraph.turns.seat import Sitting, node_output
 
@@ -28,7 +29,7 @@ class TeamNode:
         given = {"documents": [document.model_dump() for document in documents]} if documents else {}
         output = yield from steps.invoke(self.team, given, config)
         inner: Channel = output["channel"]
-        message = closing_message(inner, output["answer"]).model_copy(
+        message = closing_message(inner, output["answer"] or why_no_answer(inner, output["stop"])).model_copy(
             update={
                 "answer": output["answer"] if sitting.answering() != "no" and output["stop"] == "answered" else None,
                 "update": inner.task.changes_since(sitting.channel.task) or None,

@@ -1,6 +1,7 @@
 """How an agent gets a reply in one turn: its model, and a private loop over its tools."""
 
 from dataclasses import replace
+from typing import Any
 
 from pactgraph.protocols.reply import Reply
 from pactgraph.steps import Steps
@@ -21,6 +22,8 @@ class Thinking:
         """The output tokens of the latest call."""
         self.out_of_budget = False
         self.feed: AnswerFeed | None = None
+        self.counts: dict[str, Any] = {}
+        """What this agent's next turn on the thread starts from."""
 
     def think(self, request: Request, rounds: int) -> Steps[Reply | None]:
         """The reply, or None if `rounds` rounds of tool calls brought none."""
@@ -38,9 +41,11 @@ class OwnThinking(Thinking):
 
     def think(self, request: Request, rounds: int) -> Steps[Reply | None]:
         tools = self.toolbox.schemas if self.toolbox else ()
+        # Tool calls come after a reply's text, so until a reply with tools ends, its answer may be only a draft.
+        feed = None if tools else self.feed
         for _ in range(rounds):
             asked = replace(request, messages=[*request.messages, *self.work.exchange], tools=tools)
-            generation = yield from self.speaker.call(asked, self.sitting.caller, self.feed)
+            generation = yield from self.speaker.call(asked, self.sitting.caller, feed)
             self._count(generation)
             if not (self.toolbox and (generation.message.tool_calls or generation.message.invalid_tool_calls)):
                 return generation.reply

@@ -1,12 +1,17 @@
 """An agent's private tool calls within one turn."""
 
+import copy
+import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.channels import BinaryOperatorAggregate
+from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.types import Command
 
 from pactgraph import steps
@@ -15,17 +20,20 @@ from pactgraph.errors import InputError
 from pactgraph.ledger import Charge
 from pactgraph.message import PactMessage
 from pactgraph.reading import Reading, seen_from_outside
+from pactgraph.state import TeamState
 from pactgraph.steps import Steps
 from pactgraph.task import TaskUpdate
 from pactgraph.text import well_formed
 from pactgraph.turns.chat import report_tool_call
 from pactgraph.turns.meter import Meter
 from pactgraph.turns.seat import Sitting
-from pactgraph.turns.speaker import Caller
+from pactgraph.turns.tab import Tab
 
 ARTIFACT = "pactgraph.message"
+WORK = "__pactgraph_work"
+"""The key of the turn's `ToolWork` in its tools' config."""
 _NO_UPDATE = TaskUpdate()
-_CALLER = "__pactgraph_caller"
+_TEAM_KEYS = frozenset(TeamState.__annotations__) - {"documents"}
 
 
 class Toolbox:
@@ -47,7 +55,7 @@ class Toolbox:
 
 
 class ToolWork:
-    """What has happened in one turn's loop. Only `update`, `state` and `goto` leave the turn."""
+    """What has happened in one turn's loop. Only `update`, `state`, `to_reduce` and `goto` leave the turn."""
 
     def __init__(self, sitting: Sitting, meter: Meter) -> None:
         self.sitting, self.meter = sitting, meter
@@ -55,15 +63,34 @@ class ToolWork:
         self.results: list[Document] = []
         self.update = _NO_UPDATE
         self.state: dict[str, Any] = {}
+        self.to_reduce: list[tuple[str, Any]] = []
+        """Writes to keys with a reducer. Each counts, whereas in `state` the last one wins."""
         self.goto: list[Any] = []
+        self.lock = threading.Lock()
+
+    def seen_state(self) -> dict[str, Any]:
+        """The team's state, with what this turn's tools have written so far."""
+        state = {**self.sitting.state, **self.state}
+        for key, value in self.to_reduce:
+            channel = self.sitting.scope.channels[key]
+            channel = channel.from_checkpoint(copy.copy(state[key])) if key in state else channel.copy()
+            channel.update([value])
+            state[key] = channel.get()
+        return state
+
+    def write(self, key: str, value: Any) -> None:
+        if isinstance(self.sitting.scope.channels.get(key), BinaryOperatorAggregate) and key not in _TEAM_KEYS:
+            self.to_reduce.append((key, value))
+        else:
+            self.state[key] = value
 
     def run(self, toolbox: Toolbox, asked: AIMessage) -> Steps[None]:
         """Run the calls in `asked`. Every call gets a result, even one whose arguments could not be read."""
         self.exchange.append(asked)
         outputs: Any = []
         if asked.tool_calls:
-            config = merge_configs(self.sitting.config, {"configurable": {_CALLER: self.sitting.caller}})
-            state = {**self.sitting.state, **self.state, "messages": self.exchange}
+            config = merge_configs(self.sitting.config, {"configurable": {WORK: self}})
+            state = {**self.seen_state(), "messages": self.exchange}
             outputs = yield from steps.invoke(toolbox.node, state, config)
         returned: dict[str | None, ToolMessage] = {}
         for output in outputs if isinstance(outputs, list) else [outputs]:
@@ -82,7 +109,9 @@ class ToolWork:
         if isinstance(output, Command):
             self.goto += output.goto if isinstance(output.goto, list | tuple) else [output.goto]
             values = output.update if isinstance(output.update, dict) else {}
-        self.state |= {key: value for key, value in values.items() if key != "messages"}
+        for key, value in values.items():
+            if key != "messages":
+                self.write(key, value)
         messages: Sequence[Any] = values.get("messages", ())
         return messages
 
@@ -95,7 +124,7 @@ class ToolWork:
         artifact = result.artifact
         if isinstance(artifact, TaskUpdate):
             self.update += artifact
-        elif isinstance(artifact, dict) and artifact.get("format") == ARTIFACT:
+        elif _has_own_account(result):
             call = f"{self.sitting.turn_id}/{len(self.meter.readings)}"
             message = PactMessage.model_validate({**artifact["message"], "id": call})
             self.update += message.update or _NO_UPDATE
@@ -106,13 +135,53 @@ class ToolWork:
             self.sitting.scope.trace.wrote(self.sitting.span, [message])
 
 
+def _has_own_account(result: Any) -> bool:
+    artifact = getattr(result, "artifact", None)
+    return isinstance(artifact, dict) and artifact.get("format") == ARTIFACT
+
+
 def _traced(request: Any, execute: Callable[[Any], Any]) -> Steps[Any]:
-    caller: Caller = request.runtime.config["configurable"][_CALLER]
-    call, trace = request.tool_call, caller.trace
-    report_tool_call(caller, call["name"], call["args"])
-    with trace.within(trace.start_tool(caller.name, call["name"], call["id"], call["args"])) as span:
-        result = yield steps.Blocking(lambda: execute(request), lambda: execute(request))
+    work: ToolWork = request.runtime.config["configurable"][WORK]
+    sitting, call, result = work.sitting, request.tool_call, None
+    trace = sitting.scope.trace
+    report_tool_call(sitting.caller, call["name"], call["args"])
+    with trace.within(
+        trace.start_tool(sitting.seat.name, call["name"], call["id"], call["args"], sitting.span)
+    ) as span:
+        tab = Tab(sitting, call["name"], span)
+        try:
+            with tab.open():
+                result = yield steps.Blocking(lambda: execute(request), lambda: execute(request))
+        finally:
+            if not _has_own_account(result):
+                work.meter.others.extend(tab.charges())
         trace.returned(span, result)
+    return result
+
+
+def call_in_graph(request: Any, execute: Callable[[Any], Any]) -> Steps[Any]:
+    """A tool call in a LangChain agent's graph, with all that a plain agent's has: state, a span, and survival."""
+    work: ToolWork = request.runtime.config["configurable"][WORK]
+    if isinstance(request.state, dict):
+        state = {**work.seen_state(), **request.state}
+        request = replace(request, state=state, runtime=replace(request.runtime, state=state))
+    try:
+        result = yield from _traced(request, execute)
+    except Exception as error:
+        if isinstance(error, GraphBubbleUp) or is_invalid_resume(error):
+            raise
+        call = request.tool_call
+        return ToolMessage(tool_error(error), tool_call_id=call["id"], name=call["name"], status="error")
+    with work.lock:
+        for output in result if isinstance(result, list) else [result]:
+            # A command to the parent leaves the graph, and is unpacked there.
+            is_update = isinstance(output, Command) and isinstance(output.update, dict) and not output.graph
+            update = output.update if is_update else {"messages": [output]}
+            for key in (update.keys() & work.sitting.seat.table.keys) - _TEAM_KEYS:
+                work.write(key, update[key])
+            for message in update.get("messages", ()):
+                if isinstance(message, ToolMessage):
+                    work.account_for(message)
     return result
 
 

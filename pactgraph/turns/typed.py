@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pactgraph.form import Form
 from pactgraph.message import register_result_type
 from pactgraph.protocols.labels import find_json
+from pactgraph.protocols.reply import Reply
 
 
 class ResultType:
@@ -24,14 +25,25 @@ class ResultType:
         roomy = (replace(f, openings=self._openings, max_chars=None) if f.name == "result" else f for f in form.fields)
         return Form(tuple(roomy))
 
+    def bare(self, reply: Reply) -> Reply | None:
+        """The reply with its value, if it is a valid result and nothing else."""
+        try:
+            value = self.kind.model_validate_json(_unfenced(reply.text))
+        except ValidationError:
+            return None
+        return replace(reply, text=value.model_dump_json(by_alias=True), value=value)
+
     def read(self, text: str) -> BaseModel | str:
         """The value in `text`, or what is wrong with it."""
-        whole = text.strip().removeprefix("```json").strip("`")
         problem = ""
-        for candidate in (*map(json.dumps, reversed(find_json(text))), whole):
+        for candidate in (*map(json.dumps, reversed(find_json(text))), _unfenced(text)):
             try:
                 return self.kind.model_validate_json(candidate)
             except ValidationError as error:
                 faults = (f"{'.'.join(map(str, e['loc'])) or 'it'}: {e['msg']}" for e in error.errors()[:5])
                 problem = problem or f"The result does not fit its schema ({'; '.join(faults)})."
         return problem
+
+
+def _unfenced(text: str) -> str:
+    return text.strip().removeprefix("```json").strip("`")

@@ -1,0 +1,49 @@
+"""Fit a copy of a LangChain agent's graph into a team. The user's own graph stays as it is."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from langgraph.constants import START
+from langgraph.pregel import Pregel
+from langgraph.pregel._write import ChannelWrite, ChannelWriteTupleEntry
+
+from pactgraph import steps
+from pactgraph.turns.tool_loop import call_in_graph
+
+CARRIED = "__pactgraph_carried"
+"""In the graph's input: state to start from, including the private keys that its input schema leaves out."""
+
+
+def fitted(graph: Pregel[Any, Any, Any, Any]) -> Pregel[Any, Any, Any, Any]:
+    """Its messages stay out of checkpoints, unless it pauses for approval: it must resume the very call approved."""
+    from langgraph.prebuilt import ToolNode
+
+    nodes = {
+        name: node.copy({"bound": _watched(node.bound)}) if isinstance(node.bound, ToolNode) else node
+        for name, node in graph.nodes.items()
+    }
+    if START in nodes:
+        # A tuple, as LangGraph joins it to its own.
+        carry = ChannelWrite((ChannelWriteTupleEntry(mapper=lambda given: list(given.get(CARRIED, {}).items())),))
+        nodes[START] = nodes[START].copy({"writers": [carry, *nodes[START].writers]})
+    pauses = any("HumanInTheLoop" in node for node in graph.nodes)
+    return graph.copy({"nodes": nodes, "checkpointer": None if pauses else False})
+
+
+def _watched(tools: Any) -> Any:
+    """The same tools, with our wrapper around the user's: their middleware sees an exception before the agent does."""
+    sync, asynchronous, tools = tools._wrap_tool_call, tools._awrap_tool_call, copy.copy(tools)
+    tools.func, tools.afunc = tools._func, tools._afunc
+    tools._wrap_tool_call = _around(sync, steps.run)
+    # With only a sync wrapper, LangGraph uses that one in async runs too.
+    if asynchronous or not sync:
+        tools._awrap_tool_call = _around(asynchronous, steps.arun)
+    return tools
+
+
+def _around(theirs: Callable[..., Any] | None, drive: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(request: Any, execute: Callable[[Any], Any]) -> Any:
+        return drive(call_in_graph(request, (lambda asked: theirs(asked, execute)) if theirs else execute))
+
+    return wrapper
