@@ -65,6 +65,8 @@ class PactGraph(StateGraph[Any, Any, Any, Any]):
         self._branch_protocols: dict[tuple[str, str], EdgeProtocol] = {}
         self._answer_rule: AnswerRule | None = None
         self._answer_ends_run: bool | None = None
+        self._routes_on_output = False
+        """Whether routers take the node's output. LangGraph copies the whole state for one that takes the state."""
         self._turn_kinds: dict[str, type[AgentTurn]] = {}
         self._decide: Decide = last_word
         self._arrangement: Arrangement | None = None

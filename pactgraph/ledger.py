@@ -1,7 +1,8 @@
 """Tokens per edge and per agent, added up from what each turn was charged."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from operator import attrgetter
 from typing import Any, Literal
 
 from pydantic import Field
@@ -29,7 +30,10 @@ class Usage(Record):
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: getattr(self, name) + getattr(other, name) for name in Usage.model_fields})
+        return Usage(**{name: getattr(self, name) + getattr(other, name) for name in _COUNTS})
+
+
+_COUNTS = tuple(Usage.model_fields)
 
 
 class Read(Record):
@@ -91,20 +95,21 @@ class Ledger(Record):
     def of(cls, charges: Iterable[Charge]) -> "Ledger":
         by_agent: dict[str, list[Charge]] = defaultdict(list)
         by_edge: dict[tuple[str, str], list[Read]] = defaultdict(list)
-        models: dict[str, Usage] = defaultdict(Usage)
+        by_model: dict[str, list[Usage]] = defaultdict(list)
         splits: set[Split] = set()
         for charge in charges:
             by_agent[charge.agent].append(charge)
             for read in charge.reads:
                 by_edge[read.sender, charge.agent].append(read)
             if charge.usage.calls:
-                models[charge.model] += charge.usage
+                by_model[charge.model].append(charge.usage)
                 splits.add(charge.split)
+        models = {name: Usage(**_totals(usages)) for name, usages in by_model.items()}
         return cls(
-            usage=sum(models.values(), Usage()),
+            usage=Usage(**_totals(models.values())),
             edges=tuple(_edge(*pair, reads) for pair, reads in by_edge.items()),
             agents=tuple(_agent(name, own) for name, own in by_agent.items()),
-            models=dict(models),
+            models=models,
             split="tokenizer" if splits == {"tokenizer"} else "length",
         )
 
@@ -153,8 +158,13 @@ def _edge(sender: str, receiver: str, reads: list[Read]) -> Edge:
 
 
 def _agent(name: str, charges: list[Charge]) -> AgentUsage:
-    total: Counter[str] = Counter(private_tokens=0, read_tokens=0)
-    for charge in charges:
-        total.update(dict(charge.usage), private_tokens=charge.private_tokens)
-        total.update(read_tokens=sum(read.tokens for read in charge.reads))
-    return AgentUsage(name=name, **total)
+    return AgentUsage(
+        name=name,
+        private_tokens=sum(charge.private_tokens for charge in charges),
+        read_tokens=sum(read.tokens for charge in charges for read in charge.reads),
+        **_totals([charge.usage for charge in charges]),
+    )
+
+
+def _totals(usages: Collection[Usage]) -> dict[str, Any]:
+    return {name: sum(map(attrgetter(name), usages)) for name in _COUNTS}

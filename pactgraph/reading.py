@@ -7,7 +7,7 @@ from pactgraph.ledger import Charge, Read
 from pactgraph.message import PactMessage, qualify
 
 
-@dataclass
+@dataclass(slots=True)
 class Reading:
     """One message in one turn's prompt."""
 

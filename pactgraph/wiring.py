@@ -48,10 +48,15 @@ def wire(graph: PactGraph, checkpointer: Checkpointer, options: dict[str, Any]) 
     edges = _edges(graph)
     _seat_nodes(graph, wired, edges)
     _add_ends(graph, wired, edges)
+    later = {name: wired.branches.pop(name) for name in graph.branches if graph._routes_on_output}
     try:
         compiled = wired.compile(checkpointer, **{**options, "name": options.get("name") or "team"})
     except ValueError as error:
         raise InputError(f"The graph cannot be compiled: {error}") from None
+    wired.branches |= later
+    for sender, branches in later.items():
+        for name, branch in branches.items():
+            compiled.attach_branch(sender, name, branch, with_reader=False)
     for name, team in wired.teams.items():
         compiled.nodes[name].subgraphs = [team]
     compiled.__class__ = Team

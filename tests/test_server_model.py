@@ -6,7 +6,6 @@ import logging
 import socket
 import threading
 import traceback
-from collections import defaultdict
 
 import httpx
 import pytest
@@ -223,8 +222,7 @@ def test_openai_itself_gets_one_spelling_of_the_cap(monkeypatch):
         sent.append(request)
         return httpx.Response(200, json={"choices": [{"message": {"content": "ok"}}]})
 
-    monkeypatch.setattr(transport, "_idle", defaultdict(list))
-    monkeypatch.setattr(transport, "_take", lambda *args: httpx.MockTransport(answer))
+    monkeypatch.setattr(transport, "_pool", lambda proxy: httpx.MockTransport(answer))
     monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\n")
     ServerModel("gpt-5", max_tokens=7).invoke("hi")
     assert sent[0].url == "https://api.openai.com/v1/chat/completions"

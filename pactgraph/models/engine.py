@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ConfigDict, Field
@@ -42,6 +44,17 @@ class Engine(BaseChatModel):
 
     def prepare(self) -> None:
         """Do now whatever is slow about the first call: download, load, or start a server. Safe to repeat."""
+
+    def is_unobserved(self, config: RunnableConfig) -> bool:
+        """Whether LangChain's `invoke` would add only its own cost: no callback, cache, limiter or override."""
+        manager, kind = config.get("callbacks"), type(self)
+        return (
+            isinstance(manager, BaseCallbackManager)
+            and not (manager.handlers or self.callbacks or self.verbose or self.rate_limiter)
+            and (self.cache is False or (self.cache is None and get_llm_cache() is None))
+            and kind.invoke is Engine.invoke
+            and kind.ainvoke is Engine.ainvoke
+        )
 
     def bind_tools(
         self,

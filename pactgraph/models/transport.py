@@ -14,7 +14,6 @@ import functools
 import os
 import ssl
 import time
-from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
@@ -23,6 +22,7 @@ from typing import Any, TypeAlias, TypeVar
 import httpx
 
 from pactgraph.errors import InputError
+from pactgraph.models.connections import Connections
 
 T = TypeVar("T")
 Line = TypeVar("Line", httpx.HTTPTransport, httpx.AsyncHTTPTransport)
@@ -46,25 +46,20 @@ def is_event_stream(response: httpx.Response) -> bool:
 @contextmanager
 def run(steps: Steps[T]) -> Iterator[T]:
     """Carry out `steps` and give their result."""
-    held: list[tuple[Send, httpx.HTTPTransport]] = []
     response: httpx.Response | None = None
     outcome: Any = None
 
     def release() -> None:
-        if response is not None:
+        if response is not None and not response.is_closed:
             response.close()
-        while held:
-            send, line = held.pop()
-            _idle[send.proxy].append(line)
 
     try:
         with closing(steps):
             while not isinstance(step := _advance(steps, outcome), StopIteration):
                 release()
                 if isinstance(step, Send):
-                    held.append((step, _take(_idle[step.proxy], step.proxy)))
                     try:
-                        outcome = response = held[0][1].handle_request(step.request)
+                        outcome = response = _pool(step.proxy).handle_request(step.request)
                         if not (step.stream and is_event_stream(response)):
                             response.read()
                     except httpx.HTTPError as error:
@@ -116,30 +111,26 @@ def _advance(steps: Steps[Any], outcome: Any) -> Send | float | Callable[[], Any
         return end
 
 
-# The sync pool is a stack of idle transports, each serving one request at a time. httpx's own pool does work
-# quadratic in its connections on every request, which dominates a call when a hundred run at once.
-_idle: defaultdict[str | None, list[httpx.HTTPTransport]] = defaultdict(list)
 _Pools: TypeAlias = dict[str | None, httpx.AsyncBaseTransport]
 _loops: dict[asyncio.AbstractEventLoop, tuple[_Pools, AsyncGenerator[None, None]]] = {}
 
+
+@functools.cache
+def _pool(proxy: str | None) -> httpx.BaseTransport:
+    return _through(proxy, httpx.HTTPTransport) if proxy else Connections(_ssl_context)
+
+
 if hasattr(os, "register_at_fork"):  # two processes on one socket would read each other's replies
-    os.register_at_fork(after_in_child=_idle.clear)
-
-
-def _take(idle: list[httpx.HTTPTransport], proxy: str | None) -> httpx.HTTPTransport:
-    try:
-        return idle.pop()
-    except IndexError:
-        return _through(proxy, httpx.HTTPTransport)
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def _async_pool(proxy: str | None) -> httpx.AsyncBaseTransport:
-    from pactgraph.models.async_pool import AsyncPool
+    from pactgraph.models.async_connections import AsyncConnections
 
-    return _through(proxy, httpx.AsyncHTTPTransport) if proxy else AsyncPool(_ssl_context)
+    return _through(proxy, httpx.AsyncHTTPTransport) if proxy else AsyncConnections(_ssl_context)
 
 
-def _through(proxy: str | None, kind: type[Line]) -> Line:
+def _through(proxy: str, kind: type[Line]) -> Line:
     try:
         return kind(verify=_ssl_context(), proxy=proxy, limits=httpx.Limits(max_connections=None))
     except (ImportError, ValueError, httpx.InvalidURL):

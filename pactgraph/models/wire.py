@@ -31,10 +31,10 @@ class ReportedError(Exception):
 
 def write_message(message: BaseMessage) -> dict[str, Any]:
     """A message as a request holds it. Reasoning is left out."""
+    if message.type in _ROLES and isinstance(message.content, str) and not message.name:
+        return {"role": _ROLES[message.type], "content": message.content}
     if isinstance(message, AIMessage):
         return _write_reply(message)
-    if isinstance(message.content, str) and message.type in _ROLES and not message.name:
-        return {"role": _ROLES[message.type], "content": message.content}
     written: dict[str, Any] = convert_to_openai_messages([message])[0]
     if isinstance(message, ToolMessage):
         written.pop("name", None)  # not in the API, and strict servers refuse it
@@ -42,12 +42,12 @@ def write_message(message: BaseMessage) -> dict[str, Any]:
 
 
 def _write_reply(message: AIMessage) -> dict[str, Any]:
-    text = _LEADING_THOUGHT.sub("", message.text)
+    text = _LEADING_THOUGHT.sub("", message.content if isinstance(message.content, str) else message.text)
+    if not (message.tool_calls or message.invalid_tool_calls):
+        return {"role": "assistant", "content": text}
     # An invalid call goes back too, or its result would have no call; without its arguments, which servers parse.
     calls = [(call["id"], call["name"], call["args"]) for call in message.tool_calls]
     calls += [(call["id"], call["name"] or "unknown", {}) for call in message.invalid_tool_calls]
-    if not calls:
-        return {"role": "assistant", "content": text}
     written = [
         {"id": id_, "type": "function", "function": {"name": name, "arguments": json.dumps(args, ensure_ascii=False)}}
         for id_, name, args in calls

@@ -54,7 +54,7 @@ class Pact(EdgeProtocol):
         return " ".join([_OPENING.format(labels=labels), *(f"{name.title()} {hints[name]}." for name in self.fields)])
 
     def form(self, view: TurnView) -> Form:
-        choices = self._choices(view) if "state" in self.fields else ()
+        choices = self._choices(view) if "state" in self.fields and view.evidence else ()
         shapes = {
             "action": _ACTION_WITH_DOCUMENTS if view.documents else _ACTION,
             "state": Field("state", "State", choices=choices, max_chars=500),

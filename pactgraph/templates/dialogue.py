@@ -14,6 +14,7 @@ from pactgraph.protocols.base import Answering, EdgeProtocol
 from pactgraph.steps import inline
 from pactgraph.team import Team
 from pactgraph.templates.common import Member, listed, seat
+from pactgraph.turns.scope import read_state
 
 
 def dialogue(
@@ -49,13 +50,17 @@ def dialogue(
         return "may" if early_stop and (heard or len(names) == 1) and holders - {agent} <= heard else "no"
 
     graph._answer_rule, graph._answer_ends_run = may_answer, True
+    graph._routes_on_output = True
     graph.add_edge(START, names[0])
     for sender, receiver in zip(names, [*names[1:], names[0]], strict=True):
         graph.add_conditional_edges(sender, inline("answered", partial(_onward, receiver)), [receiver, END])
     return graph.compile(checkpointer, name=name)
 
 
-def _onward(receiver: str, state: dict[str, Any], config: RunnableConfig) -> str:
-    channel: Channel = state["channel"]
-    answered = channel.turns_taken and any(message.answer for message in channel.turns[-1].messages)
+def _onward(receiver: str, output: Any, config: RunnableConfig) -> str:
+    if isinstance(output, dict) and isinstance(write := output.get("channel"), dict):
+        answered = any(message.get("answer") for message in write.get("messages", ()))
+    else:
+        channel: Channel = read_state(config, "channel", fresh=True)["channel"]
+        answered = bool(channel.turns_taken) and any(message.answer for message in channel.turns[-1].messages)
     return END if answered else receiver

@@ -70,6 +70,7 @@ class AgentTurn:
     def __init__(self, node: AgentNode, sitting: Sitting) -> None:
         self.node, self.sitting = node, sitting
         self.formed = False
+        self._latest: tuple[Reply, TurnView, PactMessage] | None = None
 
     def take(self) -> Steps[Any]:
         self._read()
@@ -113,6 +114,7 @@ class AgentTurn:
             sitting.show,
             ["" if growing else prompt.render_task(channel.task), self.ask],
             replay=growing,
+            made=sitting.scope.exchanges,
         )
         since = history.last_turn_of(channel.turns, seat.name)
         self.meter = Meter(seat.name, [Reading(m, text, turn.number >= since) for turn, m, text in self.prompt.parts])
@@ -157,11 +159,17 @@ class AgentTurn:
             self.view = replace(view, tool_results=tuple(thinking.work.results))
         return reply or (yield from thinking.conclude(self._follow_up(None, prompt.TOOLS_ARE_OVER)))
 
+    def _led(self, reply: Reply) -> PactMessage:
+        """The leading protocol's projection, which a turn asks for several times."""
+        if not (self._latest and self._latest[0] is reply and self._latest[1] is self.view):
+            self._latest = reply, self.view, self.node.lead.project(reply, self.view)
+        return self._latest[2]
+
     def _fault(self, reply: Reply) -> str | None:
         """What is wrong with the reply's format, if anything."""
         if self._in_prose or reply.value is not None:
             return None
-        if self.node.lead.project(reply, self.view).malformed:
+        if self._led(reply).malformed:
             return prompt.REPAIR
         value = self._value(reply)
         return value if isinstance(value, str) else None
@@ -225,7 +233,7 @@ class AgentTurn:
         """What stands for an answer that was not labelled: the Result of a reply in form, or else all of the reply."""
         if not self.formed:
             return reply.text
-        message = self.node.lead.project(reply, self.view)
+        message = self._led(reply)
         return reply.text if message.malformed else message.text or reply.text
 
     def _project(self, route: Route, reply: Reply, answer: str | None, first: Reply) -> Steps[PactMessage]:
@@ -241,7 +249,7 @@ class AgentTurn:
         elif protocol in self.node.rewriters and route.readers and reply.text and value is None:
             message = protocol.project((yield from self._rewritten(protocol, reply)), self.view)
         else:
-            message = protocol.project(reply, self.view)
+            message = self._led(reply) if protocol is self.node.lead else protocol.project(reply, self.view)
         if not isinstance(message, PactMessage):
             raise InputError(f"{type(protocol).__name__}.project must return a PactMessage, not {message!r:.60}.")
         extras: dict[str, Any] = {"answer": answer, "malformed": message.malformed or isinstance(value, str)}

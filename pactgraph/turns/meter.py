@@ -1,17 +1,19 @@
 """Split each call's input between the senders that it read and the agent's private input."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from pactgraph.ledger import Charge, Split, Usage
 from pactgraph.reading import Reading, reads_of
 
 Count = Callable[[str], int | None]
 
+_NOTHING = Usage()
+
 
 @dataclass
 class _Account:
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = _NOTHING
     split: Split = "tokenizer"
     readings: dict[str, Reading] = field(default_factory=dict)
 
@@ -28,7 +30,7 @@ class Meter:
     def add(self, model: str, usage: Usage, read: Sequence[Reading], chars: int, count: Count | None = None) -> None:
         """Count a call whose request, `chars` long, held the messages in `read`."""
         account, total = self._accounts.setdefault(model, _Account()), usage.input_tokens
-        account.usage += usage
+        account.usage = account.usage + usage if account.usage.calls else usage
         if count and count("") is not None:
             shares = [count(reading.text) or 0 for reading in read]
         else:
@@ -38,16 +40,19 @@ class Meter:
             shares = [share * total // claimed for share in shares]
         for reading, share in zip(read, shares, strict=True):
             reading.size = reading.size or share
-            if reading.message.id not in account.readings:
-                account.readings[reading.message.id] = replace(reading, tokens=0, whole_tokens=0)
-            for tally in (reading, account.readings[reading.message.id]):
+            message = reading.message
+            if message.id not in account.readings:
+                account.readings[message.id] = Reading(message, reading.text, reading.new, reading.size)
+            whole = max(share, message.generated_tokens)
+            for tally in (reading, account.readings[message.id]):
                 tally.tokens += share
-                tally.whole_tokens += max(share, reading.message.generated_tokens)
+                tally.whole_tokens += whole
 
     @property
     def read(self) -> list[Reading]:
         """The readings that were in a request."""
-        return [r for r in self.readings if any(r.message.id in a.readings for a in self._accounts.values())]
+        read = set[str]().union(*(account.readings for account in self._accounts.values()))
+        return [reading for reading in self.readings if reading.message.id in read]
 
     def charges(self) -> tuple[Charge, ...]:
         own = []

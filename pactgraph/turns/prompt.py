@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
@@ -27,6 +28,9 @@ CUT_OFF = "The reply was cut off at the token cap before any visible text. Raise
 
 _SHOWN_FILE_CHARS = 4000
 
+Exchanges = dict[tuple[str, str, str], tuple[HumanMessage, AIMessage]]
+"""Earlier turns as LangChain messages, which are too slow to make again for every prompt."""
+
 
 @dataclass
 class Prompt:
@@ -51,12 +55,13 @@ def build(
     closing: Sequence[str],
     *,
     replay: bool,
+    made: Exchanges,
 ) -> Prompt:
     """With `replay`, the reader's own messages stand as its earlier replies, each after the words that asked for it.
 
     Peers' messages share one user turn, as some chat templates insist that roles alternate.
     """
-    prompt = Prompt([SystemMessage(system)])
+    prompt = Prompt([_system_message(system)])
     blocks = [render_document(document) for document in documents]
     prompt.stable = len("\n\n".join(blocks))
     if replay:
@@ -66,7 +71,8 @@ def build(
         own = replay and turn.sender == reader
         text = show(message, own)
         if own:
-            prompt.messages += [HumanMessage("\n\n".join([*blocks, turn.ask])), AIMessage(text or "(nothing)")]
+            key = message.id, "\n\n".join([*blocks, turn.ask]), text or "(nothing)"
+            prompt.messages += made.get(key) or made.setdefault(key, (HumanMessage(key[1]), AIMessage(key[2])))
             blocks = []
         else:
             blocks.append(text)
@@ -74,6 +80,11 @@ def build(
             prompt.parts.append((turn, message, text))
     prompt.messages.append(HumanMessage("\n\n".join(filter(None, [*blocks, *closing]))))
     return prompt
+
+
+@lru_cache(maxsize=256)
+def _system_message(text: str) -> SystemMessage:
+    return SystemMessage(text)
 
 
 def render_document(document: Document) -> str:
@@ -129,7 +140,7 @@ def _defused(message: PactMessage) -> PactMessage:
     elif (safe := defuse_value(message.text)) != message.text:
         result = safe
     fields = {"action": defuse_value(message.action), "state": defuse_value(message.state), "result": result}
-    return message.model_copy(update=fields)
+    return message if fields.items() <= vars(message).items() else message.model_copy(update=fields)
 
 
 def _states_answer(text: str, answer: str) -> bool:

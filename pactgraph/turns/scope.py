@@ -10,6 +10,7 @@ from pactgraph.channel import Turn
 from pactgraph.tracing.spans import RunTrace
 from pactgraph.turns.budget import Purse
 from pactgraph.turns.chat import AnswerStream
+from pactgraph.turns.prompt import Exchanges
 
 SCOPE = "__pactgraph_scope"
 TEAM = "pactgraph_run"
@@ -44,6 +45,7 @@ class Scope:
     answer: AnswerStream = field(default_factory=AnswerStream)
     shown: dict[tuple[str, bool], str] = field(default_factory=dict)
     """Messages as already rendered for prompts."""
+    exchanges: Exchanges = field(default_factory=dict)
 
 
 def scope_of(config: RunnableConfig) -> Scope:

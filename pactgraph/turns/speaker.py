@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
@@ -18,6 +18,7 @@ from pactgraph.form import Form
 from pactgraph.ledger import Usage
 from pactgraph.models.engine import Engine
 from pactgraph.models.hosted import CACHE, as_model_error, caches_on_request, mark_stable
+from pactgraph.models.server import ServerModel
 from pactgraph.protocols.reply import Reply, split_reasoning
 from pactgraph.steps import Steps
 from pactgraph.text import well_formed
@@ -57,7 +58,8 @@ class Request:
 
     def texts(self) -> list[str]:
         calls = [json.dumps(m.tool_calls) for m in self.messages if isinstance(m, AIMessage) and m.tool_calls]
-        return [*(message.text for message in self.messages), *calls, *(json.dumps(t, default=str) for t in self.tools)]
+        texts = [m.content if isinstance(m.content, str) else m.text for m in self.messages]
+        return [*texts, *calls, *(json.dumps(t, default=str) for t in self.tools)]
 
     def chars(self) -> int:
         return sum(map(len, self.texts())) + _FRAME_CHARS * len(self.messages)
@@ -137,6 +139,12 @@ class Speaker:
         self, model: Runnable[Any, AIMessage], messages: list[BaseMessage], config: RunnableConfig, options: Any
     ) -> Steps[AIMessage]:
         try:
+            if isinstance(model, ServerModel) and model.is_unobserved(config):
+                options.pop("stream", None)
+                result = yield steps.Blocking(
+                    lambda: model._generate(messages, **options), lambda: model._agenerate(messages, **options)
+                )
+                return cast(AIMessage, result.generations[0].message)
             return (yield from steps.invoke(model, messages, config, **options))
         except Exception as error:
             if isinstance(self.model, Engine) or isinstance(error, PactError | GraphBubbleUp):

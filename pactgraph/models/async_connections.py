@@ -18,7 +18,7 @@ _FAILURES: tuple[tuple[type[Exception], type[httpx.TransportError]], ...] = (
 )
 
 
-class AsyncPool(httpx.AsyncBaseTransport):
+class AsyncConnections(httpx.AsyncBaseTransport):
     """The direct connections of one event loop."""
 
     def __init__(self, ssl_context: Callable[[], ssl.SSLContext]) -> None:
