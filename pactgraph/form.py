@@ -22,6 +22,7 @@ class Field:
     max_chars: int | None = None
     """If given, the value is a single line of about this length at most."""
     optional: bool = False
+    """Whether the value may be blank. The label is still written: free to stop before it, a small model does."""
 
     def pattern(self, *, last: bool) -> str:
         if self.choices:
@@ -42,17 +43,17 @@ class Field:
 
 @dataclass(frozen=True)
 class Form:
-    """The fields of a reply, in the order in which they are written. The first is never optional."""
+    """The fields of a reply, in the order in which they are written."""
 
     fields: tuple[Field, ...]
 
     def regex(self) -> str:
         """The reply as labelled lines. It holds no raw newline, which vLLM would refuse."""
         parts = []
-        for n, field in enumerate(self.fields):
-            line = (r"\n" if n else "") + f"{_literal(field.label)}: {field.pattern(last=field is self.fields[-1])}"
-            parts.append(f"({line})?" if field.optional else line)
-        return "".join(parts)
+        for field in self.fields:
+            value = f" {field.pattern(last=field is self.fields[-1])}"
+            parts.append(f"{_literal(field.label)}:" + (f"({value})?" if field.optional else value))
+        return r"\n".join(parts)
 
     def json_schema(self) -> dict[str, Any]:
         """The reply as a JSON object. Strict servers want every key, so an optional field is left empty."""

@@ -28,7 +28,7 @@ PRESETS = {
     "debate": Preset("debate", "conclusion", "round"),
 }
 
-_SHORT = "A final answer is as short as it can be: a name, a number, yes or no, or a few words."
+_SHORT = "Keep a final answer to a few words."
 _PARTNER = f"You each hold different documents, and the question may need facts from both. Share what helps. {_SHORT}"
 _DEBATER = f"Work out the answer. Weigh the others' answers, and change yours only if theirs are better. {_SHORT}"
 _WORKER = "Do the task that you are given, from your documents if you have any."

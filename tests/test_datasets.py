@@ -94,7 +94,7 @@ def test_own_questions(load):
     data = load(CLEAN)
     first, second = data.items
     assert (data.name, data.metric, first.id, second.id) == ("qa", "F1", "row-1", "row-2")
-    assert first.question.startswith("Where, then?\n\nGive the final answer in as few words")
+    assert first.question.startswith("Where, then?\n\nKeep the final answer to as few words")
     assert (first.answer, first.documents) == ("Tromsø", (Document(text="One."), Document(text="Two.")))
     assert (second.documents, data.score("90.0", second), data.score("9", second)) == ((), 1, 0)
 

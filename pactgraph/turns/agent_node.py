@@ -121,6 +121,8 @@ class AgentTurn:
         self.thinking = self.node.thinking(sitting, self.meter)
 
     def _ask(self) -> str:
+        if self.view.answering == "no" and self.view.documents:
+            return prompt.ASK_FOR_FACTS
         return (prompt.CHAT_ASKS if self.view.chat else prompt.ASKS)[self.view.answering]
 
     def _format(self) -> str:

@@ -15,9 +15,11 @@ from pactgraph.task import Conflict, Edit, Step, TaskState, TaskUpdate
 
 ASKS: Mapping[Answering, str] = {
     "no": "Your turn.",
-    "may": 'Your turn. If you now know the answer to the question, end with "Final Answer:" and the answer.',
+    "may": 'Your turn. End with "Final Answer:" and the answer, or leave that line blank if a fact is still missing.',
     "must": 'Answer the question now. End with "Final Answer:" and the answer.',
 }
+ASK_FOR_FACTS = "Your turn. Share the facts from your documents that bear on the question."
+"""In place of a bare "Your turn.", to which a small model replies with a guess at the answer."""
 CHAT_ASKS: Mapping[Answering, str] = {
     "may": 'Your turn. If you can now reply to the user, end with "Final Answer:" and that reply, in ordinary prose.',
     "must": 'Now reply to the user. Leave any format aside: write "Final Answer:" and the reply, in ordinary prose.',

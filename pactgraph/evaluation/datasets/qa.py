@@ -12,7 +12,8 @@ from pactgraph.evaluation.datasets.source import Source
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.scoring import value_f1
 
-REQUEST = "Give the final answer in as few words as possible: a name, a number, a short phrase, or yes or no."
+# It gives no examples: told "a name, a number, or yes or no", a small model says "Yes" to everything.
+REQUEST = "Keep the final answer to as few words as possible."
 
 
 def _item(row: Row, _: Random) -> Item:
