@@ -209,7 +209,7 @@ def test_astream_events_has_the_answer_as_its_one_model_call(shape, inside):
     assert "".join(piece["data"]["chunk"].text for piece in pieces) == end["data"]["output"].text == PROSE
     assert len(pieces) > 5
     assert end["parent_ids"][0] == events[0]["run_id"]
-    assert shape == "function" or "SECRET" not in repr(events)
+    assert "SECRET" not in repr(events)
 
 
 def test_astream_events_keeps_the_apps_own_model_calls_and_filters():

@@ -207,6 +207,7 @@ trace.set_tracer_provider(provider)
 tracer = trace.get_tracer("app")
 
 def query() -> str:
+    'Query.'
     with tracer.start_as_current_span("SELECT"):
         return "row"
 

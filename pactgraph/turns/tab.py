@@ -30,7 +30,7 @@ def in_a_tool(sitting: Sitting) -> bool:
 def _hook() -> None:
     from langchain_core.tracers.context import register_configure_hook
 
-    register_configure_hook(_open, inheritable=True)  # type: ignore[arg-type]
+    register_configure_hook(_open, inheritable=True)
 
 
 class Tab(BaseCallbackHandler):
