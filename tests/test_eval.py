@@ -23,7 +23,7 @@ from pactgraph.evaluation import runner
 from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.folder import locked
 from pactgraph.evaluation.item import Dataset, Item
-from pactgraph.evaluation.job import Job, attempt
+from pactgraph.evaluation.job import TeamJob
 from pactgraph.evaluation.results import Results
 
 DOCUMENTS = tuple(Document(text=f"Text{n}.") for n in range(8))
@@ -295,8 +295,9 @@ def test_it_runs_inside_an_event_loop():
 
 def test_a_job_can_be_pickled(server):
     model = load_model(f"openai:stub@{server.url}")
-    job = Job(Entrant.of("short", "coa,turns=1"), dataset().items[0], 3, model, exact)
-    row = asyncio.run(attempt(pickle.loads(pickle.dumps(job)))).row
+    job = TeamJob(Entrant.of("short", "coa,turns=1"), dataset().items[0], 3, exact)
+    job, model = pickle.loads(pickle.dumps((job, model)))
+    row = asyncio.run(job(model)).row
     assert (row.team, row.score, server.requests[0]["seed"]) == ("short", 1, 3)
 
 

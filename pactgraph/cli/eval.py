@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from pactgraph.cli.options import add_model_options, chosen_model, positive
+from pactgraph.cli.options import add_model_options, chosen_servers, positive
 from pactgraph.errors import InputError
 from pactgraph.text import printable
 
@@ -29,12 +29,12 @@ def add_parser(commands: Any) -> None:
     )
     parser.add_argument("--limit", metavar="N", type=positive, help="use only N items")
     parser.add_argument("--seeds", metavar="N", type=positive, default=1, help="runs of each item (default: 1)")
-    parser.add_argument("--concurrency", metavar="N", type=positive, default=4, help="runs at once (default: 4)")
+    parser.add_argument("--concurrency", metavar="N", type=positive, help="runs at once (default: 4 for each server)")
     parser.add_argument(
         "--out", metavar="DIR", type=Path, help="where to save and resume (default: a folder in eval-results/)"
     )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
-    add_model_options(parser)
+    add_model_options(parser, many_servers=True)
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -42,8 +42,8 @@ def execute(args: argparse.Namespace) -> int:
     from pactgraph.evaluation.entrant import Entrant
     from pactgraph.evaluation.runner import evaluate
 
-    specs, model = args.team or ["pact"], chosen_model(args)
-    for spec in specs if model and args.model is None else ():
+    specs, models = args.team or ["pact"], chosen_servers(args)
+    for spec in specs if models and args.model is None else ():
         if Entrant.of(spec, spec).has_model:
             raise InputError(f"{spec} sets its own model. To change the model's settings, give --model as well.")
     try:
@@ -52,7 +52,7 @@ def execute(args: argparse.Namespace) -> int:
                 args.dataset,
                 specs,
                 data=args.data,
-                model=model,
+                model=models or None,
                 limit=args.limit,
                 seeds=args.seeds,
                 concurrency=args.concurrency,

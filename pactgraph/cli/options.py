@@ -5,6 +5,8 @@ import json
 import shlex
 from typing import TYPE_CHECKING, Any
 
+from pactgraph.errors import InputError
+
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
 _SETTINGS = ("base_url", "max_tokens", "temperature", "top_p", "extra_body", "timeout", "vllm_args")
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
+def add_model_options(parser: argparse.ArgumentParser, *, many_servers: bool = False) -> None:
     group = parser.add_argument_group("model")
     group.add_argument(
         "--model",
@@ -21,7 +23,12 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="local:HUB_ID_OR_FOLDER, vllm:NAME[@URL], openai:NAME[@URL], or LangChain's PROVIDER:NAME "
         "(default: $PACTGRAPH_MODEL, else SmolLM2-1.7B-Instruct in this process)",
     )
-    group.add_argument("--base-url", metavar="URL", help="the server, for a SPEC without @URL")
+    group.add_argument(
+        "--base-url",
+        metavar="URL",
+        action="append" if many_servers else "store",
+        help="the server, for a SPEC without @URL" + "; repeatable, to share the work among servers" * many_servers,
+    )
     group.add_argument("--max-tokens", metavar="N", type=positive, help="the cap on each reply")
     group.add_argument("--temperature", metavar="T", type=float)
     group.add_argument("--top-p", metavar="P", type=float)
@@ -38,6 +45,15 @@ def chosen_model(args: argparse.Namespace) -> "BaseChatModel | None":
 
     settings = {name: getattr(args, name) for name in _SETTINGS if getattr(args, name) is not None}
     return load_model(args.model, **settings) if args.model is not None or settings else None
+
+
+def chosen_servers(args: argparse.Namespace) -> "list[BaseChatModel]":
+    """For a command with `many_servers`: the model on each of them. Empty if no option describes one."""
+    urls = args.base_url or [None]
+    models = [chosen_model(argparse.Namespace(**{**vars(args), "base_url": url})) for url in urls]
+    if len(urls) > len({getattr(model, "base_url", n) for n, model in enumerate(models)}):
+        raise InputError("Each --base-url must be another server, and the model's SPEC must have no @URL of its own.")
+    return [model for model in models if model is not None]
 
 
 def add_trace_options(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,6 @@
 import hashlib
 import inspect
 import json
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -16,15 +14,6 @@ from pactgraph.team import Team
 from pactgraph.turns.speaker import model_name
 
 _SHOWN = ("max_tokens", "temperature", "top_p")
-_PROMPT_SOURCES = (
-    "protocols/*.py",
-    "templates/*.py",
-    "turns/*.py",
-    "presets.py",
-    "form.py",
-    "history.py",
-    "evaluation/entrant.py",
-)
 
 
 def digest(value: Any) -> str:
@@ -42,12 +31,8 @@ def model_settings(model: BaseChatModel) -> dict[str, Any]:
     }
 
 
-@cache
-def prompts_version() -> str:
-    """A digest of the code that writes prompts and reads replies. A number would be left unraised some day."""
-    root = Path(__file__).parent.parent
-    paths = sorted(path for pattern in _PROMPT_SOURCES for path in root.glob(pattern))
-    return digest([path.read_text(encoding="utf-8") for path in paths])
+def _is_set(value: Any) -> bool:
+    return bool(value) if isinstance(value, str | tuple) else value is not None
 
 
 def _plain(value: Any) -> Any:
@@ -69,10 +54,14 @@ def _plain(value: Any) -> Any:
     if isinstance(value, BaseChatModel):
         return model_settings(value)
     if isinstance(value, Agent | EdgeProtocol):
-        return [type(value), vars(value)]
+        # Without what is unset, so that a release can add a setting.
+        return [type(value), sorted((name, held) for name, held in vars(value).items() if _is_set(held))]
     if function := getattr(value, "func", None) or getattr(value, "afunc", None) or getattr(value, "coroutine", None):
         return function
     if inspect.isclass(value) or inspect.isroutine(value):
+        if (getattr(value, "__module__", None) or "").startswith("pactgraph."):
+            # What pactgraph's own code does is in the prompts' version. Its source changes with every release.
+            return value.__qualname__
         try:
             return inspect.getsource(value)
         except (OSError, TypeError):

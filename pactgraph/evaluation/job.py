@@ -1,14 +1,14 @@
 """The work of one team on one item with one seed. It touches no folder, so it can be done in any process."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
 from pactgraph.channel import Channel
-from pactgraph.errors import ContextError, InputError, ModelError, PactError
+from pactgraph.errors import PactError
+from pactgraph.evaluation.batch import Fault, fault_of
 from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.generations import Generations
 from pactgraph.evaluation.item import Item
@@ -16,22 +16,6 @@ from pactgraph.evaluation.row import Row
 from pactgraph.evaluation.support import support_reached
 from pactgraph.run import Run
 from pactgraph.text import describe
-
-Fault = Literal["item", "setup", "unknown"]
-"""What a failure is due to: this item, something that every item would meet, or either."""
-
-_NO_SERVICE = re.compile(
-    r"^Cannot connect to|^The server at \S+ (refused the credentials|wants an API key|has no |redirects to)"
-)
-
-
-@dataclass(frozen=True)
-class Job:
-    entrant: Entrant
-    item: Item
-    seed: int
-    model: BaseChatModel | None
-    score: Callable[[str, Item], float]
 
 
 @dataclass(frozen=True)
@@ -41,14 +25,29 @@ class Attempt:
     generations: list[dict[str, Any]]
     fault: Fault | None = None
 
+    @property
+    def error(self) -> str:
+        return self.row.error
 
-async def attempt(job: Job) -> Attempt:
+
+@dataclass(frozen=True)
+class TeamJob:
+    entrant: Entrant
+    item: Item
+    seed: int
+    score: Callable[[str, Item], float]
+
+    async def __call__(self, model: BaseChatModel | None) -> Attempt:
+        return await _attempt(self, model)
+
+
+async def _attempt(job: TeamJob, model: BaseChatModel | None) -> Attempt:
     """Run and score a job. A failure is returned, with the turns that came before it."""
     item, calls = job.item, Generations()
     state: dict[str, Any] = {"channel": Channel()}
     fault = score = support = None
     try:
-        team, given = job.entrant.build(item.documents, job.model, job.seed)
+        team, given = job.entrant.build(item.documents, model, job.seed)
         async for values in team.astream(
             {**given, "question": item.question}, {"callbacks": [calls]}, stream_mode="values"
         ):
@@ -58,7 +57,7 @@ async def attempt(job: Job) -> Attempt:
             raise PactError("The graph paused at an interrupt, which an eval cannot answer.")
         score, support = job.score(run.answer, item), support_reached(item, run.channel, calls.prompt_of)
     except Exception as error:
-        fault = _fault(error)
+        fault = fault_of(error)
         run = Run(team=job.entrant.name, stop="error", error=describe(error), channel=state["channel"])
     turns = run.channel.current
     row = Row(
@@ -76,12 +75,3 @@ async def attempt(job: Job) -> Attempt:
         malformed=sum(any(message.malformed for message in turn.messages) for turn in turns),
     )
     return Attempt(row, run, calls.to_json(), fault)
-
-
-def _fault(error: Exception) -> Fault:
-    if isinstance(error, ContextError):
-        return "item"
-    if isinstance(error, InputError) or (isinstance(error, ModelError) and _NO_SERVICE.search(str(error))):
-        return "setup"
-    # Providers' own clients put the HTTP status on their errors.
-    return "setup" if getattr(error, "status_code", None) == 401 else "unknown"
