@@ -223,7 +223,7 @@ def test_other_model_settings_are_refused(server, change):
 
 def test_other_prompts_are_refused(monkeypatch):
     evaluate(dataset(1), "solo", model=knowing(), out="out")
-    monkeypatch.setattr(runner, "prompts_version", lambda: "later")
+    monkeypatch.setattr(runner, "prompts_version", lambda study: "later")
     with pytest.raises(InputError, match="prompts_version"):
         evaluate(dataset(1), "solo", model=knowing(), out="out")
 

@@ -25,7 +25,7 @@ SIGNATURES = {
     "Prices": "* input output cached cache_write",
     "preset": "name * documents model template protocol history turns early_stop budget checkpointer",
     "enable_tracing": "url * format content agent_services ui",
-    "evaluate": "dataset teams * data model limit seeds concurrency out progress",
+    "evaluate": "dataset teams * data model limit seeds concurrency out progress paper ray",
     "load_model": "spec * base_url max_tokens temperature top_p extra_body timeout vllm_args",
 }
 ATTRIBUTES = {

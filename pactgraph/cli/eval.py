@@ -17,7 +17,10 @@ def add_parser(commands: Any) -> None:
     parser = commands.add_parser("eval", help=summary, description=summary.capitalize() + ".")
     parser.set_defaults(execute=execute)
     parser.add_argument(
-        "dataset", metavar="DATASET", help="hotpotqa, 2wiki, aime24, aime25, gpqa, openbookqa, or qa for your own file"
+        "dataset",
+        metavar="DATASET",
+        nargs="?",
+        help="hotpotqa, 2wiki, aime24, aime25, gpqa, openbookqa, or qa for your own file",
     )
     parser.add_argument("--data", metavar="FILE", type=Path, help="the data set's file")
     parser.add_argument(
@@ -25,26 +28,42 @@ def add_parser(commands: Any) -> None:
         metavar="T",
         action="append",
         help="pact, textmas, coa, debate, solo, solo-half or file.py:name, then any settings, as in "
-        "textmas,early_stop=false; repeatable, and each is compared with the first (default: pact)",
+        "textmas,early_stop=false; repeatable, and each is compared with the first "
+        "(default: pact, or the paper's teams)",
     )
     parser.add_argument("--limit", metavar="N", type=positive, help="use only N items")
-    parser.add_argument("--seeds", metavar="N", type=positive, default=1, help="runs of each item (default: 1)")
+    parser.add_argument("--seeds", metavar="N", type=positive, help="runs of each item (default: 1, or the paper's)")
     parser.add_argument("--concurrency", metavar="N", type=positive, help="runs at once (default: 4 for each server)")
     parser.add_argument(
         "--out", metavar="DIR", type=Path, help="where to save and resume (default: a folder in eval-results/)"
     )
+    parser.add_argument(
+        "--paper",
+        metavar="STUDY",
+        nargs="?",
+        const="main",
+        help="take the PACT paper's settings, and print its figures too: main (the default), strategies or fields",
+    )
+    parser.add_argument("--ray", metavar="ADDRESS", help="do the runs on a Ray cluster: HOST:PORT, ray://HOST or auto")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     add_model_options(parser, many_servers=True)
 
 
 def execute(args: argparse.Namespace) -> int:
     from pactgraph.cli.display import Display
+    from pactgraph.evaluation.datasets import DATASETS
     from pactgraph.evaluation.entrant import Entrant
+    from pactgraph.evaluation.paper.study import Study
     from pactgraph.evaluation.runner import evaluate
 
-    specs, models = args.team or ["pact"], chosen_servers(args)
-    for spec in specs if models and args.model is None else ():
-        if Entrant.of(spec, spec).has_model:
+    if args.dataset is None and args.paper in DATASETS:  # as in `eval --paper hotpotqa`
+        args.dataset, args.paper = args.paper, "main"
+    if args.dataset is None:
+        raise InputError(f"Name a data set: {', '.join(DATASETS)}.")
+    specs, models = args.team, chosen_servers(args)
+    study = None if args.paper is None else Study.of(args.paper, args.dataset)
+    for spec in specs if specs and models and args.model is None else ():
+        if Entrant.of(spec, spec, study).has_model:
             raise InputError(f"{spec} sets its own model. To change the model's settings, give --model as well.")
     try:
         with Display(quiet=True).notices():
@@ -57,6 +76,8 @@ def execute(args: argparse.Namespace) -> int:
                 seeds=args.seeds,
                 concurrency=args.concurrency,
                 out=args.out,
+                paper=args.paper or False,
+                ray=args.ray,
             )
     except KeyboardInterrupt:
         print("Finished runs are saved. The same command resumes.", file=sys.stderr)

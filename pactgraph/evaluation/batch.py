@@ -72,6 +72,8 @@ class Batch:
     """The same model on each of its servers."""
     concurrency: int | None = None
     progress: bool = True
+    ray: str | None = None
+    """The address of a Ray cluster. Without one, jobs are done in this process."""
 
     def run(
         self,
@@ -95,6 +97,10 @@ class Batch:
             _complete(work.run)
 
     def _workers(self, stack: ExitStack, prepare: Prepare, at_once: int) -> Callable[[Job[R], int], Awaitable[R]]:
+        if self.ray is not None:
+            from pactgraph.evaluation.cluster import cluster
+
+            return stack.enter_context(cluster(self.ray, self.models, prepare, at_once)).do
         for model in self.models:
             prepare(model)
         return self._here

@@ -15,6 +15,8 @@ from pactgraph.document import Document
 from pactgraph.errors import InputError
 from pactgraph.evaluation.fingerprint import digest
 from pactgraph.evaluation.own_teams import load_object, own_model, remade, takes_documents
+from pactgraph.evaluation.paper.study import Study
+from pactgraph.evaluation.paper.teams import as_in_paper
 from pactgraph.history import check_history
 from pactgraph.models import load_model
 from pactgraph.models.engine import Engine
@@ -41,21 +43,35 @@ class Entrant:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     files: str = ""
     """A digest of the files that the spec names."""
+    study: Study | None = None
+    spec: str = ""
+    """With a study's name for a team spelled out. Empty for the user's own object."""
 
     @classmethod
-    def of(cls, name: str, team: Any) -> "Entrant":
+    def of(cls, name: str, team: Any, study: Study | None = None) -> "Entrant":
         """From a spec such as `textmas,early_stop=false`, or a team, a `PactGraph` or a list of agents."""
         if not isinstance(team, str):
-            return cls(name, team)
+            return cls(name, team, study=study)
+        if study:
+            first, comma, rest = team.partition(",")
+            team = study.teams.get(first.strip(), first) + comma + rest
         base, *pairs = _BEFORE_OVERRIDE.split(team.strip())
         if ".py" not in base and base not in (*PRESETS, *SOLOS):
+            known = dict.fromkeys([*(study.teams if study else ()), *PRESETS, *SOLOS])
             raise InputError(
-                f"Unknown team {base!r}. Choose one of: {', '.join([*PRESETS, *SOLOS])}; or file.py:name. "
+                f"Unknown team {base!r}. Choose one of: {', '.join(known)}; or file.py:name. "
                 "Settings follow it, as in pact,protocol=summary."
             )
         overrides = dict(_override(pair, team) for pair in pairs)
-        paths = [Path(each.rpartition(":")[0]) for each in (base, overrides.get("protocol", "")) if ".py" in each]
-        return cls(name, base, overrides, digest([path.read_bytes().hex() for path in paths if path.is_file()]))
+        return cls(name, base, overrides, _digest_files(base, overrides), study, team)
+
+    def check_files(self) -> None:
+        """Another machine may have another copy of a file that the spec names."""
+        if self.files and _digest_files(self.base, self.overrides) != self.files:
+            raise InputError(
+                f"The file of the team {self.name} is missing from {Path.cwd()}, or is not the one that the eval "
+                "began with. Every node needs the same file at the same path."
+            )
 
     def build(
         self, documents: tuple[Document, ...], model: BaseChatModel | None, seed: int | None = None
@@ -65,18 +81,26 @@ class Entrant:
         if "protocol" in settings:
             settings["protocol"] = as_protocol(self._found(settings["protocol"]))
         found = self._found(self.base)
-        settings["model"] = seeded(load_model(model or own_model(found)), seed)
+        settings["model"] = self._sampling(load_model(model or own_model(found)), seed)
         if not isinstance(found, str):
             return self._own(found, settings, documents, seed)
         if found in SOLOS:
             agent = Agent("solo", _SOLO, documents=documents[SOLOS[found]])
             settings = {"template": "pipeline", "protocol": "conclusion", **settings}
-            return remade(agent, self.name, settings, has_documents=False), {}
-        return _with_halves(preset(found, documents=documents, **settings), documents), {}
+            team = remade(agent, self.name, settings, has_documents=False)
+        else:
+            template = settings.get("template") or PRESETS[found].template or ("dialogue" if documents else None)
+            if self.study and template == "dialogue":
+                settings = {**self.study.dialogue, **settings}
+            team = _with_halves(preset(found, documents=documents, **settings), documents)
+        return as_in_paper(team) if self.study else team, {}
 
     @property
     def has_model(self) -> bool:
         return own_model(self._found(self.base)) is not None
+
+    def _sampling(self, model: BaseChatModel, seed: int | None) -> BaseChatModel:
+        return seeded(self.study.tuned(model) if self.study else model, seed)
 
     def _found(self, value: Any) -> Any:
         return _loaded(value, self.files, Path.cwd()) if isinstance(value, str) and ".py" in value else value
@@ -86,7 +110,7 @@ class Entrant:
     ) -> tuple[Team, dict[str, Any]]:
         def with_seed(member: Any) -> Any:
             has_model = isinstance(member, Agent) and member.model
-            return _changed(member, model=seeded(member.model, seed)) if has_model else member
+            return _changed(member, model=self._sampling(member.model, seed)) if has_model else member
 
         team = remade(found, self.name, settings, has_documents=bool(documents), each=with_seed)
         if documents and not takes_documents(team):
@@ -106,6 +130,11 @@ def seeded(model: BaseChatModel, seed: int | None) -> BaseChatModel:
             body["seed"] = first + seed if isinstance(first, int) else first
         return model.model_copy(update={"extra_body": body})
     return model.model_copy(update={"seed": own + seed}) if "seed" in type(model).model_fields else model
+
+
+def _digest_files(base: str, overrides: Mapping[str, Any]) -> str:
+    paths = [Path(each.rpartition(":")[0]) for each in (base, overrides.get("protocol", "")) if ".py" in each]
+    return digest([path.read_bytes().hex() for path in paths if path.is_file()])
 
 
 def _override(pair: str, spec: str) -> tuple[str, Any]:

@@ -40,6 +40,8 @@ class Index(Record):
     items: dict[str, Key]
     """From each item's id to the digest of its content."""
     seeds: int = Field(ge=1)
+    specs: dict[str, str] = Field(default_factory=dict)
+    """Each team's spec, by which the paper's figures for it are found. Kept only for the paper's studies."""
 
     def places(self) -> Iterator[Place]:
         """Item by item, so that an eval that is stopped has pairs to compare."""
@@ -95,7 +97,8 @@ def enter(folder: Path, wanted: Index) -> Index:
         index = _merged(folder, read_index(folder), wanted)
     elif (folder / SUMMARY).exists():
         raise InputError(f"An eval would overwrite {folder / SUMMARY}. Choose another folder.")
-    write_text(folder / INDEX, json.dumps({"format": FORMAT, "version": VERSION, **index.model_dump()}, indent=1))
+    stored = index.model_dump(exclude_defaults=True)
+    write_text(folder / INDEX, json.dumps({"format": FORMAT, "version": VERSION, **stored}, indent=1))
     # It is written again at the end, and would be out of date if this eval never got there.
     (folder / SUMMARY).unlink(missing_ok=True)
     return index
@@ -105,7 +108,9 @@ def _merged(folder: Path, old: Index, new: Index) -> Index:
     if old.settings != new.settings:
         if not any(row.finished for row in read_rows(folder, old).values()):
             return new
-        name = next(name for name in new.settings | old.settings if old.settings.get(name) != new.settings.get(name))
+        # The study first: the settings that differ with it follow from it.
+        names = ("paper", *new.settings, *old.settings)
+        name = next(name for name in names if old.settings.get(name) != new.settings.get(name))
         raise InputError(
             f"{folder} holds results from other settings: {name} was {old.settings.get(name)!r}, and is now "
             f"{new.settings.get(name)!r}. Choose another folder, or go back to those settings."
@@ -119,6 +124,7 @@ def _merged(folder: Path, old: Index, new: Index) -> Index:
         # Not their union: items that are no longer in the data must drop out.
         items=old.items if new.items.items() <= old.items.items() else new.items,
         seeds=max(old.seeds, new.seeds),
+        specs=old.specs | new.specs,
     )
 
 

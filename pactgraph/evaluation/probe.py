@@ -18,6 +18,7 @@ from pydantic import Field
 from pactgraph.document import Document
 from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.fingerprint import digest
+from pactgraph.evaluation.paper.study import Study
 from pactgraph.models.scripted import ScriptedModel
 from pactgraph.turns.scope import SCOPE
 
@@ -51,11 +52,11 @@ class _Recorder(ScriptedModel):
 
 
 @cache
-def prompts_version() -> str:
-    return probe(Entrant.of(spec, spec) for spec in _TEAMS)
+def prompts_version(study: Study | None = None) -> str:
+    return _probe(Entrant.of(spec, spec, study) for spec in _TEAMS)
 
 
-def probe(entrants: Iterable[Entrant]) -> str:
+def _probe(entrants: Iterable[Entrant]) -> str:
     """A digest of these teams' requests and answers, with documents and without. No real model is called."""
     # In an empty context, so that the caller's callbacks hear nothing of it.
     return digest([Context().run(_exchange, entrant, held) for entrant in entrants for held in (_DOCUMENTS, ())])
@@ -63,9 +64,9 @@ def probe(entrants: Iterable[Entrant]) -> str:
 
 def _exchange(entrant: Entrant, documents: tuple[Document, ...]) -> list[Any]:
     # Agents that speak in parallel may call in any order, so each has a script of its own, and requests are sorted.
-    model = _Recorder(script="", cache=False)
+    model = _Recorder(script={}, cache=False)
     team, _ = entrant.build(documents, model)
-    model.script = {name: (_REPLIES * 4)[n:] for n, name in enumerate(team.source.nodes)}
+    model.script |= {name: (_REPLIES * 4)[n:] for n, name in enumerate(team.source.nodes)}
     with tracing_context(enabled=False), team._scoped(None) as config:
         # These runs are not the user's, and must not reach their traces or token metrics.
         trace = config["configurable"][SCOPE].trace

@@ -11,6 +11,7 @@ from typing import Any
 from pactgraph.evaluation import wording
 from pactgraph.evaluation.comparison import Standing, standings
 from pactgraph.evaluation.folder import Index, read_index, read_rows
+from pactgraph.evaluation.paper.published import Published, published
 from pactgraph.evaluation.row import Row
 from pactgraph.text import printable, well_formed
 
@@ -34,6 +35,11 @@ class Results:
     @cached_property
     def teams(self) -> list[Standing]:
         return standings(list(self._index.teams), self.rows, len(self._index.items) * self._index.seeds)
+
+    @cached_property
+    def paper(self) -> Published | None:
+        """For one of the paper's studies: its figures for these teams, and where this eval departs from it."""
+        return published(self._index)
 
     @property
     def metric(self) -> str:
@@ -59,6 +65,7 @@ class Results:
             "items": len(self._index.items),
             "seeds": self._index.seeds,
             "teams": [team.model_dump(mode="json") for team in self.teams],
+            "paper": self.paper and self.paper.model_dump(mode="json"),
         }
 
     def to_csv(self) -> str:
@@ -70,15 +77,15 @@ class Results:
         return text.getvalue()
 
     def __str__(self) -> str:
-        rows = wording.cells(self.teams, self.metric)
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        table = ("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows)
         blocks = [
             f"{self.title}. Tokens and calls are per item.",
-            "\n".join(table),
+            _table(wording.cells(self.teams, self.metric)),
             *("\n  ".join([f"{heading}:", *lines]) for heading, lines in wording.differences(self.teams, self.metric)),
             "\n".join(wording.cautions(self.teams, self.rows)),
         ]
+        if paper := self.paper:
+            blocks += [f"{paper.heading}:", _table(paper.cells(self.teams))]
+            blocks.append("\n- ".join(["Where this eval departs from the paper:", *paper.departures]))
         return printable("\n\n".join(filter(None, blocks)))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
@@ -88,6 +95,11 @@ class Results:
         from pactgraph.report.results import results_html
 
         return results_html(self)
+
+
+def _table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for name, *rest in rows)
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -19,52 +19,60 @@ from pactgraph.evaluation.fingerprint import digest, model_settings
 from pactgraph.evaluation.folder import SUMMARY, Index, Place, enter, locked, read_rows, save, team_folder
 from pactgraph.evaluation.item import Dataset, Item
 from pactgraph.evaluation.job import Attempt, TeamJob
+from pactgraph.evaluation.paper.study import Study
 from pactgraph.evaluation.probe import prompts_version
 from pactgraph.evaluation.results import Results
 from pactgraph.files import write_text
 from pactgraph.models import load_model
 from pactgraph.models.engine import Engine
+from pactgraph.text import redacted
 
 DEFAULT_FOLDER = Path("eval-results")
 
 
 def evaluate(
     dataset: str | Dataset,
-    teams: str | Iterable[str] | Mapping[str, Any],
+    teams: str | Iterable[str] | Mapping[str, Any] | None = None,
     *,
     data: str | os.PathLike[str] | None = None,
     model: BaseChatModel | str | Sequence[BaseChatModel | str] | None = None,
     limit: int | None = None,
-    seeds: int = 1,
+    seeds: int | None = None,
     concurrency: int | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    paper: bool | str = False,
+    ray: str | None = None,
 ) -> Results:
     """Run every team on the same items and seeds, and compare each with the first.
 
     `teams` are specs as on the command line, or a mapping from names to specs, teams, graphs or lists of agents.
     `model` may be a list: the same model on several servers, which share the runs.
+    `paper` is `main` (or true), `strategies` or `fields`: that study of the PACT paper supplies whatever is not given.
+    `ray` is the address of a Ray cluster to do the runs on.
     Each run is saved under `out` as it ends, and the same call again makes only the runs that are missing or failed.
     """
     for name, number in {"seeds": seeds, "concurrency": concurrency, "limit": limit}.items():
         check_positive(name, 1 if number is None else number)
-    entrants = _entrants(teams)
-    batch = Batch(_servers(model), concurrency, progress)
+    study = Study.of(paper, dataset if isinstance(dataset, str) else dataset.name) if paper else None
+    entrants = _entrants(teams if teams is not None else list(study.teams) if study else "pact", study)
+    batch = Batch(_servers(model), concurrency, progress, ray)
     chosen = batch.models[0]
     if isinstance(dataset, str):
         dataset = load_dataset(dataset, None if data is None else Path(data), limit=limit)
+    dataset = study.as_asked(dataset) if study else dataset
     items = _by_id(dataset.items[:limit])
     # Built once here, so that a fault in any team is found before tokens are spent.
     documents = next((item.documents for item in items.values() if item.documents), ())
     for entrant in entrants.values():
         entrant.build(documents, chosen)
-    settings = {"dataset": dataset.name, "metric": dataset.metric, **model_settings(load_model(chosen))}
-    settings["prompts_version"] = prompts_version()
+    settings = _settings(dataset, load_model(chosen), study)
     wanted = Index(
         settings=settings,
         teams={name: team_folder(name, _team_key(entrant, chosen, settings)) for name, entrant in entrants.items()},
         items={name: digest(asdict(item)) for name, item in items.items()},
-        seeds=seeds,
+        seeds=seeds or (study.benchmark.seeds if study else 1),
+        specs={name: entrant.spec for name, entrant in entrants.items() if study},
     )
     folder = DEFAULT_FOLDER / team_folder(dataset.name, digest(settings)[:8]) if out is None else Path(out)
     with locked(folder):
@@ -76,10 +84,15 @@ def evaluate(
             for team, item, seed in wanted.places()
         }
         unfinished = {place[0] for place in jobs.keys() - finished}
-        prepare = partial(_prepare, [entrants[name] for name in unfinished], documents)
+        prepare = partial(
+            _prepare, [entrants[name] for name in unfinished], documents, study, settings["prompts_version"]
+        )
 
         def keep(place: Place, made: Attempt) -> None:
-            save(folder / wanted.file(place), made.row, made.run, made.generations)
+            # A worker on another machine cannot know which secrets this one's environment holds.
+            hidden = {"error": redacted(made.error)}
+            row, run = made.row.model_copy(update=hidden), made.run.model_copy(update=hidden)
+            save(folder / wanted.file(place), row, run, made.generations)
 
         try:
             batch.run(jobs, keep, finished=finished, failed=rows.keys() - finished, prepare=prepare)
@@ -92,7 +105,7 @@ def evaluate(
     return results
 
 
-def _entrants(teams: str | Iterable[str] | Mapping[str, Any]) -> dict[str, Entrant]:
+def _entrants(teams: str | Iterable[str] | Mapping[str, Any], study: Study | None) -> dict[str, Entrant]:
     if not isinstance(teams, Mapping):
         specs = list(teams) if isinstance(teams, Iterable) and not isinstance(teams, str) else [teams]
         if not all(isinstance(spec, str) for spec in specs):
@@ -102,7 +115,7 @@ def _entrants(teams: str | Iterable[str] | Mapping[str, Any]) -> dict[str, Entra
         teams = {spec: spec for spec in specs}
     if not teams:
         raise InputError("An eval needs at least one team, such as pact.")
-    return {name: Entrant.of(name, team) for name, team in teams.items()}
+    return {name: Entrant.of(name, team, study) for name, team in teams.items()}
 
 
 def _servers(model: Any) -> Sequence[BaseChatModel | None]:
@@ -124,14 +137,35 @@ def _by_id(items: Sequence[Item]) -> dict[str, Item]:
     return found
 
 
+def _settings(dataset: Dataset, model: BaseChatModel, study: Study | None) -> dict[str, Any]:
+    model = study.tuned(model) if study else model
+    settings = {"dataset": dataset.name, "metric": dataset.metric, **model_settings(model)}
+    settings["prompts_version"] = prompts_version(study)
+    if study:
+        seed = getattr(model, "seed", None)
+        seed = model.extra_body.get("seed", seed) if isinstance(model, Engine) else seed
+        settings |= {"paper": study.name, "first_seed": seed if isinstance(seed, int) else None}
+    return settings
+
+
 def _team_key(entrant: Entrant, model: BaseChatModel | None, settings: dict[str, Any]) -> str:
     # Built without documents, so that the key does not depend on which items are run.
     team = entrant.build((), model)[0]
     return digest([settings, entrant.name, entrant.overrides, entrant.files, entrant.base, team])
 
 
-def _prepare(entrants: Sequence[Entrant], documents: tuple[Document, ...], chosen: BaseChatModel | None) -> None:
+def _prepare(
+    entrants: Sequence[Entrant],
+    documents: tuple[Document, ...],
+    study: Study | None,
+    prompts: str,
+    chosen: BaseChatModel | None,
+) -> None:
+    """Called wherever runs are made, which may be another machine."""
+    if prompts_version(study) != prompts:
+        raise InputError("Its pactgraph writes other prompts than the one that runs the eval. Install the same one.")
     for entrant in entrants:
+        entrant.check_files()
         for model in entrant.build(documents, chosen)[0].models:
             if isinstance(model, Engine):
                 model.prepare()

@@ -54,7 +54,8 @@ def results_html(results: Results) -> str:
     """For a notebook: the plot and the figures, without the items."""
     style = tag("style", stylesheet("parts.css", "results.css"))
     shown = plot(results.teams, results.metric), _figures(results), _cautions(results)
-    return str(tag("div.pactgraph", style, tag("h3", results.title), shown))
+    paper = results.paper and [tag("h3", results.paper.heading), _paper(results)]
+    return str(tag("div.pactgraph", style, tag("h3", results.title), shown, paper))
 
 
 def _as_results(source: object) -> Results | None:
@@ -73,6 +74,7 @@ def _body(results: Results) -> Html:
     sections: dict[str, Content] = {
         "Score against tokens": [drawn, note] if (drawn := plot(results.teams, results.metric)) else None,
         "Teams": _figures(results),
+        "Paper": results.paper and [tag("p.note", f"{results.paper.heading}."), _paper(results)],
         "Items": _items(results, runs),
         "Transcripts": [_transcript(results, n, run) for n, run in runs.items()],
     }
@@ -100,6 +102,16 @@ def _figures(results: Results) -> Html:
         table("standings", head, ([name(team), *rest] for team, *rest in rows)),
         tag("p.note", f"Tokens and calls are per item. Cached tokens are part of the input.{support}"),
         tag("div.differences", differences),
+    )
+
+
+def _paper(results: Results) -> Html:
+    assert results.paper
+    cells = results.paper.cells(results.teams)
+    return html(
+        table("standings", cells[0], ([name(team), *rest] for team, *rest in cells[1:])) if cells else None,
+        tag("h3", "Where this eval departs from the paper"),
+        tag("ul", (tag("li", departure) for departure in results.paper.departures)),
     )
 
 

@@ -1,0 +1,228 @@
+"""Jobs on a Ray cluster: one worker on each node, doing many at once. Only the caller's process saves anything."""
+
+import asyncio
+import io
+import logging
+import os
+import socket
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from langchain_core.language_models import BaseChatModel
+
+from pactgraph.errors import InputError, PactError, missing_extra
+from pactgraph.evaluation.batch import Stopped
+from pactgraph.graph import PactGraph
+from pactgraph.team import Team
+from pactgraph.text import describe
+
+try:
+    import ray
+    from ray.exceptions import GetTimeoutError, RayActorError, RayError
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+except ImportError:
+    raise missing_extra("Running on a Ray cluster", "ray") from None
+
+logger = logging.getLogger("pactgraph")
+
+R = TypeVar("R")
+Models = Sequence[BaseChatModel | None]
+
+_CONNECT_SECONDS = 5
+_START_SECONDS = 120
+_TRIES = 3
+"""A job that has lost this many workers is probably what kills them."""
+_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+_ADDRESS = "Give the HOST:PORT that `ray start --head` printed, ray://HOST:10001 from outside the cluster, or auto."
+
+
+class _Worker:
+    """It keeps the models, so that what they learn about their servers lasts from one job to the next."""
+
+    def __init__(self, folder: str, setup: bytes) -> None:
+        with suppress(OSError):  # only a job that names a file needs the caller's folder
+            os.chdir(folder)
+        self.trouble = ""
+        try:
+            self.models, prepare = ray.cloudpickle.loads(setup)
+            for model in self.models:
+                prepare(model)
+        except Exception as error:
+            self.trouble = describe(error)
+
+    async def check(self) -> str:
+        return self.trouble
+
+    async def do(self, job: bytes, server: int) -> Any:
+        if self.trouble:
+            raise PactError(self.trouble)
+        return await ray.cloudpickle.loads(job)(self.models[server])
+
+
+class Cluster:
+    def __init__(self, start: Callable[[str], Any], nodes: dict[str, str]) -> None:
+        self._start, self._names = start, nodes
+        self.workers = {node: start(node) for node in nodes}
+        self._busy: Counter[str] = Counter()
+
+    async def do(self, job: Callable[[BaseChatModel | None], Awaitable[R]], server: int) -> R:
+        """Do a job on the least busy worker, and again on another if that one dies."""
+        packed = _packed(job)
+        for _ in range(_TRIES):
+            node = min(self.workers, key=self._busy.__getitem__)
+            worker = self.workers[node] = self.workers.pop(node)
+            self._busy[node] += 1
+            try:
+                made: R = await asyncio.wrap_future(worker.do.remote(packed, server).future())
+                return made
+            except (RayActorError, ray.exceptions.OutOfMemoryError):
+                self._replace(node, worker)
+            except (RayError, ConnectionError) as error:
+                raise Stopped(f"Ray failed on {self._names[node]}: {_cause(error)}") from None
+            finally:
+                self._busy[node] -= 1
+        raise Stopped(f"{_TRIES} Ray workers died during the same run. See their logs, and the nodes' memory.")
+
+    def close(self) -> None:
+        for worker in self.workers.values():
+            with suppress(RayError, ConnectionError):
+                ray.kill(worker)
+
+    def _replace(self, node: str, worker: Any) -> None:
+        if self.workers[node] is worker:
+            logger.warning("The Ray worker on %s died. Its runs start again.", self._names[node])
+            ray.kill(worker)
+            self.workers[node] = self._start(node)
+
+
+@contextmanager
+def cluster(address: str, models: Models, prepare: Callable[[Any], None], most: int) -> Iterator[Cluster]:
+    """Workers on `most` nodes at most, each of which has run `prepare` for every model."""
+    setup = _packed((list(models), prepare))
+
+    def start(node: str) -> Any:
+        # Soft, so that the worker of a node that has gone starts on another. It mostly waits, so reserves no CPU.
+        place = NodeAffinitySchedulingStrategy(node, soft=True)
+        worker: Any = ray.remote(_Worker)
+        return worker.options(num_cpus=0, max_concurrency=most, scheduling_strategy=place).remote(
+            str(Path.cwd()), setup
+        )
+
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            _connect(address)
+            stack.callback(ray.shutdown)
+        nodes = dict(list(_nodes().items())[:most])
+        _check_installed(nodes)
+        found = Cluster(start, nodes)
+        stack.callback(found.close)
+        for node, worker in found.workers.items():
+            # No time limit: a node may be loading a model.
+            if trouble := _answer(worker.check.remote(), nodes[node], None):
+                raise InputError(f"The work cannot start on {nodes[node]}. {trouble}")
+        logger.info("Working on %d Ray node%s.", len(nodes), "s" * (len(nodes) != 1))
+        yield found
+
+
+def _connect(address: str) -> None:
+    if address != "auto":
+        _knock(address)
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:
+        ray.shutdown()  # or the half-made connection fails every later one
+        raise InputError(f"Cannot join the Ray cluster at {address}: {_cause(error)} {_ADDRESS}") from None
+
+
+def _knock(address: str) -> None:
+    """Ray itself tries a wrong address for minutes. Its ports speak gRPC, so they answer HTTP/2's greeting."""
+    try:
+        url = urlsplit(address if "://" in address else f"//{address}")
+        host, port = url.hostname, url.port or (10001 if url.scheme else None)
+        if url.scheme not in ("", "ray") or not host or not port or url.username:
+            raise ValueError(address)
+    except ValueError:
+        raise InputError(f"That is not a Ray address. {_ADDRESS}") from None
+    try:
+        with socket.create_connection((host, port), _CONNECT_SECONDS) as line:
+            if os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true"):
+                return
+            line.sendall(_HTTP2_GREETING)
+            if line.makefile("rb").read(4)[3:] == b"\x04":
+                return
+        cause = "something else listens there"
+    except (OSError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).lower()
+    raise InputError(f"No Ray cluster answers at {address} ({cause}). {_ADDRESS}")
+
+
+def _nodes() -> dict[str, str]:
+    """From id to name. A head is started without CPUs to keep work off it."""
+    listed: Any = ray.nodes()  # type: ignore[no-untyped-call]
+    usable = [node for node in listed if node["Alive"] and node["Resources"].get("CPU")]
+    if not usable:
+        raise InputError("The Ray cluster has no node with a CPU. Start one with `ray start --address`.")
+    return {node["NodeID"]: f"node {node['NodeManagerAddress']} ({node['NodeID'][:8]})" for node in usable}
+
+
+def _check_installed(nodes: dict[str, str]) -> None:
+    # Defined here so that it travels whole: a function of this module could not be found on such a node.
+    def installed() -> str | None:
+        try:
+            __import__("pactgraph")
+            return version("pactgraph")
+        except ImportError:
+            return None
+
+    task, ours = ray.remote(installed), version("pactgraph")
+    places = {node: NodeAffinitySchedulingStrategy(node, soft=False) for node in nodes}
+    asked = {node: task.options(num_cpus=0, scheduling_strategy=place).remote() for node, place in places.items()}
+    for node, pending in asked.items():
+        if (theirs := _answer(pending, nodes[node], _START_SECONDS)) != ours:
+            raise InputError(
+                f"Ray's {nodes[node]} has {f'pactgraph {theirs}' if theirs else 'no pactgraph'}. "
+                f"Install pactgraph {ours} on every node, in the Python that runs Ray."
+            )
+
+
+def _answer(pending: Any, node: str, seconds: float | None) -> Any:
+    try:
+        return ray.get(pending, timeout=seconds)
+    except GetTimeoutError:
+        raise PactError(f"Ray started nothing on {node} in {seconds} s. See `ray status`.") from None
+    except RayError as error:
+        raise PactError(f"Ray cannot start a worker on {node}: {_cause(error)}") from None
+
+
+class _Pickler(ray.cloudpickle.CloudPickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A compiled team holds caches and locks, so it travels as the graph that it was compiled from."""
+        if isinstance(value, Team):
+            return _compiled, (value.source, value.name, value.store)
+        return super().reducer_override(value)
+
+
+def _compiled(graph: PactGraph, name: str, store: Any) -> Team:
+    return graph.compile(name=name, store=store)
+
+
+def _packed(value: Any) -> bytes:
+    packed = io.BytesIO()
+    try:
+        _Pickler(packed).dump(value)
+    except Exception as error:
+        raise InputError(
+            f"A team, model or scorer cannot be sent to Ray's workers ({describe(error)}). Name the team as "
+            "file.py:name, and use an openai:, vllm: or local: model."
+        ) from None
+    return packed.getvalue()
+
+
+def _cause(error: Exception) -> str:
+    """Ray's errors hold whole tracebacks."""
+    return " ".join(describe(getattr(error, "cause", None) or error).split())[-500:].rstrip(".") + "."
