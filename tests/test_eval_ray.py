@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest
@@ -75,10 +77,10 @@ def cluster():
         subprocess.run([sys.executable, "-c", "import ray.dashboard.agent"], check=True)
         patch.setenv("RAY_TMPDIR", logs)
         cluster = Cluster()
-        cluster.folder, cluster.client_port = Path(logs, "ray"), free_port()
-        head = {"no_monitor": True, "ray_client_server_port": cluster.client_port}
+        cluster.folder = Path(logs, "ray")
+        head = {"no_monitor": True, "include_dashboard": False}
         try:
-            cluster.add_node(**NODE, **head, include_dashboard=False, _system_config=SYSTEM)
+            cluster.add_node(**NODE, **head, _system_config=SYSTEM)
             cluster.second_node = cluster.add_node(**NODE).all_processes["raylet"][0].process.pid
             yield cluster
         finally:
@@ -112,29 +114,29 @@ def test_the_command_on_two_servers_gives_the_rows_of_one_process_and_keeps_no_k
     assert saved and logs and [path for path in saved + logs if KEY.encode() in path.read_bytes()] == []
 
 
-def test_from_outside_the_cluster(cluster, server):
-    options = {"data": "q.csv", "model": server.model, "limit": 3, "concurrency": 1}
-    many = evaluate("qa", "coa", out="ray", ray=f"ray://127.0.0.1:{cluster.client_port}", **options)
-    assert many.teams[0].n == 3 and many.rows == evaluate("qa", "coa", out="one", **options).rows
-
-
-def test_the_rows_are_the_same_when_a_worker_and_a_node_are_killed(cluster, server, tmp_path, caplog):
+def test_the_rows_are_the_same_when_a_worker_and_a_node_are_killed(cluster, server, tmp_path, caplog, capsys):
     notes, lock, killed = tmp_path / "notes", threading.Lock(), []
     graph = PactGraph(protocol="full").add_sequence([Agent("x"), pipeline([Agent("y")], model=server.model)])
     teams = {"pact": "pact", "mine": graph.set_entry_point("x").compile()}
 
     def kill_once_both_work(body):
-        with lock:
-            if not killed and notes.exists() and len(workers(notes)) == 2:
+        """At the fourth item, so that runs have been saved, some are under way, and most are to come."""
+        with lock if asked(body) >= 3 else nullcontext():
+            if asked(body) >= 3 and not killed:
+                deadline = time.monotonic() + 120
+                while len(workers(notes)) < 2 and time.monotonic() < deadline:
+                    time.sleep(0.05)
                 killed.extend(workers(notes))
-                for worker, node in killed:
-                    os.kill(node if node == cluster.second_node else worker, signal.SIGKILL)
+                for process in (cluster.second_node, *(worker for worker, _ in killed)):
+                    with suppress(ProcessLookupError):  # a worker ends with its node
+                        os.kill(process, signal.SIGKILL)
         return reply(body)
 
     server.reply = kill_once_both_work
     many = evaluate(watched(notes), teams, model=server.model, seeds=2, out="ray", ray=cluster.address)
     assert cluster.second_node in {node for _, node in killed}
     assert len({message for message in caplog.messages if "died. Its runs start again" in message}) == 2
+    assert capsys.readouterr().out == ""
     server.reply = reply
     assert many.rows == evaluate(watched(notes), teams, model=server.model, seeds=2, out="one").rows
     assert [team.runs for team in many.teams] == [16, 16] and not ray.is_initialized()

@@ -5,9 +5,10 @@ import io
 import logging
 import os
 import socket
+import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -115,6 +116,8 @@ def cluster(address: str, models: Models, prepare: Callable[[Any], None], most: 
 
     with ExitStack() as stack:
         if not ray.is_initialized():
+            # Ray prints its reports of dead workers on standard output, where they would spoil --json.
+            stack.enter_context(redirect_stdout(sys.stderr))
             _connect(address)
             stack.callback(ray.shutdown)
         nodes = dict(list(_nodes().items())[:most])
