@@ -23,13 +23,16 @@ class Field:
     """If given, the value is a single line of about this length at most."""
     optional: bool = False
     """Whether the value may be blank. The label is still written: free to stop before it, a small model does."""
+    one_sentence: bool = False
+    """With `max_chars`, whether a line must also end at its first full stop or question mark."""
 
     def pattern(self, *, last: bool) -> str:
         if self.choices:
             return _one_of(self.choices)
         opening = _one_of(self.openings) if self.openings else r"[^\n ]"
         if self.max_chars:
-            return rf"{opening}[^\n]{{0,{self.max_chars}}}"
+            length = f"{{0,{self.max_chars}}}"
+            return rf"{opening}[^\n.?]{length}[.?]?" if self.one_sentence else rf"{opening}[^\n]{length}"
         if last:
             return rf"{opening}[^\n]*(\n[^\n]*)*"
         # A blank line must lead to the next label: the model cannot stop here, and would otherwise run on.

@@ -12,7 +12,7 @@ SIGNATURES = {
     "PactGraph": "state_schema context_schema * model protocol history turns budget",
     "Pact": "fields * shortlist cutoff",
     "Summary": "model",
-    "Field": "name label choices openings max_chars optional",
+    "Field": "name label choices openings max_chars optional one_sentence",
     "Form": "fields",
     "Reply": "text reasoning cut_off",
     "TurnView": "sender question received documents tool_results has_tools answering",

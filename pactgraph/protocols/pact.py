@@ -27,7 +27,7 @@ _WITHOUT_EVIDENCE = {
 }
 # Left free, a small model fills Action with talk about the format itself.
 _ACTION = Field("action", "Action", openings=("I ", "We ", "Please "), max_chars=200)
-_ACTION_WITH_DOCUMENTS = Field("action", "Action", openings=("I need to know ",), max_chars=150)
+_ACTION_WITH_DOCUMENTS = Field("action", "Action", openings=("I need to know ",), max_chars=150, one_sentence=True)
 _PLACEHOLDER = re.compile(r"<[a-z ,]+ [a-z ,]+>|\.{3}|…")
 
 
