@@ -70,7 +70,7 @@ class AgentTurn:
     def __init__(self, node: AgentNode, sitting: Sitting) -> None:
         self.node, self.sitting = node, sitting
         self.formed = False
-        self._latest: tuple[Reply, TurnView, PactMessage] | None = None
+        self._projected: tuple[Reply, TurnView, PactMessage] | None = None
 
     def take(self) -> Steps[Any]:
         self._read()
@@ -163,9 +163,9 @@ class AgentTurn:
 
     def _led(self, reply: Reply) -> PactMessage:
         """The leading protocol's projection, which a turn asks for several times."""
-        if not (self._latest and self._latest[0] is reply and self._latest[1] is self.view):
-            self._latest = reply, self.view, self.node.lead.project(reply, self.view)
-        return self._latest[2]
+        if not (self._projected and self._projected[0] is reply and self._projected[1] is self.view):
+            self._projected = reply, self.view, self.node.lead.project(reply, self.view)
+        return self._projected[2]
 
     def _fault(self, reply: Reply) -> str | None:
         """What is wrong with the reply's format, if anything."""
