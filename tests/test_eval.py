@@ -83,6 +83,12 @@ def test_the_figures_are_the_servers_and_every_team_gets_the_same_seeds(server, 
     assert Run.load(path).answer == "Bergen"
 
 
+@pytest.mark.parametrize(("options", "seed"), [((), "none"), (("--seeds", "1"), 0)])
+def test_a_seed_is_sent_only_when_asked_for(server, command, options, seed):
+    command("--team", "solo", "--limit", "1", *options)
+    assert [request.get("seed", "none") for request in server.requests] == [seed]
+
+
 @pytest.mark.parametrize(("body", "seeds"), [('{"seed": 42}', {42, 43}), ('{"seed": null}', {"none"})])
 def test_a_seed_of_the_users(server, command, body, seeds):
     command("--team", "solo", "--limit", "1", "--seeds", "2", "--extra-body", body)

@@ -36,6 +36,7 @@ class TeamJob:
     item: Item
     seed: int
     score: Callable[[str, Item], float]
+    sends_seed: bool = True
 
     async def __call__(self, model: BaseChatModel | None) -> Attempt:
         return await _attempt(self, model)
@@ -47,7 +48,7 @@ async def _attempt(job: TeamJob, model: BaseChatModel | None) -> Attempt:
     state: dict[str, Any] = {"channel": Channel()}
     fault = score = support = None
     try:
-        team, given = job.entrant.build(item.documents, model, job.seed)
+        team, given = job.entrant.build(item.documents, model, job.seed if job.sends_seed else None)
         async for values in team.astream(
             {**given, "question": item.question}, {"callbacks": [calls]}, stream_mode="values"
         ):

@@ -75,12 +75,14 @@ def evaluate(
         specs={name: entrant.spec for name, entrant in entrants.items() if study},
     )
     folder = DEFAULT_FOLDER / team_folder(dataset.name, digest(settings)[:8]) if out is None else Path(out)
+    # Only when asked for: some servers refuse a seed, and vLLM's CPU build crashes on one.
+    sends_seed = bool(seeds or study)
     with locked(folder):
         whole = enter(folder, wanted)
         rows = read_rows(folder, wanted)
         finished = {place for place, row in rows.items() if row.finished}
         jobs = {
-            (team, item, seed): TeamJob(entrants[team], items[item], seed, dataset.score)
+            (team, item, seed): TeamJob(entrants[team], items[item], seed, dataset.score, sends_seed)
             for team, item, seed in wanted.places()
         }
         unfinished = {place[0] for place in jobs.keys() - finished}
