@@ -88,13 +88,21 @@ def test_servers_must_hold_the_same_model(capsys):
         lambda patch: patch.setitem(prompt.ASKS, "may", "Go on."),
         lambda patch: patch.setattr(prompt, "REPAIR", "Again."),
         lambda patch: patch.setattr(pact, "_ACTION_WITH_DOCUMENTS", pact._ACTION),
-        lambda patch: patch.setitem(sys.modules[supervisor.__module__]._ASKS, "may", "Go on."),
     ],
 )
 def test_the_prompts_version_follows_the_prompts(change, monkeypatch):
     before = prompts_version()
     change(monkeypatch)
     assert prompts_version.__wrapped__() != before
+
+
+def test_a_change_to_the_supervisors_prompts_restarts_only_its_teams(monkeypatch):
+    model, teams = knowing(), ["solo", "pact,template=supervisor"]
+    evaluate(dataset(1), teams, model=model, out="out")
+    monkeypatch.setitem(sys.modules[supervisor.__module__]._ASKS, "may", "Go on.")
+    prompts_version.cache_clear()
+    evaluate(dataset(1), teams, model=model, out="out")
+    assert {name: len(made) for name, made in model.requests_by.items()} == {"solo": 1, "lead": 2}
 
 
 def test_the_prompts_version_is_the_same_in_another_process():

@@ -150,7 +150,7 @@ def test_explicit_options_win_and_are_listed(server, command):
 
 
 def test_the_users_own_questions_and_teams(server, command):
-    printed = command("qa", "--paper", "--team", "pact", "--team", "solo", "--team", "pact,template=supervisor")
+    printed = command("qa", "--paper", "--team", "pact", "--team", "solo")
     assert (figures(printed), "did not run this study on qa" in departures(printed)) == ({}, True)
     server.requests.clear()
     Path("data.json").write_text(json.dumps([HOTPOT]))

@@ -20,11 +20,12 @@ from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.fingerprint import digest
 from pactgraph.evaluation.paper.study import Study
 from pactgraph.models.scripted import ScriptedModel
+from pactgraph.team import Team
 from pactgraph.turns.scope import SCOPE
 
 # Listed here, so that a release that adds a preset or a protocol leaves the version as it is.
 _TEAMS = (
-    *("pact", "textmas", "coa", "debate,turns=2", "solo", "pact,template=supervisor,turns=3"),
+    *("pact", "textmas", "coa", "debate,turns=2", "solo"),
     *(f"pact,protocol={name},turns=2" for name in ("concise", "summary", "artifact", "pact:result")),
 )
 _QUESTION = "In which city was the Tern built?"
@@ -54,6 +55,12 @@ class _Recorder(ScriptedModel):
 @cache
 def prompts_version(study: Study | None = None) -> str:
     return _probe(Entrant.of(spec, spec, study) for spec in _TEAMS)
+
+
+def template_version(team: Team) -> str:
+    """For a template with prompts of its own. No preset uses it, so a change to it concerns only its teams."""
+    arrangement, spec = team.source._arrangement, "pact,template=supervisor,turns=3"
+    return _probe([Entrant.of(spec, spec)]) if arrangement and arrangement.template == "supervisor" else ""
 
 
 def _probe(entrants: Iterable[Entrant]) -> str:

@@ -20,7 +20,7 @@ from pactgraph.evaluation.folder import SUMMARY, Index, Place, enter, locked, re
 from pactgraph.evaluation.item import Dataset, Item
 from pactgraph.evaluation.job import Attempt, TeamJob
 from pactgraph.evaluation.paper.study import Study
-from pactgraph.evaluation.probe import prompts_version
+from pactgraph.evaluation.probe import prompts_version, template_version
 from pactgraph.evaluation.results import Results
 from pactgraph.files import write_text
 from pactgraph.models import load_model
@@ -151,7 +151,9 @@ def _settings(dataset: Dataset, model: BaseChatModel, study: Study | None) -> di
 def _team_key(entrant: Entrant, model: BaseChatModel | None, settings: dict[str, Any]) -> str:
     # Built without documents, so that the key does not depend on which items are run.
     team = entrant.build((), model)[0]
-    return digest([settings, entrant.name, entrant.overrides, entrant.files, entrant.base, team])
+    return digest(
+        [settings, entrant.name, entrant.overrides, entrant.files, entrant.base, team, template_version(team)]
+    )
 
 
 def _prepare(
