@@ -207,7 +207,7 @@ class _Pickler(ray.cloudpickle.CloudPickler):
         """A compiled team holds caches and locks, so it travels as the graph that it was compiled from."""
         if isinstance(value, Team):
             return _compiled, (value.source, value.name, value.store)
-        return super().reducer_override(value)
+        return super().reducer_override(value)  # type: ignore[no-untyped-call]
 
 
 def _compiled(graph: PactGraph, name: str, store: Any) -> Team:
@@ -217,7 +217,7 @@ def _compiled(graph: PactGraph, name: str, store: Any) -> Team:
 def _packed(value: Any) -> bytes:
     packed = io.BytesIO()
     try:
-        _Pickler(packed).dump(value)
+        _Pickler(packed).dump(value)  # type: ignore[no-untyped-call]
     except Exception as error:
         raise InputError(
             f"A team, model or scorer cannot be sent to Ray's workers ({describe(error)}). Name the team as "
