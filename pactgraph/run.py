@@ -27,7 +27,7 @@ class Run(Record):
 
     team: str = ""
     answer: str = ""
-    stop: Literal["answered", "turn_limit", "budget", "interrupted", "error"]
+    stop: Literal["answered", "turn_limit", "budget", "paused", "interrupted", "error"]
     error: str = ""
     channel: Channel
 

@@ -34,3 +34,11 @@ def ask(request):
         return asyncio.run(graph.ainvoke(given, config, **options))
 
     return run
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from postgres import running_postgres
+
+    with running_postgres() as url:
+        yield url

@@ -18,10 +18,12 @@ from pactgraph.text import printable, redacted
 from pactgraph.turns.prompt import render_task, render_update
 
 _PATIENCE = 30
+_DIFF = {"+": "green", "-": "red"}
 _STOPS = {
     "turn_limit": "Stopped at the turn limit. Raise it with --turns.",
     "budget": "Stopped at the token budget. Raise it with --budget.",
     "interrupted": "Interrupted. These are the turns and tokens so far.",
+    "paused": "Paused. These are the turns and tokens so far.",
     "error": "The run failed. These are the turns and tokens so far.",
 }
 
@@ -53,6 +55,21 @@ class Display:
             if table.rows:
                 self.results.print(table, "", sep="\n", soft_wrap=False)
         self.results.print(Text(ledger.summary()))
+
+    def note(self, text: str) -> None:
+        self.progress.print(_text(text, "dim"))
+
+    def question(self, question: str, detail: str) -> None:
+        """Every line of the detail is marked, so that none can pass for the command's own words."""
+        for line in printable(detail).splitlines():
+            self.progress.print(Text.assemble(("│ ", "dim"), (line, _DIFF.get(line[:1], ""))))
+        self.progress.print(_text(question.replace("\n", "\n  "), "bold"))
+
+    def prompt(self) -> None:
+        self.progress.print(Text("Reply (Ctrl-D to pause): ", "cyan"), end="")
+
+    def command(self, lead: str, command: str) -> None:
+        self.progress.print(_text(f"{lead}\n  {command}"))
 
     def trace(self, link: str | None) -> None:
         if link:

@@ -4,13 +4,21 @@ import argparse
 import json
 import re
 import sys
+import uuid
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pactgraph.cli.options import add_model_options, add_trace_options, chosen_tracing, positive
 from pactgraph.errors import InputError
 
+if TYPE_CHECKING:
+    from pactgraph.checkpoints.store import Store
+    from pactgraph.cli.display import Display
+    from pactgraph.cli.watch import Watch
+    from pactgraph.run import Run
+
 _MAX_QUESTION_BYTES = 2**20
+_MAX_THREAD_CHARS = 200
 
 
 def add_parser(commands: Any) -> None:
@@ -34,59 +42,123 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("--budget", metavar="TOKENS", type=positive, help="the limit on input and output together")
     parser.add_argument("--out", metavar="RUN.json", type=Path, help="save the run, even if it breaks off")
     parser.add_argument("--json", action="store_true", help="print the run as JSON")
+    group = parser.add_argument_group("durable runs")
+    group.add_argument("--checkpoint", metavar="PATH_OR_URL", help="save each turn in a SQLite file or in Postgres")
+    group.add_argument(
+        "--thread", metavar="ID", help="the run to start, resume or follow up in the checkpoint (default: a new one)"
+    )
+    group.add_argument(
+        "--reply", metavar="TEXT", action="append", default=[], help="answer a paused thread; one for each question"
+    )
     add_model_options(parser)
     add_trace_options(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
     from pactgraph.document import Document
-    from pactgraph.files import check_writable
 
     if args.question is None and args.trace and not re.fullmatch(r"\S+:\S+", args.trace):
         # `--trace` takes an optional URL, so it swallows a question that follows it.
         args.question, args.trace = args.trace, ""
     documents = [Document.from_file(path) for path in args.doc]
+    _check_options(args)
+
+    from pactgraph.checkpoints import store_at
+    from pactgraph.checkpoints.sqlite import Memory, Sqlite
+    from pactgraph.cli.display import Display
+    from pactgraph.cli.teams import build_team
+    from pactgraph.cli.thread import Thread
+    from pactgraph.cli.watch import Watch
+    from pactgraph.text import well_formed
+
+    store = Memory() if args.checkpoint is None else store_at(args.checkpoint)
+    if args.out and isinstance(store, Sqlite) and args.out.resolve() == store.path.resolve():
+        raise InputError(f"--out would overwrite the checkpoint {args.out}. Choose another name.")
+    team, given = build_team(args, documents)
+    question, thread = _question(args), args.thread or uuid.uuid4().hex[:8]
+    display = Display(quiet=args.json)
+    with store.open(thread, create=question is not None and not args.reply) as saver:
+        team.checkpointer = saver
+        replies = [well_formed(reply) for reply in args.reply]
+        start = Thread(team, saver, thread, store.name).start(question, given, documents, replies)
+        if start.note or (args.checkpoint and not args.thread):
+            display.note(start.note or f"Starting a new thread. To resume it or follow it up, add: --thread {thread}")
+        tracing = chosen_tracing(args)
+        # Memory does not outlive a crash, so it is written only when the run ends or pauses.
+        watch = Watch(team, start, display, "exit" if isinstance(store, Memory) else "sync")
+        with display.notices():
+            run = watch.run(args.team)
+        try:
+            if run.channel.current or not watch.failure:
+                _deliver(run, args, display)
+        finally:
+            if run.stop == "paused":
+                _say_how_to_resume(args, store.keep() if isinstance(store, Memory) else store, thread, watch, display)
+            elif watch.failure and args.checkpoint:
+                _say_how_to_resume(args, store, thread, watch, display)
+    if tracing:
+        with display.notices():
+            tracing.shutdown()
+        display.trace(tracing.link)
+    if watch.failure:
+        raise watch.failure
+    return 0
+
+
+def _check_options(args: argparse.Namespace) -> None:
+    from pactgraph.files import check_writable
+
+    if args.thread is not None:
+        if args.checkpoint is None:
+            raise InputError("--thread names a run in a checkpoint. Give --checkpoint as well.")
+        if not (args.thread.strip() and args.thread.isprintable() and len(args.thread) <= _MAX_THREAD_CHARS):
+            raise InputError(f"--thread takes 1 to {_MAX_THREAD_CHARS} printable characters.")
+    elif args.reply:
+        raise InputError("--reply answers a paused run. Give its --checkpoint and --thread as well.")
     if args.out:
         check_writable(args.out)
         if any(args.out.exists() and args.out.samefile(path) for path in args.doc):
             raise InputError(f"--out would overwrite the document {args.out}. Choose another name.")
 
-    from pactgraph.cli.display import Display
-    from pactgraph.cli.teams import build_team
-    from pactgraph.cli.watch import watch
 
-    team, given = build_team(args, documents)
-    given["question"] = _question(args.question)
-    display = Display(quiet=args.json)
-    tracing = chosen_tracing(args)
-    with display.notices():
-        run, failure = watch(team, given, args.team, display)
-    if run.channel.current or not failure:
-        try:
-            if args.out:
-                run.save(args.out)
-        finally:
-            if args.json:
-                print(json.dumps(run.to_json(), indent=1))
-            else:
-                display.outcome(run)
-    if tracing:
-        with display.notices():
-            tracing.shutdown()
-        display.trace(tracing.link)
-    if failure:
-        raise failure
-    return 0
+def _deliver(run: "Run", args: argparse.Namespace, display: "Display") -> None:
+    try:
+        if args.out:
+            run.save(args.out)
+    finally:
+        if args.json:
+            print(json.dumps(run.to_json(), indent=1))
+        else:
+            display.outcome(run)
 
 
-def _question(argument: str | None) -> str:
+def _say_how_to_resume(
+    args: argparse.Namespace, store: "Store", thread: str, watch: "Watch", display: "Display"
+) -> None:
+    from pactgraph.cli import approval
+
+    for asked in () if approval.at_a_terminal() else watch.waiting:
+        display.question(*approval.wording(asked.value))
+    password = ", with the database's password in $PGPASSWORD" if store.has_password else ""
+    command = approval.resume_command(args, store.name, thread, len(watch.waiting))
+    display.command(f"To {'reply and ' if watch.waiting else ''}go on{password}:", command)
+
+
+def _question(args: argparse.Namespace) -> str | None:
+    """None where a thread is named and there is no question: that goes on with the thread's own."""
     from pactgraph.document import decode_text
+    from pactgraph.text import well_formed
 
-    if argument in (None, "-") and sys.stdin and not sys.stdin.isatty():
+    question: str | None = args.question
+    wanted = question == "-" or (question is None and not args.reply)
+    if wanted and sys.stdin and not sys.stdin.isatty():
         data = sys.stdin.buffer.read(_MAX_QUESTION_BYTES + 1)
         if len(data) > _MAX_QUESTION_BYTES:
             raise InputError("The question is larger than the limit of 1 MB. Pass long texts with --doc.")
-        argument = decode_text(data, "The question on standard input")
-    if not argument or argument.strip() in ("", "-"):
-        raise InputError("The question is empty. Give it after the team's name, or on standard input.")
-    return argument
+        question = decode_text(data, "The question on standard input")
+    if question and question.strip() not in ("", "-"):
+        return well_formed(question)
+    if args.thread and args.question is None:
+        return None
+    resume = " To resume a run, give its --thread." if args.checkpoint and not args.thread else ""
+    raise InputError(f"The question is empty. Give it after the team's name, or on standard input.{resume}")

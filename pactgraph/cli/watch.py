@@ -3,53 +3,106 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pactgraph.channel import Channel, Turn, reduce_channel
+from langgraph.types import Command, Durability, Interrupt
+
+from pactgraph.channel import Turn, reduce_channel
+from pactgraph.cli import approval
 from pactgraph.cli.display import Display
-from pactgraph.errors import PactError
+from pactgraph.cli.thread import Start
+from pactgraph.errors import InputError
 from pactgraph.models.engine import Engine
 from pactgraph.run import Run
 from pactgraph.team import Team
 from pactgraph.text import describe
 
 
-def watch(team: Team, given: dict[str, Any], name: str, display: Display) -> tuple[Run, BaseException | None]:
-    """The run, and the error that broke it off, if one did."""
-    writes: list[dict[str, Any]] = []
-    ending: dict[str, Any] = {}
+class Watch:
+    def __init__(self, team: Team, start: Start, display: Display, durability: Durability) -> None:
+        self.team, self.start, self.display, self.durability = team, start, display, durability
+        self.failure: BaseException | None = None
+        """The error that broke the run off, if one did."""
+        self.waiting: Sequence[Interrupt] = start.waiting
+        """The questions that it is paused at."""
+        self._paused = bool(start.waiting)
+        self._writes: list[dict[str, Any]] = []
+        self._ending = {key: start.stored[key] for key in ("answer", "stop") if start.stored.get(key)}
+        self._shown = {turn.id for turn in start.earlier.turns}
 
-    async def follow() -> None:
-        # Updates, not values: when one parallel branch fails, only this stream has its finished siblings.
-        async for chunk in team.astream(given, stream_mode="updates"):
-            if "__interrupt__" in chunk:
-                raise PactError("The graph paused at an interrupt. Run it from Python, with a checkpointer, to resume.")
-            for updates in chunk.values():
-                for update in updates if isinstance(updates, list) else [updates or {}]:
-                    ending.update((key, update[key]) for key in ("answer", "stop") if key in update)
-                    if "channel" in update:
-                        writes.append(update["channel"])
-                        display.turn(Turn.model_validate(update["channel"]))
+    def run(self, name: str) -> Run:
+        """The whole run, with the turns that earlier processes took."""
+        for turn in self.start.earlier.current if self.start.stored else ():
+            self.display.turn(turn)
+        try:
+            if not self.start.finished:
+                with _sigterm_interrupts():
+                    self._go_on()
+        except KeyboardInterrupt as interrupt:
+            self.failure, self._ending = interrupt, {"stop": "interrupted"}
+        except Exception as error:
+            self.failure, self._ending = error, {"stop": "error", "error": describe(error)}
+        ending = {"stop": "paused"} if self._paused and not isinstance(self.failure, Exception) else self._ending
+        return Run(team=name, channel=reduce_channel(self.start.earlier, self._writes), **ending)
 
-    failure: BaseException | None = None
-    try:
-        with _sigterm_interrupts():
-            for model in team.models:
+    def _go_on(self) -> None:
+        # Not asyncio.run: on Ctrl-C it waits for threads that are blocked in a call.
+        runner, given = asyncio.Runner(), self.start.given
+        while not self._paused or (given := self._replies()):
+            self._paused, self.waiting = False, ()
+            for model in self.team.models:
                 if isinstance(model, Engine):
                     model.prepare()
-            with display.waiting():
-                # Not asyncio.run: on Ctrl-C it waits for threads that are blocked in a call.
-                runner = asyncio.Runner()
-                runner.run(follow())
-                runner.close()
-    except KeyboardInterrupt as interrupt:
-        failure, ending = interrupt, {"stop": "interrupted"}
-    except Exception as error:
-        failure, ending = error, {"stop": "error", "error": describe(error)}
-    channel: Channel = reduce_channel(None, writes)
-    return Run(team=name, channel=channel, **ending), failure
+            with self.display.waiting():
+                runner.run(self._follow(given))
+            if not self._paused:
+                break
+        runner.close()
+
+    async def _follow(self, given: Any) -> None:
+        paused = False
+        # Updates, not values: when one parallel branch fails, only this stream has its finished siblings.
+        async for chunk in self.team.astream(
+            given, self.start.config, stream_mode="updates", durability=self.durability
+        ):
+            paused |= "__interrupt__" in chunk
+            for node, updates in chunk.items():
+                if node != "__interrupt__":
+                    for update in updates if isinstance(updates, list) else [updates or {}]:
+                        self._take(update)
+        self._paused = paused
+        if paused:
+            # From the checkpoint, so that the order is the one that a later --reply finds.
+            self.waiting = self.team.get_state(self.start.config).interrupts
+
+    def _take(self, update: dict[str, Any]) -> None:
+        self._ending.update((key, update[key]) for key in ("answer", "stop") if key in update)
+        if "channel" in update:
+            self._writes.append(update["channel"])
+            turn = Turn.model_validate(update["channel"])
+            # A resumed step reports again the branches that had finished.
+            if turn.id not in self._shown:
+                self._shown.add(turn.id)
+                self.display.turn(turn)
+
+    def _replies(self) -> Command[Any] | None:
+        """The replies of the person at the terminal, if there is one."""
+        replies: dict[str, Any] = {}
+        for asked in self.waiting if approval.at_a_terminal() else ():
+            self.display.question(*approval.wording(asked.value))
+            while asked.id not in replies:
+                self.display.prompt()
+                try:
+                    line = approval.read_line()
+                    if line is None:
+                        return Command(resume=replies) if replies else None
+                    if line:
+                        replies[asked.id] = approval.resume_value(asked, line)
+                except InputError as error:
+                    self.display.note(str(error))
+        return Command(resume=replies) if replies else None
 
 
 @contextmanager

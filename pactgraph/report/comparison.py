@@ -54,7 +54,9 @@ def same_questions(runs: Sequence[Figures]) -> bool:
 
 def cautions(runs: Sequence[Figures]) -> Html:
     """What makes the differences something other than the saving of a protocol."""
-    unfinished = [name(figures.label) for figures in runs if figures.run.stop in ("budget", "interrupted", "error")]
+    unfinished = [
+        name(figures.label) for figures in runs if figures.run.stop in ("budget", "paused", "interrupted", "error")
+    ]
     estimated = [name(figures.label) for figures in runs if figures.ledger.usage.estimated_calls]
     teams = {frozenset(agent.name for agent in figures.ledger.agents) for figures in runs}
     found: list[Content] = [

@@ -9,6 +9,7 @@ STOPS = {
     "answered": "Answered",
     "turn_limit": "Stopped at the turn limit",
     "budget": "Stopped at the token budget",
+    "paused": "Paused for a reply",
     "interrupted": "Interrupted",
     "error": "Failed",
 }

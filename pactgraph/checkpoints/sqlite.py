@@ -1,0 +1,144 @@
+"""Threads in a SQLite file, or in memory until a paused run needs one."""
+
+import hashlib
+import os
+import sqlite3
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+from pactgraph.checkpoints.store import Inline, in_use
+from pactgraph.errors import InputError, PactError
+from pactgraph.files import check_writable
+
+_HEADER = b"SQLite format 3\0"
+_BUSY_SECONDS = 30
+
+
+class _Saver(Inline, SqliteSaver):
+    pass
+
+
+class Sqlite:
+    has_password = False
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, str(path)
+
+    @contextmanager
+    def open(self, thread: str, *, create: bool) -> Iterator[SqliteSaver]:
+        check_writable(self.path)
+        if not (create or self.path.exists()):
+            raise InputError(f"There is no checkpoint {self.name}. Check the path, or give a question to start a run.")
+        self._check_header()
+        try:
+            # An absolute path is never taken for one of SQLite's special names.
+            connection = sqlite3.connect(self.path.resolve(), timeout=_BUSY_SECONDS, check_same_thread=False)
+            with closing(connection):
+                self._check_tables(connection)
+                with self._locked(thread):
+                    saver = _Saver(connection)
+                    saver.explain = self._explain
+                    saver.setup()
+                    yield saver
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+
+    def _check_header(self) -> None:
+        if not self.path.exists():
+            return
+        # SQLite takes a very short file for an empty database, and would write over it.
+        if self.path.is_file():
+            with self.path.open("rb") as file:
+                if file.read(len(_HEADER)) in (b"", _HEADER):
+                    return
+        raise self._foreign("it is not a SQLite database")
+
+    def _check_tables(self, connection: sqlite3.Connection) -> None:
+        tables = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
+        columns = {row[1] for row in connection.execute("PRAGMA table_info(checkpoints)")}
+        if tables and not {"thread_id", "checkpoint_ns", "checkpoint"} <= columns:
+            raise self._foreign("it is a database of something else")
+
+    def _foreign(self, why: str) -> InputError:
+        return InputError(f"{self.name} is not a checkpoint: {why}. It was left as it is. Name another file.")
+
+    def _explain(self, error: Exception) -> Exception:
+        if not isinstance(error, sqlite3.Error):
+            return error
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            return InputError(f"The checkpoint {self.name} is damaged ({error}). Restore it, or name another file.")
+        return PactError(f"Cannot use the checkpoint {self.name}: {error}. Once that is mended, run the command again.")
+
+    @contextmanager
+    def _locked(self, thread: str) -> Iterator[None]:
+        """Each thread locks its own byte of a file beside the database, so that other threads run meanwhile."""
+        offset = int.from_bytes(hashlib.sha256(thread.encode()).digest()[:4]) // 2
+        path = Path(f"{self.path.resolve()}-lock")
+        check_writable(path)
+        with path.open("ab") as file:
+            try:
+                if sys.platform == "win32":
+                    import msvcrt
+
+                    file.seek(offset)
+                    msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+                else:
+                    import fcntl
+
+                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
+            except (BlockingIOError, PermissionError):
+                raise in_use(thread, self.name) from None
+            yield
+
+
+class Memory:
+    """For a run without `--checkpoint`, which may still pause."""
+
+    name = ""
+    has_password = False
+
+    @contextmanager
+    def open(self, thread: str, *, create: bool) -> Iterator[SqliteSaver]:
+        self._serde = _Holding()
+        with closing(sqlite3.connect(":memory:", check_same_thread=False)) as self._connection:
+            saver = _Saver(self._connection, serde=self._serde)
+            saver.explain = lambda error: error
+            yield saver
+
+    def keep(self) -> Sqlite:
+        """Copy it to a temporary file that only this user can read."""
+        if self._serde.held:
+            raise PactError(
+                "The run paused, and its state holds an object that no checkpoint can store. "
+                "Run it in a terminal, to reply at once."
+            )
+        descriptor, name = tempfile.mkstemp(".sqlite", "pactgraph-")
+        os.close(descriptor)
+        with closing(sqlite3.connect(name)) as copy:
+            self._connection.backup(copy)
+        return Sqlite(Path(name))
+
+
+class _Holding(JsonPlusSerializer):
+    """Keeps as it is what cannot be serialized: a team that was given no checkpoint may have anything in its state."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.held: list[Any] = []
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        try:
+            return super().dumps_typed(obj)
+        except TypeError:
+            self.held.append(obj)
+            return "held", b"%d" % (len(self.held) - 1)
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        return self.held[int(data[1])] if data[0] == "held" else super().loads_typed(data)
