@@ -19,6 +19,17 @@ VERSION = 1
 History = Literal["all", "last", "round", "inbox"]
 
 
+class Fold(Record):
+    """How an agent's prompt was cut down to fit its context. Its later prompts start from the same text."""
+
+    kept: tuple[str, ...] = ()
+    """The ids of the earlier turns that stay in it."""
+    clip: int = 0
+    """How many characters of each. The question stays whole."""
+    snapshot: str = ""
+    """The words that stand for the rest."""
+
+
 class Turn(Record):
     """One write to the channel: a question, or what a node did in one step."""
 
@@ -43,6 +54,7 @@ class Turn(Record):
     """For a question, the id of the chat message that it came from."""
     counts: dict[str, Any] = Field(default_factory=dict)
     """The sender's calls on this thread so far, as LangChain's call-limit middleware counts them."""
+    fold: Fold | None = None
 
     @property
     def id(self) -> str:

@@ -14,7 +14,11 @@ class ModelError(PactError, RuntimeError):
 
 
 class ContextError(ModelError):
-    """A prompt does not fit in the model's context."""
+    """A prompt does not fit in the model's context. The sizes are in tokens, where the model gave them."""
+
+    def __init__(self, message: str, *, prompt: int | None = None, context: int | None = None) -> None:
+        super().__init__(message)
+        self.prompt, self.context = prompt, context
 
 
 def missing_extra(feature: str, extra: str) -> InputError:

@@ -44,6 +44,11 @@ def last_turn_of(turns: Sequence[Turn], reader: str) -> int:
     return next((turn.number for turn in reversed(turns) if turn.sender == reader and turn.charges), -1)
 
 
+def last_fold(turns: Sequence[Turn], reader: str) -> Turn | None:
+    """The latest turn in which `reader`'s prompt was folded."""
+    return next((turn for turn in reversed(turns) if turn.fold and turn.sender == reader), None)
+
+
 def _latest(turns: Sequence[Turn], reader: str, history: History) -> list[tuple[Turn, PactMessage]]:
     waiting: Collection[str] = {turn.sender for turn in turns}
     latest: dict[str, int] = {}

@@ -17,6 +17,7 @@ from pactgraph.message import PactMessage
 from pactgraph.tracing.spans import RunTrace
 from pactgraph.turns import events
 from pactgraph.turns.budget import Purse
+from pactgraph.turns.durability import with_durability
 from pactgraph.turns.scope import OPENING, SCOPE, TEAM, Opening, Scope, read_state
 
 if TYPE_CHECKING:
@@ -77,12 +78,12 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
         def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
             _refuse_channel_write(input if isinstance(input, Command) else None)
             with self._scoped(config) as scoped:
-                yield from super().stream(input, scoped, **kwargs)
+                yield from super().stream(input, scoped, **with_durability(self, scoped, kwargs))
 
         async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
             _refuse_channel_write(input if isinstance(input, Command) else None)
             with self._scoped(config) as scoped:
-                async with aclosing(super().astream(input, scoped, **kwargs)) as chunks:
+                async with aclosing(super().astream(input, scoped, **with_durability(self, scoped, kwargs))) as chunks:
                     async for chunk in chunks:
                         yield chunk
 

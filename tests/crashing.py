@@ -3,6 +3,8 @@
 Usage: crashing.py CHECKPOINT FOLDER. Each run is a fork, so that LangGraph is imported once.
 """
 
+import contextlib
+import gc
 import itertools
 import json
 import os
@@ -129,10 +131,12 @@ def trial(thread, deaths):
 if __name__ == "__main__":
     CHECKPOINT, FOLDER = sys.argv[1], Path(sys.argv[2])
     (FOLDER / "team.py").write_text("from __main__ import graph")
-    # What a run imports on first use.
-
+    # Whatever a run imports on first use, imported before the forks.
     store_at(CHECKPOINT)
-    graph.compile()
+    with contextlib.redirect_stdout(sys.stderr):
+        LOG = os.open(os.devnull, os.O_WRONLY)
+        main(["run", str(FOLDER / "team.py:graph"), "Warm up.", "--checkpoint", str(FOLDER / "warm.db")])
+    gc.freeze()
     watch_the_store()
     trials = [trial("unbroken", (0, 0))]
     for stage in (0, 1):

@@ -1,11 +1,15 @@
+import asyncio
 import logging
 import sqlite3
+import time
+import warnings
 
 import pytest
+from langchain.agents.middleware import ModelCallLimitMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import START
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, Send, interrupt
 from scripts import agents, pact, seen_by, senders, text_of
 
@@ -123,3 +127,48 @@ def test_writing_the_channel_from_outside_is_refused_and_harms_nothing(note):
     with pytest.raises(InputError, match="from outside"):
         team.invoke(Command(update={"channel": note}), THREAD)
     assert senders(team.invoke(None, THREAD)) == ["a", "b"]
+
+
+class SlowSaver(InMemorySaver):
+    stored = 0
+
+    def put_writes(self, config, writes, *args):
+        time.sleep(0.02)
+        super().put_writes(config, writes, *args)
+        self.stored += any(key == "channel" for key, _ in writes)
+
+    async def aput_writes(self, config, writes, task_id, task_path=""):
+        await asyncio.to_thread(self.put_writes, config, writes, task_id, task_path)
+
+
+@pytest.mark.parametrize(("options", "expected"), [({}, [1, 2, 3]), ({"durability": "exit"}, [0, 0, 0])])
+def test_by_default_a_turn_is_stored_before_the_next_starts(ask, options, expected):
+    saver, seen = SlowSaver(), []
+    model = ScriptedModel(lambda messages: seen.append(saver.stored) or pact())
+    ask(pipeline(agents("a", "b", "c"), model=model, checkpointer=saver), "q", THREAD, **options)
+    assert seen == expected
+
+
+def test_members_without_checkpoints_of_their_own_run_in_a_checkpointed_team(ask):
+    model = ScriptedModel(pact(answer="42"))
+    plain = StateGraph(MessagesState).add_node("n", lambda state: {}).add_edge(START, "n").compile(checkpointer=False)
+
+    def helper(state):
+        return str(len(plain.invoke({"messages": ["hi"]})["messages"]))
+
+    members = [Agent("a", middleware=[ModelCallLimitMiddleware(run_limit=5)]), helper]
+    team = pipeline([*members, pipeline(agents("x"), checkpointer=False)], model=model, checkpointer=InMemorySaver())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert ask(team, "q", THREAD)["answer"] == "42"
+        team = pipeline(
+            [members[0], pipeline(agents("x"), checkpointer=False)], model=model, checkpointer=InMemorySaver()
+        )
+        assert ask(team, "q", THREAD, durability="sync")["answer"] == "42"
+
+
+def test_a_nested_team_stores_each_turn_before_the_next_too(ask):
+    saver, seen = SlowSaver(), []
+    model = ScriptedModel(lambda messages: seen.append(saver.stored) or pact())
+    ask(pipeline([pipeline(agents("a", "b", "c"))], model=model, checkpointer=saver), "q", THREAD)
+    assert seen == [2, 3, 4]

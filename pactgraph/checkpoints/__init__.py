@@ -8,7 +8,7 @@ from pactgraph.errors import InputError, missing_extra
 
 _SCHEME = re.compile(r"([A-Za-z][\w+.-]+):/")
 _KEYWORDS = re.compile(r"(?:^|\s)(?:host|dbname|user|password)\s*=")
-_FORMS = "--checkpoint takes the path of a SQLite file, or a URL such as postgresql://USER@HOST/DATABASE"
+_FORMS = "--checkpoint takes the path of a SQLite file, or a URL such as postgresql://HOST/DATABASE"
 
 
 def store_at(location: str) -> Store:

@@ -37,8 +37,8 @@ class Postgres:
         # A mistyped URL can leave its password in any part, so none of it is quoted.
         if not parts or not re.fullmatch(r"[\d,]*", str(settings.get("port", ""))):
             raise InputError(
-                "The Postgres URL cannot be read. Write postgresql://USER@HOST:PORT/DATABASE, with the password in "
-                "$PGPASSWORD, or after USER: with its @, / and % written as %40, %2F and %25."
+                "The Postgres URL cannot be read. Write postgresql://HOST:PORT/DATABASE?user=NAME, and put the "
+                "password in $PGPASSWORD. In a URL, its @, /, % and spaces must be written %40, %2F, %25 and %20."
             )
         self._settings: dict[str, Any] = {**_SETTINGS, **settings}
         options = [option for option in (parts["query"] or "").split("&") if option]

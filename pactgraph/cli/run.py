@@ -85,7 +85,7 @@ def execute(args: argparse.Namespace) -> int:
             display.note(start.note or f"Starting a new thread. To resume it or follow it up, add: --thread {thread}")
         tracing = chosen_tracing(args)
         # Memory does not outlive a crash, so it is written only when the run ends or pauses.
-        watch = Watch(team, start, display, "exit" if isinstance(store, Memory) else "sync")
+        watch = Watch(team, start, display, "exit" if isinstance(store, Memory) else None)
         with display.notices():
             run = watch.run(args.team)
         try:

@@ -21,7 +21,7 @@ from pactgraph.text import describe
 
 
 class Watch:
-    def __init__(self, team: Team, start: Start, display: Display, durability: Durability) -> None:
+    def __init__(self, team: Team, start: Start, display: Display, durability: Durability | None) -> None:
         self.team, self.start, self.display, self.durability = team, start, display, durability
         self.failure: BaseException | None = None
         """The error that broke the run off, if one did."""

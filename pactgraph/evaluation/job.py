@@ -50,7 +50,9 @@ async def attempt(job: Job) -> Attempt:
     try:
         team, given = job.entrant.build(item.documents, job.model, job.seed)
         async for values in team.astream(
-            {**given, "question": item.question}, {"callbacks": [calls]}, stream_mode="values"
+            {**given, "question": item.question},
+            {"callbacks": [calls], "configurable": {"pactgraph_fold": False}},
+            stream_mode="values",
         ):
             state.update(values)
         run = Run.of(state, job.entrant.name)

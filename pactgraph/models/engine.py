@@ -40,6 +40,10 @@ class Engine(BaseChatModel):
         """The length of `text` by the model's tokenizer, or None where there is none in this process."""
         return None
 
+    def context_size(self) -> int | None:
+        """How many tokens a prompt and its reply may take together, if that is known yet."""
+        return None
+
     def prepare(self) -> None:
         """Do now whatever is slow about the first call: download, load, or start a server. Safe to repeat."""
 

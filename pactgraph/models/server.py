@@ -104,6 +104,9 @@ class ServerModel(Engine):
                 "$OPENAI_BASE_URL."
             )
 
+    def context_size(self) -> int | None:
+        return self._traits.context
+
     def _generate(
         self,
         messages: list[BaseMessage],
@@ -247,6 +250,7 @@ class ServerModel(Engine):
     def _make_room(self, call: Call, overflow: Overflow) -> Steps[None]:
         """Lower the cap to what the prompt leaves of the context."""
         context, prompt, exact = overflow.context or self._traits.context, overflow.prompt, overflow.exact
+        self._traits.context = context
         if not exact and (counted := (yield from self._count_prompt(call))):
             prompt, exact = counted, True
         room = context - prompt if context and prompt else None
@@ -261,7 +265,9 @@ class ServerModel(Engine):
             limit = f" of {context} tokens" if context else ""
             raise ContextError(
                 f"The prompt{size} does not fit in {self.model_name}'s context{limit}. "
-                "Use shorter documents or a shorter history, or a model with a longer context."
+                "Use shorter documents or a shorter history, or a model with a longer context.",
+                prompt=prompt if exact else None,
+                context=context,
             )
         self._traits.refuses_spare_cap = True
 

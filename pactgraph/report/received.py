@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pactgraph import history
 from pactgraph.channel import History, Turn
@@ -28,6 +28,8 @@ class Received:
     """The index of the latest question's turn."""
     exact: bool = True
     """False where the run does not say how the prompt was chosen, and only first readings are known."""
+    folded: bool = False
+    """Whether a snapshot of the task stood for older messages and questions."""
 
 
 def receipts(turns: Sequence[Turn]) -> Iterator[Received]:
@@ -37,13 +39,16 @@ def receipts(turns: Sequence[Turn]) -> Iterator[Received]:
     questions = [n for n, turn in enumerate(turns) if turn.sender == USER and turn.messages]
     by_id = {m.id: (n, k) for n, turn in enumerate(turns) for k, m in enumerate(turn.messages) if m.id}
     last: dict[tuple[str, History], tuple[int, int, Received]] = {}
+    folds: dict[str, tuple[int, set[str]]] = {}
 
     def select(start: int, end: int, reader: str, rule: History) -> list[Place]:
+        folded_at, kept = folds.get(reader, (0, set()))
         # The questions are counted apart, and one that has lost its text in a damaged file cannot be selected.
         span = [turn for turn in turns[start:end] if turn.sender != USER]
         return [
             (index[id(turn)], k)
             for turn, read in history.select(span, reader, rule)
+            if turn.number >= folded_at or turn.id in kept
             for k, message in enumerate(turn.messages)
             if message is read or (turn.addressed and turn.sender == reader)
         ]
@@ -55,6 +60,9 @@ def receipts(turns: Sequence[Turn]) -> Iterator[Received]:
             continue
         end, key = bisect_left(numbers, turn.number), (turn.sender, turn.history)
         since, start, before = last.get(key, (0, -1, Received()))
+        if turn.fold:
+            folds[turn.sender] = turn.number, set(turn.fold.kept)
+            start, before = -1, Received()
         if start == end:
             yield before
             continue
@@ -70,6 +78,7 @@ def receipts(turns: Sequence[Turn]) -> Iterator[Received]:
                 now = Received(added, had, since, asked, question)
             else:
                 now = Received([*before.messages, *added], questions=asked, question=question)
+        now = replace(now, folded=turn.sender in folds)
         last[key] = n, end, now
         yield now
 

@@ -59,7 +59,11 @@ class Transcript:
     def _earlier(self, received: Received) -> Iterator[Html]:
         if received.question is not None:
             several = f"All {received.questions:,} questions so far"
-            yield self.link(received.question, several if received.questions > 1 else "The question")
+            yield self.link(
+                received.question, several if received.questions > 1 and not received.folded else "The question"
+            )
+        if received.folded:
+            yield html("the task state in place of older messages")
         if received.since is not None:
             turn = self.link(received.since, f"turn {self.turns[received.since].number}")
             yield html(f"the {count(received.carried, 'message')} that it had in ", turn)

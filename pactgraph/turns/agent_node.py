@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from pactgraph import history
 from pactgraph.agent import Agent, GraphAgent
-from pactgraph.errors import InputError, missing_extra
+from pactgraph.errors import ContextError, InputError, missing_extra
 from pactgraph.form import Field, Form
 from pactgraph.message import USER, PactMessage, register_result_type
 from pactgraph.models import load_model
@@ -31,6 +31,7 @@ from pactgraph.turns.speaker import Request, Speaker
 from pactgraph.turns.thinking import OwnThinking, Thinking
 from pactgraph.turns.tool_loop import Toolbox
 from pactgraph.turns.typed import ResultType
+from pactgraph.turns.window import Window
 
 _QUOTED_IN_REPAIR = 2000
 _PROSE = Form((Field("final_answer", "Final Answer"),))
@@ -90,32 +91,25 @@ class AgentTurn:
 
     def _read(self) -> None:
         sitting, agent, seat, channel = self.sitting, self.node.agent, self.sitting.seat, self.sitting.channel
-        selected = history.select(channel.turns, seat.name, seat.history)
+        self.window = window = Window(sitting)
         task, dealt = sitting.assignment()
         answering = sitting.answering()
         self.view = TurnView(
             sender=seat.name,
             question=f"{channel.question}\n{task}".strip(),
-            received=tuple(message for _, message in selected if message.sender != USER),
+            received=tuple(message for _, message in window.selected if message.sender != USER),
             documents=agent.documents + dealt,
             has_tools=agent.has_tools,
             answering=answering,
             chat=answering != "no" and sitting.speaks_to_user and not agent.result_type,
         )
-        growing = seat.history in history.GROWING
+        growing = window.growing
         conflicts = [prompt.render_conflict(c) for c in channel.task.conflicts if growing and seat.name in c.authors]
         self.ask = "\n\n".join(filter(None, [*conflicts, task, self._ask()]))
-        self.prompt = prompt.build(
-            seat.name,
-            prompt.system_text(seat.name, list(self.node.teammates), agent.instructions, self._format()),
-            self.view.documents,
-            selected,
-            sitting.show,
-            ["" if growing else prompt.render_task(channel.task), self.ask],
-            replay=growing,
-        )
+        system = prompt.system_text(seat.name, list(self.node.teammates), agent.instructions, self._format())
+        window.lay_out(system, self.view.documents, self.ask)
         since = history.last_turn_of(channel.turns, seat.name)
-        self.meter = Meter(seat.name, [Reading(m, text, turn.number >= since) for turn, m, text in self.prompt.parts])
+        self.meter = Meter(seat.name, [Reading(m, text, turn.number >= since) for turn, m, text in window.prompt.parts])
         self.thinking = self.node.thinking(sitting, self.meter)
 
     def _ask(self) -> str:
@@ -152,10 +146,17 @@ class AgentTurn:
         if live and chat.is_streamed(sitting.config):
             reply_id, required = chat.reply_id(sitting.channel), view.answering == "must"
             thinking.feed = chat.AnswerFeed(sitting.scope.answer, reply_id, self._answer_so_far, required=required)
-        reply = yield from thinking.think(self._request(self.prompt.messages), self.node.agent.max_tool_rounds)
+        window, rounds = self.window, self.node.agent.max_tool_rounds
+        reply = yield from window.fit(
+            thinking, lambda: thinking.think(self._request(window.prompt.messages), rounds), looping=True
+        )
         if thinking.work.results:
             self.view = replace(view, tool_results=tuple(thinking.work.results))
-        return reply or (yield from thinking.conclude(self._follow_up(None, prompt.TOOLS_ARE_OVER)))
+        return reply or (yield from self._conclude(None, prompt.TOOLS_ARE_OVER))
+
+    def _conclude(self, faulty: str | None, ask: str) -> Steps[Reply]:
+        reply = yield from self.window.fit(self.thinking, lambda: self.thinking.conclude(self._follow_up(faulty, ask)))
+        return reply or Reply("")
 
     def _fault(self, reply: Reply) -> str | None:
         """What is wrong with the reply's format, if anything."""
@@ -178,7 +179,9 @@ class AgentTurn:
             return reply
         ask = f"{fault} Write it again. {self._format()}\n{self._ask()}"
         try:
-            repaired = yield from thinking.conclude(self._follow_up(reply.text[:_QUOTED_IN_REPAIR] or "(nothing)", ask))
+            repaired = yield from self._conclude(reply.text[:_QUOTED_IN_REPAIR] or "(nothing)", ask)
+        except ContextError:
+            return self._or_bare(reply)
         except BudgetSpent:
             thinking.out_of_budget = True
             return reply
@@ -195,13 +198,14 @@ class AgentTurn:
 
     def _request(self, messages: Sequence[BaseMessage], **options: Any) -> Request:
         return Request(
-            messages, form=self._form(), thinking=self.node.lead.thinking, stable=self.prompt.stable, **options
+            messages, form=self._form(), thinking=self.node.lead.thinking, stable=self.window.prompt.stable, **options
         )
 
     def _follow_up(self, faulty: str | None, ask: str) -> Request:
         """A request with a form, and so without tools. Their results go in as text, which every provider accepts."""
         results = [f"Your tool {result.title} returned:\n{defuse(result.text)}" for result in self.view.tool_results]
-        *earlier, last = self.prompt.messages
+        results = self.window.tool_results(results)
+        *earlier, last = self.window.prompt.messages
         if faulty is None:
             closing: list[BaseMessage] = [HumanMessage("\n\n".join([last.text, *results, ask]))]
         else:
@@ -273,7 +277,7 @@ class AgentTurn:
 
     def _write(self, messages: Sequence[tuple[Route, PactMessage]], conclusion: str, **fields: Any) -> Any:
         work, fields = self.thinking.work, {"history": self.sitting.seat.history, "ask": self.ask, **fields}
-        fields["counts"] = self.thinking.counts
+        fields |= {"counts": self.thinking.counts, "fold": self.window.fold}
         turn = self.sitting.turn(messages, self.meter.read, conclusion, charges=self.meter.charges(), **fields)
         output = node_output(turn, "budget" if self.thinking.out_of_budget else None, work.state, work.goto)
         return [*(Command(update={key: value}) for key, value in work.to_reduce), output] if work.to_reduce else output

@@ -21,6 +21,7 @@ from pactgraph.protocols.reply import Reply
 from pactgraph.steps import Blocking, Steps
 from pactgraph.turns import chat
 from pactgraph.turns.agent_graph import CARRIED
+from pactgraph.turns.durability import UNCHECKPOINTED
 from pactgraph.turns.meter import Meter
 from pactgraph.turns.scope import TEAM
 from pactgraph.turns.seat import Sitting
@@ -67,6 +68,7 @@ class GraphThinking(Thinking):
         given[CARRIED] = {key: value for key, value in self.carried.items() if key not in given}
         given["messages"] = [message.model_copy() for message in messages]
         extra: RunnableConfig = {"callbacks": [watcher], "configurable": {REQUEST: request, WORK: self.work}}
+        extra["configurable"].update(UNCHECKPOINTED if self.graph.checkpointer is False else {})
 
         def step(values: dict[str, Any]) -> None:
             # Between steps, where no middleware can take a limit for a failure and retry.
@@ -152,6 +154,7 @@ class _Watcher(BaseCallbackHandler):
         request = Request(messages[0], (kwargs.get("invocation_params") or {}).get("tools") or ())
         provider, model = metadata.get("ls_provider") or "", metadata.get("ls_model_name") or "model"
         self.calls[run_id] = provider, model, request
+        self.thinking.tools = request.tools
         if (kwargs.get("invocation_params") or {}).get("_type") != "scripted":
             self.hosted.add(run_id)
         self.spans[run_id] = self.trace.start_chat(self.name, provider, model, request.messages, sitting.span)

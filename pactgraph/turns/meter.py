@@ -1,6 +1,6 @@
 """Split each call's input between the senders that it read and the agent's private input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pactgraph.ledger import Charge, Split, Usage
@@ -23,12 +23,14 @@ class Meter:
         self.agent, self.readings = agent, readings
         self.others: list[Charge] = []
         """Spent by agents that this one called as tools."""
+        self._left_out: set[str] = set()
         self._accounts: dict[str, _Account] = {}
 
     def add(self, model: str, usage: Usage, read: Sequence[Reading], chars: int, count: Count | None = None) -> None:
         """Count a call whose request, `chars` long, held the messages in `read`."""
         account, total = self._accounts.setdefault(model, _Account()), usage.input_tokens
         account.usage += usage
+        read = [reading for reading in read if reading.message.id not in self._left_out]
         if count and count("") is not None:
             shares = [count(reading.text) or 0 for reading in read]
         else:
@@ -43,6 +45,12 @@ class Meter:
             for tally in (reading, account.readings[reading.message.id]):
                 tally.tokens += share
                 tally.whole_tokens += max(share, reading.message.generated_tokens)
+
+    def fold(self, shown: Mapping[str, str | None]) -> None:
+        """From now on these messages have this text in requests, or with None, are not in them."""
+        self._left_out.update(message for message, text in shown.items() if text is None)
+        for reading in self.readings:
+            reading.text = shown.get(reading.message.id) or reading.text
 
     @property
     def read(self) -> list[Reading]:

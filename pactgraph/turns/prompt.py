@@ -23,6 +23,7 @@ CHAT_ASKS: Mapping[Answering, str] = {
 }
 REPAIR = "That reply is not in the format."
 TOOLS_ARE_OVER = "You have used all your tool calls for this turn. Reply with what you have."
+CALLS_LEFT_OUT = "(Your earlier tool calls in this turn took effect, but were left out to fit your context.)"
 CUT_OFF = "The reply was cut off at the token cap before any visible text. Raise it with --max-tokens (max_tokens=)."
 
 _SHOWN_FILE_CHARS = 4000
@@ -113,6 +114,17 @@ def render_task(task: TaskState) -> str:
     for path, file in task.files.items():
         lines.append(_render_edit(Edit(path=path, new=file.text)))
     return "\n".join([*lines, *map(render_conflict, task.conflicts)])
+
+
+def outline_task(task: TaskState) -> str:
+    """A snapshot without the files' text, for when there is no room for it."""
+    if not task:
+        return ""
+    files = [
+        f"{'Deleted' if file.text is None else 'Edited'} {defuse_value(path)}" for path, file in task.files.items()
+    ]
+    conflicts = [defuse_value(f"Conflict {conflict.id} in {conflict.subject}") for conflict in task.conflicts]
+    return "\n".join(["The team's task so far, in outline:", *map(_render_step, task.plan), *files, *conflicts])
 
 
 def render_conflict(conflict: Conflict) -> str:

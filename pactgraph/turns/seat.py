@@ -20,6 +20,7 @@ from pactgraph.text import well_formed
 from pactgraph.turns import prompt
 from pactgraph.turns.audience import Route
 from pactgraph.turns.chat import report_turn
+from pactgraph.turns.durability import spare_other_graphs
 from pactgraph.turns.scope import Scope, read_state, scope_of, send_index
 from pactgraph.turns.speaker import Caller
 
@@ -69,6 +70,7 @@ class Sitting:
         self.caller = Caller(seat.name, self.scope.purse, self.scope.trace, config)
         self.span: Span = INVALID_SPAN
         check_readable(self.channel)
+        spare_other_graphs(config)
         if self.scope.purse.budget:
             self.scope.purse.catch_up(sum(c.usage.total_tokens for t in self.channel.current for c in t.charges))
 

@@ -27,7 +27,8 @@ from pactgraph.turns.chat import AnswerFeed
 
 _ASSUMED_CAP = 4096
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "incomplete"}
+_CONTEXT_FULL = "model_context_window_exceeded"
+_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "incomplete", _CONTEXT_FULL}
 _FILTERED = {"content_filter", "refusal"}
 _FRAME_CHARS = 16
 """About what a chat template puts around each message."""
@@ -114,6 +115,22 @@ class Speaker:
         finally:
             purse.settle(reserved, used)
         return Generation(message, reply, usage, request.chars(), hit_budget=reply.cut_off and granted < cap)
+
+    @property
+    def context(self) -> int | None:
+        """The size of the model's context in tokens, if it is known."""
+        if isinstance(self.model, Engine):
+            return self.model.context_size()
+        return (self.model.profile or {}).get("max_input_tokens")
+
+    def squeezed(self, generation: Generation) -> bool:
+        """Whether a reply was cut off because its prompt had left it little of the context."""
+        usage = generation.usage
+        if not generation.reply.cut_off or usage.input_tokens < 2 * usage.output_tokens:
+            return False
+        if generation.message.response_metadata.get("stop_reason") == _CONTEXT_FULL:
+            return True
+        return isinstance(self.model, Engine) and usage.total_tokens + 1 >= (self.context or float("inf"))
 
     def size(self, text: str) -> int:
         """Tokens in `text`: counted if there is a tokenizer, else estimated."""

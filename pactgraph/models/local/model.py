@@ -57,6 +57,9 @@ class LocalModel(Engine):
     def count_tokens(self, text: str) -> int:
         return len(self._weights().encode(text))
 
+    def context_size(self) -> int:
+        return self._weights().context
+
     @staticmethod
     def interrupt() -> None:
         """Make every running or waiting call to a local model raise `ModelError`. Safe in a signal handler.

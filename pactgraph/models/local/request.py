@@ -89,7 +89,9 @@ def build_request(weights: "Weights", messages: Sequence[BaseMessage], options: 
     if len(prompt) >= weights.context:
         raise ContextError(
             f"The prompt has {len(prompt)} tokens, and the context of '{weights.name}' holds {weights.context} with "
-            "the reply: shorten the documents or the history, or choose a model with a longer context."
+            "the reply: shorten the documents or the history, or choose a model with a longer context.",
+            prompt=len(prompt),
+            context=weights.context,
         )
     must_call = options.functions and options.tool_choice != "auto"
     return Request(
