@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal
@@ -74,6 +75,43 @@ class Turn(Record):
         return {"version": VERSION, **self.model_dump(mode="json", exclude_defaults=True)}
 
 
+@dataclass(frozen=True)
+class Index:
+    """What each turn needs to know of the earlier ones, kept up to date so that its cost does not grow with them."""
+
+    size: int = 0
+    questions: tuple[int, ...] = ()
+    """Positions among the turns, as in `latest`."""
+    folds: Mapping[str, Turn] = field(default_factory=dict)
+    """Each sender's last turn with a fold."""
+    spoken: frozenset[str] = frozenset()
+    """Who has taken a turn. This and the rest start afresh with each question."""
+    spent: int = 0
+    latest: Mapping[tuple[str, str], tuple[int, ...]] = field(default_factory=dict)
+    """By sender and reader, the last turns that the reader may see. There are several if they were parallel."""
+
+    def of(self, turns: Sequence[Turn]) -> "Index":
+        """The index of `turns`, which start with those that this one covers."""
+        questions, folds, spoken = list(self.questions), dict(self.folds), set(self.spoken)
+        spent, latest = self.spent, dict(self.latest)
+        for n in range(self.size, len(turns)):
+            turn = turns[n]
+            if turn.sender == USER:
+                questions.append(n)
+                spoken, spent, latest = set(), 0, {}
+                continue
+            if turn.fold:
+                folds[turn.sender] = turn
+            spoken.add(turn.sender)
+            spent += sum(charge.usage.total_tokens for charge in turn.charges)
+            for reader in {reader for message in turn.messages for reader in (turn.sender, *message.to)}:
+                before = latest.get((turn.sender, reader), ())
+                latest[turn.sender, reader] = (
+                    (*before, n) if before and turns[before[0]].number == turn.number else (n,)
+                )
+        return Index(len(turns), tuple(questions), folds, frozenset(spoken), spent, latest)
+
+
 class Channel(Record):
     """Everything that a team has said, agreed and spent."""
 
@@ -101,8 +139,12 @@ class Channel(Record):
         return self.turns[-1].number + 1 if self.turns else 0
 
     @cached_property
+    def _index(self) -> Index:
+        return Index().of(self.turns)
+
+    @property
     def _asked_at(self) -> int:
-        return next((n for n in range(len(self.turns) - 1, -1, -1) if self.turns[n].sender == USER), -1)
+        return self._index.questions[-1] if self._index.questions else -1
 
     @property
     def asked(self) -> Turn:
@@ -145,10 +187,14 @@ def reduce_channel(state: Channel | Mapping[str, Any] | None, writes: Sequence[A
     if not added and len(unreadable) == len(channel.unreadable):
         return channel
     if all(turn.number >= channel.next_turn for turn in added):
-        task = _fold(channel.task, turns[len(channel.turns) :])
+        task, index = _with_updates(channel.task, turns[len(channel.turns) :]), channel._index
     else:
-        task = _fold(TaskState(), turns)
-    return Channel.model_construct(version=VERSION, turns=tuple(turns), task=task, unreadable=tuple(sorted(unreadable)))
+        task, index = _with_updates(TaskState(), turns), Index()
+    merged = Channel.model_construct(
+        version=VERSION, turns=tuple(turns), task=task, unreadable=tuple(sorted(unreadable))
+    )
+    vars(merged)["_index"] = index.of(turns)
+    return merged
 
 
 def as_channel(value: Channel | Mapping[str, Any] | None) -> Channel:
@@ -172,7 +218,7 @@ def _insert(turns: list[Turn], turn: Turn) -> bool:
     return True
 
 
-def _fold(task: TaskState, turns: Iterable[Turn]) -> TaskState:
+def _with_updates(task: TaskState, turns: Iterable[Turn]) -> TaskState:
     for _, parallel in groupby(turns, key=lambda turn: turn.number):
         updates = [(t.id, t.sender, update) for t in parallel if t.messages and (update := t.messages[0].update)]
         if updates:

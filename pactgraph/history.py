@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import cast, get_args
 
-from pactgraph.channel import History, Turn
+from pactgraph.channel import Channel, History, Turn
 from pactgraph.errors import InputError
 from pactgraph.message import USER, PactMessage
 
@@ -39,14 +39,18 @@ def select(turns: Sequence[Turn], reader: str, history: History) -> list[tuple[T
     return [(turns[n], turns[n].messages[0]) for n in questions] + _latest(current, reader, history)
 
 
+def select_now(channel: Channel, reader: str, history: History) -> list[tuple[Turn, PactMessage]]:
+    """`select` on the whole channel, without going through turns that the history leaves out."""
+    if history in GROWING:
+        return select(channel.turns, reader, history)
+    index = channel._index
+    latest = sorted(n for (_, sees), positions in index.latest.items() if sees == reader for n in positions)
+    return select([channel.turns[n] for n in (*index.questions, *latest)], reader, history)
+
+
 def last_turn_of(turns: Sequence[Turn], reader: str) -> int:
     """The number of `reader`'s last completed turn. Messages from that turn on are new to it."""
     return next((turn.number for turn in reversed(turns) if turn.sender == reader and turn.charges), -1)
-
-
-def last_fold(turns: Sequence[Turn], reader: str) -> Turn | None:
-    """The latest turn in which `reader`'s prompt was folded."""
-    return next((turn for turn in reversed(turns) if turn.fold and turn.sender == reader), None)
 
 
 def _latest(turns: Sequence[Turn], reader: str, history: History) -> list[tuple[Turn, PactMessage]]:

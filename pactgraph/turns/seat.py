@@ -72,7 +72,7 @@ class Sitting:
         check_readable(self.channel)
         spare_other_graphs(config)
         if self.scope.purse.budget:
-            self.scope.purse.catch_up(sum(c.usage.total_tokens for t in self.channel.current for c in t.charges))
+            self.scope.purse.catch_up(self.channel._index.spent)
 
     @property
     def stop(self) -> Stop | None:

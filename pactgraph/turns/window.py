@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 
 from pactgraph import history
-from pactgraph.channel import Fold, Turn
+from pactgraph.channel import Fold
 from pactgraph.document import Document
 from pactgraph.errors import ContextError
 from pactgraph.message import USER, PactMessage
@@ -31,11 +31,11 @@ class Window:
         self.growing = sitting.seat.history in history.GROWING
         self.fold: Fold | None = None
         """The fold made in this turn, to be recorded with it."""
-        self.selected = history.select(sitting.channel.turns, self.reader, sitting.seat.history)
+        self.selected = history.select_now(sitting.channel, self.reader, sitting.seat.history)
         self._clip, self._folded_at = 0, 0
         self._results: list[str] = []
         self._results_room: int | None = None
-        if last := history.last_fold(sitting.channel.turns, self.reader):
+        if last := sitting.channel._index.folds.get(self.reader):
             assert last.fold
             self._apply(last.fold, last.number)
             # The snapshot stays where it was first read: before the words that asked for that turn.
@@ -110,10 +110,7 @@ class Window:
     def _bare_size(self) -> int:
         asked = next(pair for pair in reversed(self.selected) if pair[1].sender == USER)
         closing = [prompt.outline_task(self.sitting.channel.task), self._ask]
-        bare = prompt.build(
-            self.reader, self._system, self._documents, [asked], lambda m, _: _question(m, 0), closing, replay=False
-        )
-        return folding.chars(bare.messages)
+        return folding.chars(self._prompt([asked], lambda message, _: _question(message, 0), closing).messages)
 
     def _shrink(self, thinking: Thinking, room: int, looping: bool) -> bool:
         """Share `room` between the messages and this turn's tool calls. False if that leaves the request no smaller."""
@@ -134,8 +131,9 @@ class Window:
 
     def _fold(self, thinking: Thinking, room: int) -> bool:
         channel, before = self.sitting.channel, (self.selected, self._clip, self._folded_at)
-        recorded = {turn.id: turn for turn in channel.turns if turn.fold}
-        self.selected = [(recorded.get(turn.id, turn), message) for turn, message in self.selected]
+        # Without the earlier snapshot, which this one replaces.
+        last = channel._index.folds.get(self.reader)
+        self.selected = [(last if last and turn.place == last.place else turn, m) for turn, m in self.selected]
         fold = folding.choose(self.selected, lambda turn, m: len(self.sitting.show(m)), channel.task, room)
         self._apply(fold, channel.next_turn)
         folded = self._build(fold.snapshot)
@@ -160,18 +158,25 @@ class Window:
         self._clip, self._folded_at = fold.clip, number
 
     def _build(self, snapshot: str) -> prompt.Prompt:
-        before = {message.id for turn, message in self.selected if turn.number < self._folded_at}
+        if not self._folded_at:
+            return self._prompt(self.selected, self.sitting.show, [snapshot, self._ask])
+        before = {message.id: message for turn, message in self.selected if turn.number < self._folded_at}
+        asked = next((message for message in reversed(before.values()) if message.sender == USER), None)
 
         def show(message: PactMessage, own: bool) -> str:
-            if message.id not in before:
-                return self.sitting.show(message, own)
             if message is asked:
                 return _question(message, self._clip)
-            return folding.clipped(self.sitting.show(message, own), self._clip)
+            text = self.sitting.show(message, own)
+            return folding.clipped(text, self._clip) if message.id in before else text
 
-        asked = _last_question(self.selected, self._folded_at) if before else None
+        return self._prompt(self.selected, show, [snapshot, self._ask])
+
+    def _prompt(
+        self, selected: folding.Selected, show: Callable[[PactMessage, bool], str], closing: Sequence[str]
+    ) -> prompt.Prompt:
+        made = self.sitting.scope.exchanges
         return prompt.build(
-            self.reader, self._system, self._documents, self.selected, show, [snapshot, self._ask], replay=self.growing
+            self.reader, self._system, self._documents, selected, show, closing, replay=self.growing, made=made
         )
 
     def _too_large(self, thinking: Thinking, overflow: ContextError) -> ContextError:
@@ -185,10 +190,6 @@ class Window:
             prompt=overflow.prompt,
             context=context,
         )
-
-
-def _last_question(selected: Sequence[tuple[Turn, PactMessage]], before: int) -> PactMessage | None:
-    return next((m for turn, m in reversed(selected) if m.sender == USER and turn.number < before), None)
 
 
 def _question(message: PactMessage, clip: int) -> str:
