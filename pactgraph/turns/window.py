@@ -145,10 +145,11 @@ class Window:
         shown = {message.id: text for _, message, text in folded.parts}
         thinking.meter.fold({message.id: shown.get(message.id) for _, message in before[0]})
         _log.info(
-            "%s's prompt outgrew the context. Folded it to the question, the task state and %d of %d messages.",
+            "%s's prompt outgrew the context. It now has the question, the task state and %d of %d messages%s.",
             self.reader,
             len(self.selected) - 1,
             len(before[0]) - 1,
+            ", shortened" if any(len(self.sitting.show(m)) > fold.clip for _, m, _ in folded.parts) else "",
         )
         return True
 
