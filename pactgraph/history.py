@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import cast, get_args
 
-from pactgraph.channel import History, Turn
+from pactgraph.channel import Channel, History, Turn
 from pactgraph.errors import InputError
 from pactgraph.message import USER, PactMessage
 
@@ -37,6 +37,15 @@ def select(turns: Sequence[Turn], reader: str, history: History) -> list[tuple[T
     questions = [n for n, turn in enumerate(turns) if turn.sender == USER]
     current = turns[questions[-1] + 1 :] if questions else turns
     return [(turns[n], turns[n].messages[0]) for n in questions] + _latest(current, reader, history)
+
+
+def select_now(channel: Channel, reader: str, history: History) -> list[tuple[Turn, PactMessage]]:
+    """`select` on the whole channel, without going through turns that the history leaves out."""
+    if history in GROWING:
+        return select(channel.turns, reader, history)
+    index = channel._index
+    latest = sorted(n for (_, sees), positions in index.latest.items() if sees == reader for n in positions)
+    return select([channel.turns[n] for n in (*index.questions, *latest)], reader, history)
 
 
 def last_turn_of(turns: Sequence[Turn], reader: str) -> int:

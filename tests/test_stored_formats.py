@@ -2,14 +2,18 @@
 
 import json
 import sqlite3
+import sys
+from contextlib import closing
 from pathlib import Path
 
+import kept_team
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
-from scripts import calls, pact, senders
+from scripts import calls, pact, senders, text_of
 
 from pactgraph import Agent, Edit, PactMessage, Run, ScriptedModel, Step, TaskUpdate, pipeline, supervisor, write_report
+from pactgraph.cli import main
 
 FIXTURES = Path(__file__).parent / "fixtures"
 THREAD = {"configurable": {"thread_id": "kept"}}
@@ -72,3 +76,32 @@ def test_a_version_1_checkpoint_opens_and_resumes():
     team.source.model.script["lead"] = ["Forward: approve"]
     out = team.invoke(Command(resume="Approved."), THREAD)
     assert (senders(out)[-4:], out["answer"]) == (["user", "lead", "approve", "lead"], "Approved.")
+
+
+def test_a_version_1_run_that_paused_after_a_fold(tmp_path):
+    run = Run.load(FIXTURES / "run-paused-v1.json")
+    assert covers(json.loads((FIXTURES / "run-paused-v1.json").read_text()), run.to_json())
+    assert (run.stop, run.channel.task.files["app.py"].text) == ("paused", "retries = 3\r\n")
+    assert "in place of older messages" in write_report(run, tmp_path / "report.html").read_text()
+
+
+def test_a_version_1_thread_resumes_from_the_command_line(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with closing(sqlite3.connect("runs.db")) as connection:
+        connection.executescript((FIXTURES / "thread-v1.sql").read_text())
+    Path("team.py").write_text("from kept_team import graph")
+
+    def run(*args):
+        assert main(["run", "team.py:graph", "--checkpoint", "runs.db", "--out", "run.json", *args]) == 0
+        return Run.load("run.json")
+
+    paused = Run.load(FIXTURES / "run-paused-v1.json").channel
+    assert run("Make it retry.", "--thread", "paused").channel.turns == paused.turns
+    assert ("Apply it?" in capsys.readouterr().err, kept_team.model.requests) == (True, [])
+    resumed = run("--thread", "paused", "--reply", "Ship it.")
+    assert (resumed.answer, resumed.channel.turns[:3], resumed.channel.task) == ("Applied.", paused.turns, paused.task)
+    (request,) = kept_team.model.requests
+    assert paused.turns[-1].fold.snapshot in text_of(request)
+    assert run("Make it retry.", "--thread", "finished").answer == "Applied."
+    assert run("And log each retry.", "--thread", "finished").channel.turns[5].sender == "user"

@@ -50,7 +50,9 @@ async def _attempt(job: TeamJob, model: BaseChatModel | None) -> Attempt:
     try:
         team, given = job.entrant.build(item.documents, model, job.seed if job.sends_seed else None)
         async for values in team.astream(
-            {**given, "question": item.question}, {"callbacks": [calls]}, stream_mode="values"
+            {**given, "question": item.question},
+            {"callbacks": [calls], "configurable": {"pactgraph_fold": False}},
+            stream_mode="values",
         ):
             state.update(values)
         run = Run.of(state, job.entrant.name)

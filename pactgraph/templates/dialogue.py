@@ -46,7 +46,7 @@ def dialogue(
     )
 
     def may_answer(agent: str, channel: Channel, holders: frozenset[str]) -> Answering:
-        heard = {turn.sender for turn in channel.current} - {agent}
+        heard = channel._index.spoken - {agent}
         return "may" if early_stop and (heard or len(names) == 1) and holders - {agent} <= heard else "no"
 
     graph._answer_rule, graph._answer_ends_run = may_answer, True

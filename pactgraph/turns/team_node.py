@@ -58,7 +58,7 @@ def closing_message(channel: Channel, answer: str) -> PactMessage:
 def _shown(sitting: Sitting, task: str) -> tuple[Turn, ...]:
     """What one agent in this seat would read, then the question with the task state."""
     channel, seat = sitting.channel, sitting.seat
-    shown = [message for _, message in history.select(channel.turns, seat.name, seat.history)]
+    shown = [message for _, message in history.select_now(channel, seat.name, seat.history)]
     asked = max(n for n, message in enumerate(shown) if message.sender == USER)
     question = shown.pop(asked)
     messages = [
