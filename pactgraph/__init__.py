@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from pactgraph.templates.supervisor import supervisor
     from pactgraph.tool import as_tool
     from pactgraph.tracing.setup import enable_tracing
+    from pactgraph.workspace.folder import Workspace
+    from pactgraph.workspace.plan import plan_tools
 
 # Names load on first use, so that `pactgraph --help` does not wait for LangGraph.
 _EXPORTS = {
@@ -60,14 +62,17 @@ _EXPORTS = {
     "templates": "debate dialogue pipeline supervisor",
     "tool": "as_tool",
     "tracing.setup": "enable_tracing",
+    "workspace.folder": "Workspace",
+    "workspace.plan": "plan_tools",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 __all__ = [
     "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form", "InputError", "Ledger", "Measure",
     "ModelError", "Pact", "PactError", "PactGraph", "PactMessage", "Prices", "Reply", "Run", "ScriptedModel", "Step",
-    "Summary", "TaskState", "TaskUpdate", "Team", "TeamState", "TurnView", "as_tool", "debate", "dialogue",
-    "enable_tracing", "evaluate", "load_model", "pipeline", "preset", "supervisor", "write_report",
+    "Summary", "TaskState", "TaskUpdate", "Team", "TeamState", "TurnView", "Workspace", "as_tool", "debate",
+    "dialogue", "enable_tracing", "evaluate", "load_model", "pipeline", "plan_tools", "preset", "supervisor",
+    "write_report",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -7,6 +7,9 @@ from pydantic import Field, model_validator
 from pactgraph.merge import merge_lines
 from pactgraph.record import Record
 
+Encoding = Literal["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252", "latin-1"]
+"""UTF-16 and UTF-32 files start with a byte order mark. The mark is never part of a text."""
+
 
 class Step(Record):
     """A step of the plan. In an update, an empty `text` keeps the text that the step has."""
@@ -24,6 +27,9 @@ class Edit(Record):
     new: str | None
     original: str | None = None
     """The file as it was before the team touched it. The first edit to a file that exists must bring it."""
+    encoding: Encoding = "utf-8"
+    """How the file is stored. Like `original`, this and `executable` count only in the first edit to a file."""
+    executable: bool = False
 
     @model_validator(mode="after")
     def _replaces_with_text(self) -> Self:
@@ -67,6 +73,9 @@ class File(Record):
 
     original: str | None
     text: str | None
+    encoding: Encoding = "utf-8"
+    """With it a text gives the file's exact bytes, as texts keep their own line ends."""
+    executable: bool = False
 
 
 class TaskState(Record):
@@ -84,7 +93,13 @@ class TaskState(Record):
         return TaskUpdate(
             plan=tuple(step for step in self.plan if step not in earlier.plan),
             edits=tuple(
-                Edit(path=path, new=file.text, original=None if path in earlier.files else file.original)
+                Edit(
+                    path=path,
+                    new=file.text,
+                    original=None if path in earlier.files else file.original,
+                    encoding=file.encoding,
+                    executable=file.executable,
+                )
                 for path, file in self.files.items()
                 if file != earlier.files.get(path)
             ),
@@ -132,9 +147,8 @@ class _Merger:
     def _add_edits(self, update_id: str, author: str, edits: tuple[Edit, ...]) -> None:
         path = edits[0].path
         others = self.file_authors.get(path, ())
-        known = self.files.get(path)
-        original = known.original if known else edits[0].original
-        seen = self.base.files[path].text if path in self.base.files else original
+        first = self.files.get(path) or edits[0]
+        seen = self.base.files[path].text if path in self.base.files else first.original
         try:
             text = _edited(seen, edits)
             if others:
@@ -145,7 +159,8 @@ class _Merger:
             )
             self._hold(held)
         else:
-            self.files[path], self.file_authors[path] = File(original=original, text=text), (*others, author)
+            file = File(original=first.original, text=text, encoding=first.encoding, executable=first.executable)
+            self.files[path], self.file_authors[path] = file, (*others, author)
 
     def _hold(self, conflict: Conflict) -> None:
         while conflict.id in self.conflicts:

@@ -2,7 +2,8 @@
 
 import copy
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +23,7 @@ from pactgraph.message import PactMessage
 from pactgraph.reading import Reading, seen_from_outside
 from pactgraph.state import TeamState
 from pactgraph.steps import Steps
-from pactgraph.task import TaskUpdate
+from pactgraph.task import TaskState, TaskUpdate, apply_updates
 from pactgraph.text import well_formed
 from pactgraph.turns.chat import report_tool_call
 from pactgraph.turns.meter import Meter
@@ -32,7 +33,10 @@ from pactgraph.turns.tab import Tab
 ARTIFACT = "pactgraph.message"
 WORK = "__pactgraph_work"
 """The key of the turn's `ToolWork` in its tools' config."""
+IN_ORDER = "pactgraph_in_order"
+"""In a tool's metadata: it builds on the task updates of earlier calls, so a reply's calls must run one by one."""
 _NO_UPDATE = TaskUpdate()
+_SECONDS_TO_START = 5
 _TEAM_KEYS = frozenset(TeamState.__annotations__) - {"documents"}
 
 
@@ -46,6 +50,7 @@ class Toolbox:
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise InputError(f"{owner} has two tools named {repeated[0]!r}. Give each its own name.")
         self.schemas = [convert_to_openai_tool(tool) for tool in tools]
+        self.in_order = _in_order(tools)
         self.node = ToolNode(
             tools,
             handle_tool_errors=tool_error,
@@ -67,6 +72,9 @@ class ToolWork:
         """Writes to keys with a reducer. Each counts, whereas in `state` the last one wins."""
         self.goto: list[Any] = []
         self.lock = threading.Lock()
+        self.running: dict[tuple[int, str | None], bool] = {}
+        """In a LangChain agent's graph: for each call that has started, by its reply and id, whether it still runs."""
+        self.called = False
 
     def seen_state(self) -> dict[str, Any]:
         """The team's state, with what this turn's tools have written so far."""
@@ -78,6 +86,16 @@ class ToolWork:
             state[key] = channel.get()
         return state
 
+    def seen_task(self) -> TaskState:
+        """The task state, with the updates of this turn's tools so far."""
+        sitting = self.sitting
+        return apply_updates(sitting.channel.task, [(sitting.turn_id, sitting.seat.name, self.update)])
+
+    def callers(self) -> "list[ToolWork]":
+        """The turns in whose tool calls this one runs, outermost first, and then itself."""
+        outer: ToolWork | None = self.sitting.config["configurable"].get(WORK)
+        return [*(outer.callers() if outer else ()), self]
+
     def write(self, key: str, value: Any) -> None:
         if isinstance(self.sitting.scope.channels.get(key), BinaryOperatorAggregate) and key not in _TEAM_KEYS:
             self.to_reduce.append((key, value))
@@ -87,11 +105,20 @@ class ToolWork:
     def run(self, toolbox: Toolbox, asked: AIMessage) -> Steps[None]:
         """Run the calls in `asked`. Every call gets a result, even one whose arguments could not be read."""
         self.exchange.append(asked)
-        outputs: Any = []
-        if asked.tool_calls:
-            config = merge_configs(self.sitting.config, {"configurable": {WORK: self}})
-            state = {**self.seen_state(), "messages": self.exchange}
-            outputs = yield from steps.invoke(toolbox.node, state, config)
+        self.called = True
+        if len(asked.tool_calls) > 1 and any(call["name"] in toolbox.in_order for call in asked.tool_calls):
+            earlier = self.exchange[:-1]
+            for call in asked.tool_calls:
+                yield from self._call(toolbox, earlier, asked.model_copy(update={"tool_calls": [call]}))
+        elif asked.tool_calls:
+            yield from self._call(toolbox, self.exchange[:-1], asked)
+        for bad in asked.invalid_tool_calls:
+            error = "Error: the arguments are not a valid JSON object. Call the tool again."
+            self.exchange.append(ToolMessage(error, tool_call_id=bad["id"] or "", status="error"))
+
+    def _call(self, toolbox: Toolbox, earlier: list[BaseMessage], asked: AIMessage) -> Steps[None]:
+        config = merge_configs(self.sitting.config, {"configurable": {WORK: self}})
+        outputs = yield from steps.invoke(toolbox.node, {**self.seen_state(), "messages": [*earlier, asked]}, config)
         returned: dict[str | None, ToolMessage] = {}
         for output in outputs if isinstance(outputs, list) else [outputs]:
             returned |= {m.tool_call_id: m for m in self.unpack(output) if isinstance(m, ToolMessage)}
@@ -99,9 +126,6 @@ class ToolWork:
             result = returned.get(call["id"]) or ToolMessage("Done.", tool_call_id=call["id"])
             self.keep(call["name"], result)
             self.account_for(result)
-        for bad in asked.invalid_tool_calls:
-            error = "Error: the arguments are not a valid JSON object. Call the tool again."
-            self.exchange.append(ToolMessage(error, tool_call_id=bad["id"] or "", status="error"))
 
     def unpack(self, output: Any) -> Sequence[Any]:
         """Take the routing and state from a tool's output, and return its messages."""
@@ -116,6 +140,8 @@ class ToolWork:
         return messages
 
     def keep(self, name: str, message: ToolMessage) -> None:
+        if not self.called:
+            self.recover([message])
         self.exchange.append(message)
         self.results.append(Document(title=name, text=well_formed(message.text)))
 
@@ -133,6 +159,17 @@ class ToolWork:
                 seen_from_outside(Charge.model_validate(charge), (), call) for charge in artifact["charges"]
             )
             self.sitting.scope.trace.wrote(self.sitting.span, [message])
+
+    def recover(self, messages: Sequence[BaseMessage]) -> None:
+        """Take back the task updates of calls from before a pause. A checkpoint holds each as a dict."""
+        for artifact in (message.artifact for message in messages if isinstance(message, ToolMessage)):
+            stored = isinstance(artifact, dict) and artifact.keys() == TaskUpdate.model_fields.keys()
+            if stored or isinstance(artifact, TaskUpdate):
+                self.update += TaskUpdate.model_validate(artifact)
+
+
+def _in_order(tools: Iterable[BaseTool]) -> set[str]:
+    return {tool.name for tool in tools if (tool.metadata or {}).get(IN_ORDER)}
 
 
 def _has_own_account(result: Any) -> bool:
@@ -162,6 +199,36 @@ def _traced(request: Any, execute: Callable[[Any], Any]) -> Steps[Any]:
 def call_in_graph(request: Any, execute: Callable[[Any], Any]) -> Steps[Any]:
     """A tool call in a LangChain agent's graph, with all that a plain agent's has: state, a span, and survival."""
     work: ToolWork = request.runtime.config["configurable"][WORK]
+    messages = request.state.get("messages", ()) if isinstance(request.state, dict) else ()
+    with work.lock:
+        if not work.called:
+            work.called = True
+            work.recover(messages)
+    key = len(messages), request.tool_call["id"]
+    work.running[key] = True
+    try:
+        deadline = time.monotonic() + _SECONDS_TO_START
+        for earlier in _calls_before(request, messages):
+            # One that finished before a pause does not start again.
+            while work.running.get((len(messages), earlier), time.monotonic() < deadline):
+                yield from steps.sleep(0.002)
+        return (yield from _call_in_graph(work, request, execute))
+    finally:
+        work.running[key] = False
+
+
+def _calls_before(request: Any, messages: Sequence[BaseMessage]) -> list[str | None]:
+    """The calls of this reply to wait for. The graph starts them all at once."""
+    at = next((n for n in reversed(range(len(messages))) if isinstance(messages[n], AIMessage)), len(messages))
+    calls, ordered = [c for m in messages[at:] for c in getattr(m, "tool_calls", ())], _in_order(request.runtime.tools)
+    ids = [call["id"] for call in calls]
+    if request.tool_call["id"] not in ids or not any(call["name"] in ordered for call in calls):
+        return []
+    answered = {message.tool_call_id for message in messages[at:] if isinstance(message, ToolMessage)}
+    return [earlier for earlier in ids[: ids.index(request.tool_call["id"])] if earlier not in answered]
+
+
+def _call_in_graph(work: ToolWork, request: Any, execute: Callable[[Any], Any]) -> Steps[Any]:
     if isinstance(request.state, dict):
         state = {**work.seen_state(), **request.state}
         request = replace(request, state=state, runtime=replace(request.runtime, state=state))
