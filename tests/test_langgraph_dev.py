@@ -26,12 +26,15 @@ def model_server():
 @pytest.fixture(scope="module")
 def client(model_server, tmp_path_factory):
     app = tmp_path_factory.mktemp("app")
-    shutil.copytree(ROOT / "graphs", app / "graphs")
+    for folder in ("graphs", "nodes", "examples"):
+        shutil.copytree(ROOT / folder, app / folder)
     shutil.copy(ROOT / "langgraph.json", app)
     port = free_port()
     env = {
         **os.environ,
         "PACTGRAPH_MODEL": f"openai:stub@{model_server.url}",
+        "PACTGRAPH_WORKSPACE": str(app / "examples"),
+        "PACTGRAPH_TEST_COMMAND": "exit 3",
         "LANGGRAPH_CLI_NO_ANALYTICS": "1",
         "LANGGRAPH_NO_VERSION_CHECK": "true",
     }
@@ -69,6 +72,13 @@ def test_a_team_runs_and_its_thread_reloads(client):
     )
     assert out["channel"]["ledger"]["usage"]["calls"] == 2
     assert client.threads.get_state(thread)["values"]["channel"] == out["channel"]
+
+
+def test_the_teams_that_work_on_a_folder_run(client):
+    out = client.runs.wait(None, "research_team", input={"question": "Who built the Halcyon Tern?"})
+    assert (out["answer"], out["retrieved"][0]) == ("It is Bergen.", "voyage.txt")
+    out = client.runs.wait(None, "code_team", input={"question": "Fix the till."})
+    assert out["answer"] == "Not done after 4 rounds. The tests failed with exit status 3. No file was changed."
 
 
 @pytest.mark.parametrize("graph", ["pact", "pact_dialogue", "debate", "supervisor", "handoffs"])

@@ -1,0 +1,119 @@
+"""A node that finds the passages of a folder that bear on the question. It ranks by BM25, and calls no model."""
+
+import re
+import sqlite3
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+from langgraph.config import get_config
+from langgraph.types import Send
+
+from nodes.state import ResearchState, said
+from pactgraph import Document, InputError, PactMessage, Workspace
+
+PASSAGE_CHARS = 1000
+MAX_CHARS = 50_000_000
+_MAX_TERMS = 200
+
+# Scripts written without spaces are indexed character by character.
+_UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
+_COMMON = re.compile(
+    r"a|an|and|are|as|at|be|by|did|do|does|for|from|how|i|in|is|it|of|on|or|that|the|this|to|was|were|what|when|where"
+    r"|which|who|why|with|need|know"
+)
+
+
+def retriever(workspace: Workspace, *, passages: int = 4) -> Callable[[ResearchState], dict[str, Any]]:
+    """Set `passages` to the best ones, and name them in a message. `deal` hands them to agents.
+
+    Run again, it also searches for what agents have said since, and finds only new passages.
+    """
+    if passages < 1:
+        raise InputError(f"passages must be at least 1, not {passages!r}.")
+
+    def retrieve(state: ResearchState) -> dict[str, Any]:
+        """Finds passages in the folder."""
+        earlier, own = said(state), get_config()["metadata"]["langgraph_node"]
+        known = state.get("retrieved", []) if said(state, own) else []
+        heard = [f"{message.action} {message.state} {message.text}" for message in earlier if message.sender != own]
+        pool, skipped = _read(workspace)
+        ranked = _ranked(pool, " ".join([state["channel"].question, *reversed(heard)]))
+        found = [passage for passage in ranked if passage.title not in known][:passages]
+        titles = [passage.title for passage in found]
+        names = ", ".join(skipped[:5]) + (f" and {len(skipped) - 5} more" if len(skipped) > 5 else "")
+        message = PactMessage(
+            action=f"I searched {len(pool)} passages.",
+            state=f"Not read, as empty, too large or not text: {names}" if skipped and not known else "",
+            result=f"Found: {'; '.join(titles)}" if found else f"Nothing {'more ' * bool(known)}in the folder matches.",
+        )
+        return {"channel": message, "passages": [p.model_dump() for p in found], "retrieved": [*known, *titles]}
+
+    return retrieve
+
+
+def deal(state: ResearchState, readers: Sequence[str]) -> list[Send]:
+    """For a router: share the passages among agents as private documents, so that their State is checked."""
+    shares = {name: state["passages"][n :: len(readers)] for n, name in enumerate(readers)}
+    return [Send(name, {"documents": share}) for name, share in shares.items() if share]
+
+
+def _read(workspace: Workspace) -> tuple[list[Document], list[str]]:
+    folder, size = workspace.folder, 0
+    pool: list[Document] = []
+    skipped = []
+    for path in workspace.files():
+        # Hidden files are settings and keys, not documents.
+        if any(part.startswith(".") for part in path.split("/")):
+            continue
+        name = path.encode(errors="replace").decode()
+        try:
+            text = Document.from_file(folder / path).text
+        except InputError:
+            skipped.append(name)
+            continue
+        if (size := size + len(text)) > MAX_CHARS:
+            raise InputError(f"{folder} has more than the limit of {MAX_CHARS:,} characters. Use a folder inside it.")
+        parts = list(_passages(text))
+        titles = [f"{name} (part {n + 1})" for n in range(len(parts))] if len(parts) > 1 else [name]
+        pool += (Document(title=title, text=part) for title, part in zip(titles, parts, strict=True))
+    if not pool:
+        raise InputError(f"{folder} has no text files to search. Save PDF and Office files as text first.")
+    return pool, skipped
+
+
+def _passages(text: str) -> Iterator[str]:
+    """Whole paragraphs, as many as fit. A longer one is cut between sentences or lines."""
+    passage = ""
+    for paragraph in re.split(r"(?<=\n\n)", text):
+        pieces = re.split(r"(?<=[.!?] )|(?<=[\n。])", paragraph) if len(paragraph) > PASSAGE_CHARS else [paragraph]
+        for piece in pieces:
+            long = len(piece) > PASSAGE_CHARS
+            for part in textwrap.wrap(piece, PASSAGE_CHARS, drop_whitespace=False) if long else [piece]:
+                if len(passage) + len(part) > PASSAGE_CHARS and passage.strip():
+                    yield passage.strip()
+                    passage = ""
+                passage += part
+    if passage.strip():
+        yield passage.strip()
+
+
+def _ranked(pool: Sequence[Document], query: str) -> list[Document]:
+    words = re.findall(r"[^\s!-/:-@\[-`{-~\x00]+", _spaced(query).lower())
+    terms = [word for word in dict.fromkeys(words) if not _COMMON.fullmatch(word)][:_MAX_TERMS]
+    if not terms:
+        return []
+    with closing(sqlite3.connect(":memory:")) as index:
+        index.execute("CREATE VIRTUAL TABLE passages USING fts5(text, content='', tokenize='porter unicode61')")
+        rows = (
+            (n, _spaced(f"{passage.title.partition(' (part ')[0]} {passage.text}")) for n, passage in enumerate(pool)
+        )
+        index.executemany("INSERT INTO passages(rowid, text) VALUES (?, ?)", rows)
+        # Each term is quoted, so that nothing in a question is read as search syntax.
+        match = " OR ".join(f'"{term}"' for term in terms)
+        return [pool[n] for (n,) in index.execute("SELECT rowid FROM passages(?) ORDER BY rank, rowid", (match,))]
+
+
+def _spaced(text: str) -> str:
+    return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", text)
