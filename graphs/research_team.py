@@ -57,5 +57,5 @@ def research_team(
 graph = research_team()
 """Over `$PACTGRAPH_WORKSPACE`, or else the current folder."""
 
-example = research_team(Path(__file__).parent.parent / "examples", passages=2)
-"""Over this checkout's examples."""
+example = research_team(Path(__file__).parent.parent / "examples" / "library", passages=2)
+"""Over three short documents in this checkout."""

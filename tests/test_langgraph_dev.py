@@ -33,7 +33,7 @@ def client(model_server, tmp_path_factory):
     env = {
         **os.environ,
         "PACTGRAPH_MODEL": f"openai:stub@{model_server.url}",
-        "PACTGRAPH_WORKSPACE": str(app / "examples"),
+        "PACTGRAPH_WORKSPACE": str(app / "examples" / "library"),
         "PACTGRAPH_TEST_COMMAND": "exit 3",
         "LANGGRAPH_CLI_NO_ANALYTICS": "1",
         "LANGGRAPH_NO_VERSION_CHECK": "true",
