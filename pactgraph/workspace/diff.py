@@ -4,12 +4,11 @@ import base64
 import hashlib
 import zlib
 from collections.abc import Iterator, Sequence
-from difflib import unified_diff
-from itertools import islice
 from string import ascii_lowercase, ascii_uppercase
 
 from pactgraph.workspace.changes import Change
 from pactgraph.workspace.contents import lines
+from pactgraph.workspace.matching import LineMatcher
 
 _LENGTHS = ascii_uppercase + ascii_lowercase
 """Each line of a binary patch starts with the letter for its number of bytes."""
@@ -44,8 +43,18 @@ def _patch(change: Change, binary: bool) -> Iterator[str]:
 
 
 def _hunks(before: str, after: str) -> Iterator[str]:
-    for line in islice(unified_diff(lines(before), lines(after)), 2, None):
-        yield from [line] if line.endswith("\n") else [f"{line}\n", "\\ No newline at end of file\n"]
+    old, new = lines(before), lines(after)
+    for group in LineMatcher(old, new).get_grouped_opcodes():
+        yield f"@@ -{_span(group[0][1], group[-1][2])} +{_span(group[0][3], group[-1][4])} @@\n"
+        for tag, i, j, k, m in group:
+            sides = {" ": old[i:j]} if tag == "equal" else {"-": old[i:j], "+": new[k:m]}
+            for line in (mark + text for mark, texts in sides.items() for text in texts):
+                yield from [line] if line.endswith("\n") else [f"{line}\n", "\\ No newline at end of file\n"]
+
+
+def _span(start: int, end: int) -> str:
+    """An empty span names the line before it."""
+    return f"{start + (end > start)},{end - start}"
 
 
 def _quoted(path: str) -> str:
