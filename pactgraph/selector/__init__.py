@@ -1,0 +1,1 @@
+"""When an edge is worth using: the selector, its calibration, and diagnosis."""
