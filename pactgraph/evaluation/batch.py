@@ -15,8 +15,6 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from langchain_core.language_models import BaseChatModel
-
 from pactgraph.errors import ContextError, InputError, ModelError, PactError
 from pactgraph.evaluation.progress import Progress
 
@@ -45,9 +43,9 @@ class Outcome(Protocol):
 
 K = TypeVar("K")
 R = TypeVar("R", bound=Outcome)
-Job = Callable[[BaseChatModel | None], Awaitable[R]]
-"""It is given the model on the server chosen for it. For Ray, it and its outcome must pickle."""
-Prepare = Callable[[BaseChatModel | None], None]
+Job = Callable[[Any], Awaitable[R]]
+"""It is given the entry of `Batch.models` chosen for it. For Ray, it and its outcome must pickle."""
+Prepare = Callable[[Any], None]
 
 
 class Stopped(PactError):
@@ -68,8 +66,8 @@ def fault_of(error: Exception) -> Fault:
 class Batch:
     """Where jobs are done."""
 
-    models: Sequence[BaseChatModel | None] = (None,)
-    """The same model on each of its servers."""
+    models: Sequence[Any] = (None,)
+    """The same model on each of its servers, or one mapping of all the models that a job needs."""
     concurrency: int | None = None
     progress: bool = True
     ray: str | None = None

@@ -14,8 +14,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from langchain_core.language_models import BaseChatModel
-
 from pactgraph.errors import InputError, PactError, missing_extra
 from pactgraph.evaluation.batch import Stopped
 from pactgraph.graph import PactGraph
@@ -32,7 +30,6 @@ except ImportError:
 logger = logging.getLogger("pactgraph")
 
 R = TypeVar("R")
-Models = Sequence[BaseChatModel | None]
 
 _CONNECT_SECONDS = 5
 _START_SECONDS = 120
@@ -71,7 +68,7 @@ class Cluster:
         self.workers = {node: start(node) for node in nodes}
         self._busy: Counter[str] = Counter()
 
-    async def do(self, job: Callable[[BaseChatModel | None], Awaitable[R]], server: int) -> R:
+    async def do(self, job: Callable[[Any], Awaitable[R]], server: int) -> R:
         """Do a job on the least busy worker, and again on another if that one dies."""
         packed = _packed(job)
         for _ in range(_TRIES):
@@ -102,7 +99,7 @@ class Cluster:
 
 
 @contextmanager
-def cluster(address: str, models: Models, prepare: Callable[[Any], None], most: int) -> Iterator[Cluster]:
+def cluster(address: str, models: Sequence[Any], prepare: Callable[[Any], None], most: int) -> Iterator[Cluster]:
     """Workers on `most` nodes at most, each of which has run `prepare` for every model."""
     setup = _packed((list(models), prepare))
 

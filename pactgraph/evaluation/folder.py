@@ -80,7 +80,7 @@ def read_index(folder: Path) -> Index:
     path = folder / INDEX
     if not path.is_file():
         raise InputError(f"The folder {folder} holds no results. Make them with `pactgraph eval ... --out {folder}`.")
-    data = _read(path)
+    data = read_object(path)
     if data.pop("format", None) != FORMAT:
         raise InputError(f"{path} is not the index of an eval's results. Choose another folder.")
     check_version(data.pop("version", None), VERSION, str(path))
@@ -141,7 +141,7 @@ def read_rows(folder: Path, index: Index) -> dict[Place, Row]:
     for place in index.places():
         path = folder / index.file(place)
         if path.is_file():
-            result = _read(path).get("result")
+            result = read_object(path).get("result")
             if isinstance(result, dict):
                 check_version(result.pop("version", None), VERSION, str(path))
             try:
@@ -151,7 +151,7 @@ def read_rows(folder: Path, index: Index) -> dict[Place, Row]:
     return rows
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_object(path: Path) -> dict[str, Any]:
     saved = read_bytes(path, "the results file", MAX_BYTES)
     try:
         data = json.loads(saved)

@@ -24,7 +24,7 @@ DATASETS: dict[str, Source] = {
 }
 
 _PROBLEMS_SHOWN = 10
-_PROBLEMS_COUNTED = 100
+PROBLEMS_COUNTED = 100
 
 
 def load_dataset(name: str, path: Path | None = None, *, limit: int | None = None) -> Dataset:
@@ -57,22 +57,22 @@ def _read_items(source: Source, paths: list[Path]) -> list[Item]:
                     raise BadRow(f"the id {item.id!r:.60} is already on {places[item.id]}")
             except BadRow as problem:
                 problems.append(f"{row.place}: {problem}")
-                if len(problems) == _PROBLEMS_COUNTED:
+                if len(problems) == PROBLEMS_COUNTED:
                     break
             else:
                 places[item.id] = row.place
                 items.append(item)
         if problems:
-            raise _bad_rows(path, problems)
+            raise bad_rows(path, problems)
     if not items:
         raise InputError(f"The data file {paths[0]} has no questions.")
     return items
 
 
-def _bad_rows(path: Path, problems: list[str]) -> InputError:
+def bad_rows(path: Path, problems: list[str]) -> InputError:
     if len(problems) == 1:
         return InputError(f"The data file {path} has a bad row on {problems[0]}. Fix or remove it.")
-    count = f"{'at least ' if len(problems) == _PROBLEMS_COUNTED else ''}{len(problems)}"
+    count = f"{'at least ' if len(problems) == PROBLEMS_COUNTED else ''}{len(problems)}"
     which = f" The first {_PROBLEMS_SHOWN}:" if len(problems) > _PROBLEMS_SHOWN else ""
     lines = "".join(f"\n  {problem}" for problem in problems[:_PROBLEMS_SHOWN])
     return InputError(f"The data file {path} has {count} bad rows. Fix or remove them.{which}{lines}")
