@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pactgraph.protocols.reply import Reply
     from pactgraph.report import Prices, write_report
     from pactgraph.run import Run
+    from pactgraph.selector.diagnosis.diagnosis import diagnose
     from pactgraph.state import TeamState
     from pactgraph.task import Edit, Step, TaskState, TaskUpdate
     from pactgraph.team import Team
@@ -56,6 +57,7 @@ _EXPORTS = {
     "protocols.reply": "Reply",
     "report": "Prices write_report",
     "run": "Run",
+    "selector.diagnosis.diagnosis": "diagnose",
     "state": "TeamState",
     "task": "Edit Step TaskState TaskUpdate",
     "team": "Team",
@@ -71,8 +73,8 @@ __all__ = [
     "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form", "InputError", "Ledger", "Measure",
     "ModelError", "Pact", "PactError", "PactGraph", "PactMessage", "Prices", "Reply", "Run", "ScriptedModel", "Step",
     "Summary", "TaskState", "TaskUpdate", "Team", "TeamState", "TurnView", "Workspace", "as_tool", "debate",
-    "dialogue", "enable_tracing", "evaluate", "load_model", "pipeline", "plan_tools", "preset", "supervisor",
-    "write_report",
+    "diagnose", "dialogue", "enable_tracing", "evaluate", "load_model", "pipeline", "plan_tools", "preset",
+    "supervisor", "write_report",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

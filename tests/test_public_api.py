@@ -28,6 +28,8 @@ SIGNATURES = {
     "preset": "name * documents model template protocol history turns early_stop budget checkpointer",
     "enable_tracing": "url * format content agent_services ui",
     "evaluate": "dataset teams * data model limit seeds concurrency out progress paper ray",
+    "diagnose": "dataset * data sender receiver stronger stronger_sender replay recode budgets message_budget "
+    "candidates context_chars limit concurrency out progress ray",
     "load_model": "spec * base_url max_tokens temperature top_p extra_body timeout vllm_args",
 }
 ATTRIBUTES = {

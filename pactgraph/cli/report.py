@@ -1,4 +1,4 @@
-"""`pactgraph report`: saved runs, or an eval's results, as one HTML page."""
+"""`pactgraph report`: saved runs, an eval's results or a diagnosis as one HTML page."""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def add_parser(commands: Any) -> None:
-    summary = "write saved runs, or an eval's results, as one HTML page"
+    summary = "write saved runs, an eval's results or a diagnosis as one HTML page"
     parser = commands.add_parser("report", help=summary, description=summary[0].upper() + summary[1:] + ".")
     parser.set_defaults(execute=execute)
     parser.add_argument(
@@ -22,7 +22,7 @@ def add_parser(commands: Any) -> None:
         metavar="RUN_OR_RESULTS",
         type=Path,
         nargs="+",
-        help="files from `pactgraph run --out`, which are compared, or one folder from `pactgraph eval`",
+        help="files from `pactgraph run --out`, which are compared, or one folder from `eval` or `diagnose`",
     )
     parser.add_argument("-o", "--out", metavar="FILE.html", type=Path, help="the page to write")
     parser.add_argument(

@@ -79,12 +79,12 @@ class Results:
     def __str__(self) -> str:
         blocks = [
             f"{self.title}. Tokens and calls are per item.",
-            _table(wording.cells(self.teams, self.metric)),
+            aligned(wording.cells(self.teams, self.metric)),
             *("\n  ".join([f"{heading}:", *lines]) for heading, lines in wording.differences(self.teams, self.metric)),
             "\n".join(wording.cautions(self.teams, self.rows)),
         ]
         if paper := self.paper:
-            blocks += [f"{paper.heading}:", _table(paper.cells(self.teams))]
+            blocks += [f"{paper.heading}:", aligned(paper.cells(self.teams))]
             blocks.append("\n- ".join(["Where this eval departs from the paper:", *paper.departures]))
         return printable("\n\n".join(filter(None, blocks)))
 
@@ -97,7 +97,7 @@ class Results:
         return results_html(self)
 
 
-def _table(rows: list[list[str]]) -> str:
+def aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for name, *rest in rows)
 

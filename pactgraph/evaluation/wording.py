@@ -13,17 +13,17 @@ def cells(teams: Sequence[Standing], metric: str) -> list[list[str]]:
         "Team": [team.team for team in teams],
         "n": [f"{team.n:,}" for team in teams],
         "Errors": [f"{team.errors:,}" for team in teams],
-        f"{metric} (95%)": [_figure(team.score, ".3f") + _interval(team.score_ci, ".3f") for team in teams],
-        "Tokens": [_figure(team.tokens_per_item, ",.0f") for team in teams],
-        "Input": [_figure(team.input_tokens_per_item, ",.0f") for team in teams],
-        "Cached": [_figure(team.cached_tokens_per_item, ",.0f") for team in teams],
-        "Output": [_figure(team.output_tokens_per_item, ",.0f") for team in teams],
-        "Calls": [_figure(team.calls_per_item, ".1f") for team in teams],
+        f"{metric} (95%)": [figure(team.score, ".3f") + interval(team.score_ci, ".3f") for team in teams],
+        "Tokens": [figure(team.tokens_per_item, ",.0f") for team in teams],
+        "Input": [figure(team.input_tokens_per_item, ",.0f") for team in teams],
+        "Cached": [figure(team.cached_tokens_per_item, ",.0f") for team in teams],
+        "Output": [figure(team.output_tokens_per_item, ",.0f") for team in teams],
+        "Calls": [figure(team.calls_per_item, ".1f") for team in teams],
         "Cut off": [f"{team.cut_off:,}" for team in teams],
         "Malformed": [f"{team.malformed:,}" for team in teams],
     }
     if any(team.support is not None for team in teams):
-        columns["Support"] = [_figure(team.support, ".0%") for team in teams]
+        columns["Support"] = [figure(team.support, ".0%") for team in teams]
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
@@ -57,19 +57,17 @@ def counted(number: int, noun: str) -> str:
 
 
 def _tokens(found: Comparison) -> str:
-    change = (
-        f", or {found.tokens_change:+.1%}{_interval(found.tokens_change_ci, '+.1%')}" if found.tokens_change else ""
-    )
+    change = f", or {found.tokens_change:+.1%}{interval(found.tokens_change_ci, '+.1%')}" if found.tokens_change else ""
     return _difference("Tokens", found.tokens, "+,.0f", change)
 
 
 def _difference(what: str, found: Difference, form: str, more: str = "") -> str:
-    return f"{what} {found.mean:{form}}{_interval(found.ci, form)}{more}: {found.verdict}."
+    return f"{what} {found.mean:{form}}{interval(found.ci, form)}{more}: {found.verdict}."
 
 
-def _figure(value: float | None, form: str) -> str:
+def figure(value: float | None, form: str) -> str:
     return "–" if value is None else format(value, form)
 
 
-def _interval(interval: Interval | None, form: str) -> str:
-    return f" ({interval[0]:{form}} to {interval[1]:{form}})" if interval else ""
+def interval(ends: Interval | None, form: str) -> str:
+    return f" ({ends[0]:{form}} to {ends[1]:{form}})" if ends else ""

@@ -12,12 +12,13 @@ from pactgraph.report.page import page
 from pactgraph.report.prices import PriceList, Prices, Pricing
 from pactgraph.report.results import results_among, write_results
 from pactgraph.report.sources import Source, check_output, listed, load
+from pactgraph.selector.diagnosis.diagnosis import Diagnosis
 
 __all__ = ["Prices", "write_report"]
 
 
 def write_report(
-    runs: Source | Iterable[Source] | Results,
+    runs: Source | Iterable[Source] | Results | Diagnosis,
     path: str | os.PathLike[str],
     *,
     prices: Pricing | None = None,
@@ -27,9 +28,9 @@ def write_report(
 
     A run is a `Run`, a graph's output, or the path of a saved run. `prices` is one `Prices` for all models, or a
     mapping from model names to `Prices`, where `"*"` stands for the other models. In place of runs, give what
-    `evaluate` returned, or its folder.
+    `evaluate` or `diagnose` returned, or its folder.
     """
-    sources: list[Any] = [runs] if isinstance(runs, Results) else listed(runs)
+    sources: list[Any] = [runs] if isinstance(runs, Results | Diagnosis) else listed(runs)
     target = Path(path)
     if results := results_among(sources, priced=prices is not None):
         write_results(results, target)

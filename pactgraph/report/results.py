@@ -1,4 +1,4 @@
-"""The page for an eval: score against tokens, the table, and each item's transcripts."""
+"""The page for an eval: score against tokens, the table, and each item's transcripts. A diagnosis shares its frame."""
 
 import base64
 import hashlib
@@ -13,28 +13,40 @@ from pactgraph.evaluation.folder import INDEX, SUMMARY
 from pactgraph.evaluation.results import Results
 from pactgraph.evaluation.row import Row
 from pactgraph.files import write_text
+from pactgraph.report.diagnosis import as_diagnosis, diagnosis_cautions, diagnosis_sections
 from pactgraph.report.markup import Content, Html, fields, folded, html, name, prose, shortened, stylesheet, table, tag
 from pactgraph.report.plot import plot
 from pactgraph.report.sources import check_output
 from pactgraph.report.transcript import Transcript
 from pactgraph.run import Run
+from pactgraph.selector.diagnosis.diagnosis import Diagnosis
+from pactgraph.selector.diagnosis.wording import title as diagnosis_title
+from pactgraph.selector.nextstep.folder import INDEX as STEPS_INDEX
 
 TRANSCRIPTS = 500
 """The most that a page holds. A whole benchmark's would be more than a browser can open."""
 
 
-def results_among(sources: Sequence[object], *, priced: bool) -> Results | None:
-    """The eval that a report is asked for, or None if it is asked for runs."""
-    found = [results for source in sources if (results := _as_results(source))]
+def results_among(sources: Sequence[object], *, priced: bool) -> Results | Diagnosis | None:
+    """The eval or diagnosis that a report is asked for, or None if it is asked for runs."""
+    found = [results for source in sources if (results := _as_results(source) or as_diagnosis(source))]
     if found and len(sources) > 1:
-        raise InputError("An eval's results get a page of their own. Give its folder alone.")
+        raise InputError("An eval's or a diagnosis's results get a page of their own. Give its folder alone.")
     if found and priced:
-        raise InputError("Prices apply to runs, not to an eval's results. Leave them out.")
+        raise InputError("Prices apply to runs, not to an eval's results or a diagnosis. Leave them out.")
     return found[0] if found else None
 
 
-def write_results(results: Results, path: Path) -> None:
-    check_output(path, [results.folder / INDEX, results.folder / SUMMARY])
+def write_results(results: Results | Diagnosis, path: Path) -> None:
+    check_output(path, [results.folder / each for each in (INDEX, SUMMARY, STEPS_INDEX)])
+    if isinstance(results, Diagnosis):
+        title = diagnosis_title(results.figures)
+        _write(path, "diagnose", title, diagnosis_cautions(results), diagnosis_sections(results))
+    else:
+        _write(path, "eval", results.title, _cautions(results), _sections(results))
+
+
+def _write(path: Path, command: str, title: str, cautions: Html, sections: dict[str, Content]) -> None:
     style = stylesheet("parts.css", "page.css", "results.css")
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
@@ -43,11 +55,18 @@ def write_results(results: Results, path: Path) -> None:
         Html('<meta charset="utf-8">'),
         Html(f'<meta http-equiv="Content-Security-Policy" content="{policy}">'),
         Html('<meta name="viewport" content="width=device-width, initial-scale=1">'),
-        tag("title", shortened(results.title, 80), " · pactgraph eval"),
+        tag("title", shortened(title, 80), f" · pactgraph {command}"),
         tag("style", style),
     )
-    body = tag("body", tag("main.pactgraph", _body(results)))
-    write_text(path, f"<!doctype html>\n{tag('html', head, body, lang='en')}\n")
+    shown = {heading: heading.lower().replace(" ", "-") for heading, content in sections.items() if content}
+    main = tag(
+        "main.pactgraph",
+        tag("header.top", tag("small", f"pactgraph {command}"), tag("h1", title)),
+        cautions,
+        tag("nav", (tag("a", heading, href=f"#{anchor}") for heading, anchor in shown.items())),
+        (tag("section.card", tag("h2", heading), sections[heading], id=anchor) for heading, anchor in shown.items()),
+    )
+    write_text(path, f"<!doctype html>\n{tag('html', head, tag('body', main), lang='en')}\n")
 
 
 def results_html(results: Results) -> str:
@@ -66,25 +85,18 @@ def _as_results(source: object) -> Results | None:
     return source if isinstance(source, Results) else None
 
 
-def _body(results: Results) -> Html:
+def _sections(results: Results) -> dict[str, Content]:
     # Failures first: they are what a reader most needs to open.
     held = sorted(range(len(results.rows)), key=lambda n: results.rows[n].finished)[:TRANSCRIPTS]
     runs = {n: Run.load(results.path(results.rows[n])) for n in sorted(held)}
     note = tag("p.note", "Up and to the left is better. The bars are 95% intervals.")
-    sections: dict[str, Content] = {
+    return {
         "Score against tokens": [drawn, note] if (drawn := plot(results.teams, results.metric)) else None,
         "Teams": _figures(results),
         "Paper": results.paper and [tag("p.note", f"{results.paper.heading}."), _paper(results)],
         "Items": _items(results, runs),
         "Transcripts": [_transcript(results, n, run) for n, run in runs.items()],
     }
-    shown = {title: title.split()[0].lower() for title, content in sections.items() if content}
-    return html(
-        tag("header.top", tag("small", "pactgraph eval"), tag("h1", results.title)),
-        _cautions(results),
-        tag("nav", (tag("a", title, href=f"#{anchor}") for title, anchor in shown.items())),
-        (tag("section.card", tag("h2", title), sections[title], id=anchor) for title, anchor in shown.items()),
-    )
 
 
 def _cautions(results: Results) -> Html:

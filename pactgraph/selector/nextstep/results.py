@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import get_args
 
+from pactgraph.evaluation.wording import counted
 from pactgraph.ledger import Usage
 from pactgraph.selector.nextstep.folder import Index, read_index, read_records
 from pactgraph.selector.nextstep.record import Arm, StepRecord
@@ -64,6 +65,13 @@ class StepResults:
 
 def read_samples(folder: str | os.PathLike[str]) -> list[Sample]:
     return StepResults.load(folder).samples
+
+
+def empty_warning(count: int) -> str:
+    return (
+        f"The sender wrote nothing on {counted(count, 'step')}, so the receiver had no message there. "
+        "If the sender spends its cap on reasoning, raise --max-tokens."
+    )
 
 
 def _sample(record: StepRecord, arms: Mapping[Action, Arm]) -> Sample:

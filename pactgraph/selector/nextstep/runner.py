@@ -22,7 +22,7 @@ from pactgraph.selector.nextstep.folder import Index, enter, read_records, save
 from pactgraph.selector.nextstep.job import Attempt, StepJob
 from pactgraph.selector.nextstep.prompts import prompts_version
 from pactgraph.selector.nextstep.record import Arm, StepRecord
-from pactgraph.selector.nextstep.results import ACTIONS, StepResults
+from pactgraph.selector.nextstep.results import ACTIONS, StepResults, empty_warning
 from pactgraph.selector.nextstep.sources import load_steps, sizes
 from pactgraph.selector.sample import Action, Sample
 from pactgraph.text import redacted
@@ -109,13 +109,6 @@ def step_samples(dataset: str, **settings: Any) -> list[Sample]:
     if results.empty_messages:
         logger.warning(empty_warning(results.empty_messages))
     return results.samples
-
-
-def empty_warning(count: int) -> str:
-    return (
-        f"The sender wrote nothing on {counted(count, 'step')}, so the receiver had no message there. "
-        "If the sender spends its cap on reasoning, raise --max-tokens."
-    )
 
 
 class _Cast:

@@ -1,0 +1,61 @@
+"""`pactgraph diagnose`: whether a sender's message helps a receiver, and where it fails."""
+
+import argparse
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from pactgraph.cli.options import add_model_options, positive
+from pactgraph.cli.step_options import DATASETS, add_step_options, model_for, step_settings
+from pactgraph.text import printable
+
+
+def add_parser(commands: Any) -> None:
+    summary = "find whether a sender's message helps a receiver, and where it fails"
+    parser = commands.add_parser("diagnose", help=summary, description=summary.capitalize() + ".")
+    parser.set_defaults(execute=execute)
+    parser.add_argument("dataset", metavar="DATASET", help=f"{', '.join(DATASETS[:-1])}, or steps for your own file")
+    parser.add_argument("--data", metavar="FILE", type=Path, help="the data set's file")
+    parser.add_argument(
+        "--out", metavar="DIR", type=Path, help="where to save and resume (default: a folder in step-results/)"
+    )
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    add_step_options(parser)
+    probes = parser.add_argument_group("probes", "Each makes more calls for every step.")
+    probes.add_argument("--recode", action="store_true", help="try the messages with their fields and actions renamed")
+    probes.add_argument(
+        "--replay", metavar="SPEC", action="append", default=[], help="another receiver of the messages; repeatable"
+    )
+    probes.add_argument("--stronger-sender", metavar="SPEC", help="another sender, to compare with")
+    probes.add_argument("--budgets", metavar="N,N", type=_numbers, default=[], help="other message budgets to try")
+    add_model_options(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from pactgraph.cli.display import Display
+    from pactgraph.selector.diagnosis.diagnosis import diagnose
+    from pactgraph.selector.diagnosis.wording import cautions
+
+    settings = step_settings(args) | {"replay": [model_for(args, spec) for spec in args.replay]}
+    if args.stronger_sender:
+        settings["stronger_sender"] = model_for(args, args.stronger_sender)
+    try:
+        with Display(quiet=True).notices():
+            found = diagnose(args.dataset, recode=args.recode, budgets=args.budgets, out=args.out, **settings)
+    except KeyboardInterrupt:
+        print("Finished steps are saved. The same command resumes.", file=sys.stderr)
+        raise
+    print(json.dumps(found.to_json(), indent=1) if args.json else found)
+    for caution in cautions(found.figures) if args.json else ():
+        print(printable(f"Warning: {caution}"), file=sys.stderr)
+    folder = shlex.quote(str(found.folder))
+    print(
+        printable(f"Saved. For the page, with more examples: pactgraph report {folder} -o report.html"), file=sys.stderr
+    )
+    return 0 if found.figures.n else 1
+
+
+def _numbers(text: str) -> list[int]:
+    return [positive(each.strip()) for each in text.split(",")]

@@ -1,0 +1,65 @@
+"""The page for a diagnosis."""
+
+import os
+from pathlib import Path
+
+from pactgraph.report.markup import Content, Html, bar, fields, folded, html, name, prose, stylesheet, table, tag
+from pactgraph.selector.diagnosis import wording
+from pactgraph.selector.diagnosis.diagnosis import Diagnosis
+from pactgraph.selector.diagnosis.stages import Example
+from pactgraph.selector.nextstep.folder import INDEX
+
+
+def as_diagnosis(source: object) -> Diagnosis | None:
+    if isinstance(source, str | os.PathLike):
+        folder = Path(source).parent if Path(source).name == INDEX else Path(source)
+        # A saved run may have the index's name, but has no folder of steps beside it.
+        is_steps = (folder / INDEX).is_file() and (folder == Path(source) or (folder / "steps").is_dir())
+        return Diagnosis.load(folder) if is_steps else None
+    return source if isinstance(source, Diagnosis) else None
+
+
+def diagnosis_sections(diagnosis: Diagnosis) -> dict[str, Content]:
+    return {section.title: _section(section, diagnosis) for section in wording.sections(diagnosis.figures)}
+
+
+def diagnosis_cautions(diagnosis: Diagnosis) -> Html:
+    return html(tag("p.warning", caution) for caution in wording.cautions(diagnosis.figures))
+
+
+def diagnosis_html(diagnosis: Diagnosis) -> str:
+    """For a notebook."""
+    style, title = tag("style", stylesheet("parts.css", "results.css")), wording.title(diagnosis.figures)
+    sections = ([tag("h4", heading), content] for heading, content in diagnosis_sections(diagnosis).items())
+    return str(tag("div.pactgraph", style, tag("h3", title), diagnosis_cautions(diagnosis), sections))
+
+
+def _section(section: wording.Section, diagnosis: Diagnosis) -> Html:
+    found = diagnosis.figures
+    drawn = {
+        "Accuracy": [each.accuracy for each in found.conditions.values()],
+        "Errors": [each.share for each in found.stages.values()],
+        "Replay": [each.accuracy for each in found.replay],
+        "Budgets": [each.accuracy for each in found.sweep],
+    }.get(section.title)
+    head: list[Content] = list(section.table[0]) if section.table else []
+    rows: list[list[Content]] = [[name(first), *rest] for first, *rest in section.table[1:]]
+    if drawn and rows:
+        head.insert(1, "")
+        for row, share in zip(rows, drawn, strict=True):
+            row.insert(1, bar([("share", share), ("rest", 1 - share)], 1))
+    return html(
+        table("standings", head, rows) if rows else None,
+        (tag("p", line) for line in section.lines),
+        map(_example, section.examples),
+    )
+
+
+def _example(example: Example) -> Html:
+    told = [
+        ("View", prose(example.view)),
+        ("Message", prose(example.message or "(empty)")),
+        ("Reply", prose(example.reply or "(empty)")),
+        ("Gold", prose(f"{example.action} {example.artifact}")),
+    ]
+    return folded(["Example: ", name(example.step)], fields(told))
