@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
-Action = Literal["skip", "compress", "raw", "escalate", "refresh"]
+from pactgraph.decision import Action
+
+__all__ = ["Action", "Outcome", "Sample"]
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,14 @@ class Outcome:
     """From 0 to 1."""
     tokens: int
     """Input and output of every call that the action needs, the sender's included."""
+    sender_tokens: int = 0
+    """The part of `tokens` that the sender's call took."""
+    risk: float = 0.0
+    """From 0 to 1: the trouble that the action left for later turns."""
+    empty: bool = False
+    """Whether the sender was called and its message said nothing."""
+    malformed: bool = False
+    """Whether the receiver's reply could not be read."""
 
 
 @dataclass(frozen=True)
