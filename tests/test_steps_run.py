@@ -41,6 +41,7 @@ def test_each_action_is_charged_every_call_that_it_needs(run):
         "refresh": sent + refresh,
         "escalate": sent + words(strong) + 4,
     }
+    assert [sample.outcomes[action].sender_tokens for action in ("skip", "raw", "escalate")] == [0, 0, sent]
     assert (sample.sender, sample.receiver, sample.kind) == ("sender", "receiver", "plain")
     assert sample.outcomes["compress"].score == sample.outcomes["escalate"].score == 1
 
@@ -78,6 +79,7 @@ def test_what_was_paid_is_what_the_servers_counted_and_no_seed_is_sent(run):
     assert results.paid.calls == one.usage["calls"] + two.usage["calls"] == 12 * 5 + 12 * 2
     counted = sum(server.usage[name] for server in (one, two) for name in ("prompt_tokens", "completion_tokens"))
     assert results.paid.total_tokens == counted
+    assert [[each.malformed for each in sample.outcomes.values()].count(True) for sample in results.samples] == [1] * 12
     assert not any("seed" in body for body in one.requests + two.requests)
     schema = two.requests[-1]["response_format"]["json_schema"]["schema"]
     assert sorted(schema["properties"]["result"]["enum"]) == [f"part{n}.py" for n in range(4)]
@@ -127,6 +129,7 @@ def test_an_empty_message_is_no_message(run, caplog):
     assert "The sender wrote nothing on 12 steps" in caplog.text
     assert not any("teammate" in request[1].text for request in reader.requests)
     for sample in samples:
+        assert sample.outcomes["compress"].empty and not sample.outcomes["skip"].empty
         assert sample.outcomes["compress"].score == sample.outcomes["skip"].score
         assert sample.outcomes["compress"].tokens > 2 * sample.outcomes["skip"].tokens
 

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import get_args
 
+from pactgraph.decision import ACTIONS
 from pactgraph.evaluation.wording import counted
 from pactgraph.ledger import Usage
 from pactgraph.selector.nextstep.folder import Index, read_index, read_records
@@ -13,8 +13,6 @@ from pactgraph.selector.nextstep.record import Arm, StepRecord
 from pactgraph.selector.nextstep.step import NextStep
 from pactgraph.selector.sample import Action, Outcome, Sample
 from pactgraph.turns.speaker import estimate_tokens
-
-ACTIONS: tuple[Action, ...] = get_args(Action)
 
 
 class StepResults:
@@ -76,8 +74,19 @@ def empty_warning(count: int) -> str:
 
 def _sample(record: StepRecord, arms: Mapping[Action, Arm]) -> Sample:
     step = record.step
-    outcomes = {name: Outcome(float(record.right(arm)), record.usage(arm).total_tokens) for name, arm in arms.items()}
+    outcomes = {action: _outcome(record, arm) for action, arm in arms.items()}
     return Sample(step.instance, "sender", "receiver", step.kind, features(step), outcomes)
+
+
+def _outcome(record: StepRecord, arm: Arm) -> Outcome:
+    trial, message = record.trials[arm.key], record.messages.get(arm.message_key)
+    return Outcome(
+        score=float(record.right(arm)),
+        tokens=record.usage(arm).total_tokens,
+        sender_tokens=message.usage.total_tokens if message else 0,
+        empty=message is not None and not message.text,
+        malformed=not (trial.action and trial.artifact),
+    )
 
 
 def features(step: NextStep) -> dict[str, float]:

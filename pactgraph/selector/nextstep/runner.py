@@ -11,6 +11,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from pactgraph.agent import check_positive
+from pactgraph.decision import ACTIONS
 from pactgraph.errors import InputError, PactError
 from pactgraph.evaluation.batch import Batch, Stopped
 from pactgraph.evaluation.fingerprint import digest, model_settings
@@ -22,7 +23,7 @@ from pactgraph.selector.nextstep.folder import Index, enter, read_records, save
 from pactgraph.selector.nextstep.job import Attempt, StepJob
 from pactgraph.selector.nextstep.prompts import prompts_version
 from pactgraph.selector.nextstep.record import Arm, StepRecord
-from pactgraph.selector.nextstep.results import ACTIONS, StepResults, empty_warning
+from pactgraph.selector.nextstep.results import StepResults, empty_warning
 from pactgraph.selector.nextstep.sources import load_steps, sizes
 from pactgraph.selector.sample import Action, Sample
 from pactgraph.text import redacted
