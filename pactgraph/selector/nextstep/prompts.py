@@ -33,11 +33,13 @@ class Prompt:
     text: str
     form: Form
     format: str
+    question: str
+    """It comes last: asked it before the format, a small model loses sight of the action that it implies."""
 
     def messages(self, failed: str | None = None) -> list[BaseMessage]:
         """With the reply that `failed`, it asks for a repair."""
         again = [] if failed is None else [AIMessage(failed or "…"), HumanMessage(f"{_REPAIR} {self.format}")]
-        return [SystemMessage(_SYSTEM), HumanMessage(f"{self.text}{self.format}"), *again]
+        return [SystemMessage(_SYSTEM), HumanMessage(f"{self.text}\n\n{self.format}\n{self.question}"), *again]
 
 
 def for_receiver(step: NextStep, *, raw: bool = False, state: bool = False, message: str = "") -> Prompt:
@@ -48,7 +50,7 @@ def for_receiver(step: NextStep, *, raw: bool = False, state: bool = False, mess
     parts += [f"Task state:\n{defuse(step.state)}"] if state and step.state else []
     form = Form((Field("action", "Action", choices=step.actions), Field("result", "Result", choices=step.candidates)))
     format = _CHOOSE.format(actions=defuse_value(", ".join(step.actions)))
-    return Prompt("\n\n".join([*parts, f"{defuse(step.question)} "]), form, format)
+    return Prompt("\n\n".join(parts), form, format, defuse(step.question))
 
 
 def for_sender(step: NextStep, budget: int) -> Prompt:

@@ -18,7 +18,7 @@ _COLUMNS = Columns(
         "content": "content",
         "tool_calls": "toolcalls",
         "tool_call_id": "toolcallid",
-        "details": "(?:user|assistant|tool|system)details",
+        "details": "[a-z]+details",
     },
 )
 _LINE_CHARS = 400
