@@ -14,11 +14,12 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest
+from planted_steps import write_steps
 from scripts import pact
 from stub_server import Raw, StubServer
 from test_eval import DOCUMENTS, asked, folder  # noqa: F401
 
-from pactgraph import Agent, InputError, PactError, PactGraph, evaluate, pipeline
+from pactgraph import Agent, InputError, PactError, PactGraph, diagnose, evaluate, pipeline
 from pactgraph.cli import main
 from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.item import Dataset, Item
@@ -140,6 +141,14 @@ def test_the_rows_are_the_same_when_a_worker_and_a_node_are_killed(cluster, serv
     server.reply = reply
     assert many.rows == evaluate(watched(notes), teams, model=server.model, seeds=2, out="one").rows
     assert [team.runs for team in many.teams] == [16, 16] and not ray.is_initialized()
+
+
+def test_a_diagnosis_has_the_figures_of_one_process(cluster, server):
+    server.reply = lambda body: f"Action: edit\nResult: part{len(str(body['messages'])) % 4}.py"
+    settings = {"data": write_steps(Path("steps.jsonl"), 3), "sender": server.model, "receiver": server.model}
+    many = diagnose("steps", **settings, recode=True, out="ray", ray=cluster.address)
+    assert many.figures == diagnose("steps", **settings, recode=True, out="one").figures
+    assert (many.figures.n, len(server.requests)) == (6, 60)
 
 
 def test_a_team_that_cannot_be_sent(server, cluster):

@@ -38,7 +38,8 @@ def execute(args: argparse.Namespace) -> int:
     from pactgraph.selector.diagnosis.diagnosis import diagnose
     from pactgraph.selector.diagnosis.wording import cautions
 
-    settings = step_settings(args) | {"replay": [model_for(args, spec) for spec in args.replay]}
+    settings = step_settings(args)
+    settings["replay"] = [model_for(args, spec) for spec in args.replay]
     if args.stronger_sender:
         settings["stronger_sender"] = model_for(args, args.stronger_sender)
     try:

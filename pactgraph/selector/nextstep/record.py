@@ -72,5 +72,5 @@ class StepRecord(Record):
     @property
     def paid(self) -> Usage:
         """What was spent on the step, with each shared call counted once."""
-        calls = [*self.messages.values(), *{trial.asked: trial for trial in self.trials.values()}.values()]
-        return sum((call.usage for call in calls), Usage())
+        replies = {trial.asked: trial.usage for trial in self.trials.values()}
+        return sum([*(message.usage for message in self.messages.values()), *replies.values()], Usage())
