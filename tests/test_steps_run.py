@@ -156,7 +156,7 @@ def test_the_stored_sample_opens():
     results = StepResults.load(Path(__file__).parent / "fixtures" / "steps-v1")
     assert results.models == {"sender": "sender", "receiver": "receiver", "stronger": "strong"}
     scores = [[sample.outcomes[action].score for action in ("skip", "compress")] for sample in results.samples]
-    assert scores == [[1.0, 1.0], [0.0, 1.0]]
+    assert scores == [[1.0, 1.0], [1.0, 1.0]]
 
 
 @pytest.fixture

@@ -16,7 +16,10 @@ from pactgraph.selector.nextstep.choice import read_choice
 from pactgraph.selector.nextstep.step import NextStep, cut
 
 _SYSTEM = "You choose the next step of a task."
-_CHOOSE = 'Reply with "Action:" and one of {actions}. On the next line, write "Result:" and one of the candidates.'
+# The artifact comes first: a small model that must name the action before it often gets the action wrong.
+_CHOOSE = (
+    'Reply with "Result:" and the best candidate. On the next line, write "Action:" and what to do with it: {actions}.'
+)
 _SEND = (
     ' On a third line, write "State:" and the part of the notes that best supports it.'
     " A teammate who cannot see the notes will read your first {budget} tokens."
@@ -34,7 +37,6 @@ class Prompt:
     form: Form
     format: str
     question: str
-    """It comes last: asked it before the format, a small model loses sight of the action that it implies."""
 
     def messages(self, failed: str | None = None) -> list[BaseMessage]:
         """With the reply that `failed`, it asks for a repair."""
@@ -48,7 +50,7 @@ def for_receiver(step: NextStep, *, raw: bool = False, state: bool = False, mess
     parts += [f"Notes:\n{defuse(step.context)}"] if raw and step.context else []
     parts += [f"Message from a teammate:\n{defuse(message, keep=_FIELDS)}"] if message else []
     parts += [f"Task state:\n{defuse(step.state)}"] if state and step.state else []
-    form = Form((Field("action", "Action", choices=step.actions), Field("result", "Result", choices=step.candidates)))
+    form = Form((Field("result", "Result", choices=step.candidates), Field("action", "Action", choices=step.actions)))
     format = _CHOOSE.format(actions=defuse_value(", ".join(step.actions)))
     return Prompt("\n\n".join(parts), form, format, defuse(step.question))
 
