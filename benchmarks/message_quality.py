@@ -1,48 +1,41 @@
-"""How often are `pact` messages well formed, grounded, and taken from the gold paragraph?
+"""How often are `pact` messages well formed, grounded, and taken from a gold paragraph?
 
-python benchmarks/message_quality.py hotpot_dev_distractor.json --out DIR --model SPEC
-
-Each run is saved in DIR as it ends, and the same command resumes.
+pactgraph eval hotpotqa --data FILE --team pact --out DIR
+python benchmarks/message_quality.py DIR FILE
 """
 
 import argparse
-import sys
+import json
 from pathlib import Path
 
-import hotpot
-
-from pactgraph import Run, load_model, preset
+from pactgraph import Run
+from pactgraph.evaluation.results import Results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--limit", type=int, default=20)
-    parser.add_argument("--skip", type=int, default=20, help="the first 20 were used to word the prompt")
+    parser.add_argument("results", type=Path, help="the folder of an eval that included the team `pact`")
+    parser.add_argument("data", type=Path, help="its HotpotQA file, in the original layout")
     args = parser.parse_args()
-    model = load_model(args.model, temperature=0)
-    folder = args.out / "".join(c if c.isalnum() else "-" for c in args.model.partition("@")[0])
-    folder.mkdir(parents=True, exist_ok=True)
-    runs = []
-    for n, item in enumerate(hotpot.load(args.data)[args.skip : args.skip + args.limit], 1):
-        path = folder / f"{item.id}.json"
-        if not path.exists():
-            team = preset("pact", documents=item.documents, model=model)
-            Run.of(team.invoke({"question": item.question}), "pact").save(path)
-            print(f"{n} of {args.limit}", file=sys.stderr)
-        runs.append((item, Run.load(path)))
-    messages = [message for _, run in runs for message in run.channel.messages]
+    rows = json.loads(args.data.read_text(encoding="utf-8"))
+    titles = {row["_id"]: {title for title, _ in row["supporting_facts"]} for row in rows}
+    results = Results.load(args.results)
+    runs = [
+        (titles[row.item], Run.load(results.path(row)).channel)
+        for row in results.rows
+        if row.team == "pact" and row.finished
+    ]
+    if not runs:
+        parser.error(f"{args.results} has no finished run of the team pact")
+    messages = [(gold, message) for gold, channel in runs for message in channel.messages]
     counts = {
-        "well formed and grounded": [not m.malformed and not m.cut_off and bool(m.grounded) for m in messages],
-        "opening message quotes the gold paragraph": [run.channel.messages[0].source in i.gold for i, run in runs],
-        "any message quotes a gold paragraph": [m.source in i.gold for i, run in runs for m in run.channel.messages],
-        "answer contains the gold answer": [i.answer.strip('"').lower() in run.answer.lower() for i, run in runs],
+        "well formed and grounded": [not m.malformed and not m.cut_off and bool(m.grounded) for _, m in messages],
+        "opening message quotes a gold paragraph": [channel.messages[0].source in gold for gold, channel in runs],
+        "any message quotes a gold paragraph": [m.source in gold for gold, m in messages],
     }
     for name, hits in counts.items():
         print(f"{name}: {sum(hits)} of {len(hits)} ({sum(hits) / len(hits):.0%})")
-    print(f"repairs: {sum(run.channel.ledger.usage.calls for _, run in runs) - len(messages)}")
+    print(f"repairs: {sum(channel.ledger.usage.calls for _, channel in runs) - len(messages)}")
 
 
 if __name__ == "__main__":
