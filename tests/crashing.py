@@ -96,10 +96,11 @@ def watch_the_store():
 
 def in_a_process(thread, *args, death=0):
     """Its exit status, and what it paid for and stored."""
-    global LOG, DEATH
+    global LOG, DEATH, POINTS
     log = FOLDER / "log"
     if not (child := os.fork()):
         LOG, DEATH = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND), death
+        POINTS = itertools.count(1)
         sys.stdout = sys.stderr = (FOLDER / "output").open("w")
         command = ["run", str(FOLDER / "team.py:graph"), "--checkpoint", CHECKPOINT, "--thread", thread]
         status = main([*command, "--out", str(FOLDER / f"{thread}.json"), *args])

@@ -4,6 +4,7 @@ A `python` block runs after the page's earlier ones, and a `bash` block holds pa
 installs or starts something, and is not run.
 """
 
+import io
 import re
 import shlex
 import shutil
@@ -33,6 +34,7 @@ def model(tmp_path, monkeypatch):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO()))
     with StubServer(lambda body: pact("A short result.", answer="Bergen")) as server:
         monkeypatch.setenv("PACTGRAPH_MODEL", f"openai:stub@{server.url}")
         yield f"openai:stub@{server.url}"

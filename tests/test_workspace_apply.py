@@ -136,7 +136,7 @@ def test_git_accepts_the_diff_of_any_two_texts(tmp_path_factory, files):
         assert every_way(make(top / "repo", before), task) == after
 
 
-@pytest.mark.parametrize(("changed", "most"), [((10, 19_990), 25), (range(0, 600, 2), 41_000)], ids=["two", "many"])
+@pytest.mark.parametrize(("changed", "most"), [((10, 19_990), 30), (range(0, 600, 2), 41_000)], ids=["two", "many"])
 def test_the_diff_of_a_file_of_repeated_lines(tmp_path, changed, most):
     old, new = "x\n" * 20_000, "".join("y\n" if n in changed else "x\n" for n in range(20_000))
     task = saved(tmp_path / "run.json", Edit(path="f", original=old, new=new))

@@ -6,14 +6,16 @@ import os
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pactgraph.evaluation import wording
 from pactgraph.evaluation.comparison import Standing, standings
 from pactgraph.evaluation.folder import Index, read_index, read_rows
-from pactgraph.evaluation.paper.published import Published, published
 from pactgraph.evaluation.row import Row
 from pactgraph.text import printable, well_formed
+
+if TYPE_CHECKING:
+    from pactgraph.evaluation.paper.published import Published
 
 FORMAT = "pactgraph.eval"
 VERSION = 1
@@ -37,8 +39,10 @@ class Results:
         return standings(list(self._index.teams), self.rows, len(self._index.items) * self._index.seeds)
 
     @cached_property
-    def paper(self) -> Published | None:
+    def paper(self) -> "Published | None":
         """For one of the paper's studies: its figures for these teams, and where this eval departs from it."""
+        from pactgraph.evaluation.paper.published import published
+
         return published(self._index)
 
     @property
