@@ -155,8 +155,8 @@ def test_other_settings_and_later_or_damaged_files(run, tmp_path, caplog):
 def test_the_stored_sample_opens():
     results = StepResults.load(Path(__file__).parent / "fixtures" / "steps-v1")
     assert results.models == {"sender": "sender", "receiver": "receiver", "stronger": "strong"}
-    scores = [[sample.outcomes[action].score for action in ("skip", "compress")] for sample in results.samples]
-    assert scores == [[1.0, 1.0], [1.0, 1.0]]
+    outcomes = [sample.outcomes[action] for sample in results.samples for action in ("skip", "compress")]
+    assert [(each.score, each.tokens) for each in outcomes] == [(1.0, 52), (1.0, 161), (1.0, 52), (1.0, 161)]
 
 
 @pytest.fixture

@@ -3,22 +3,24 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pactgraph.evaluation.results import Results
 from pactgraph.files import write_text
 from pactgraph.report.figures import figures_of
 from pactgraph.report.page import page
 from pactgraph.report.prices import PriceList, Prices, Pricing
-from pactgraph.report.results import results_among, write_results
+from pactgraph.report.results import is_results, results_among, write_results
 from pactgraph.report.sources import Source, check_output, listed, load
-from pactgraph.selector.diagnosis.diagnosis import Diagnosis
+
+if TYPE_CHECKING:
+    from pactgraph.selector.diagnosis.diagnosis import Diagnosis
 
 __all__ = ["Prices", "write_report"]
 
 
 def write_report(
-    runs: Source | Iterable[Source] | Results | Diagnosis,
+    runs: "Source | Iterable[Source] | Results | Diagnosis",
     path: str | os.PathLike[str],
     *,
     prices: Pricing | None = None,
@@ -30,7 +32,8 @@ def write_report(
     mapping from model names to `Prices`, where `"*"` stands for the other models. In place of runs, give what
     `evaluate` or `diagnose` returned, or its folder.
     """
-    sources: list[Any] = [runs] if isinstance(runs, Results | Diagnosis) else listed(runs)
+    given: Any = runs
+    sources: list[Any] = [given] if is_results(given) else listed(given)
     target = Path(path)
     if results := results_among(sources, priced=prices is not None):
         write_results(results, target)

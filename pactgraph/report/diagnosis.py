@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 
 from pactgraph.report.markup import Content, Html, bar, fields, folded, html, name, prose, stylesheet, table, tag
+from pactgraph.report.results import write_page
+from pactgraph.report.sources import check_output
 from pactgraph.selector.diagnosis import wording
 from pactgraph.selector.diagnosis.diagnosis import Diagnosis
 from pactgraph.selector.diagnosis.stages import Example
@@ -12,26 +14,28 @@ from pactgraph.selector.nextstep.folder import INDEX
 
 def as_diagnosis(source: object) -> Diagnosis | None:
     if isinstance(source, str | os.PathLike):
-        folder = Path(source).parent if Path(source).name == INDEX else Path(source)
-        # A saved run may have the index's name, but has no folder of steps beside it.
-        is_steps = (folder / INDEX).is_file() and (folder == Path(source) or (folder / "steps").is_dir())
-        return Diagnosis.load(folder) if is_steps else None
+        return Diagnosis.load(source) if Path(source, INDEX).is_file() else None
     return source if isinstance(source, Diagnosis) else None
 
 
-def diagnosis_sections(diagnosis: Diagnosis) -> dict[str, Content]:
-    return {section.title: _section(section, diagnosis) for section in wording.sections(diagnosis.figures)}
-
-
-def diagnosis_cautions(diagnosis: Diagnosis) -> Html:
-    return html(tag("p.warning", caution) for caution in wording.cautions(diagnosis.figures))
+def write_diagnosis(diagnosis: Diagnosis, path: Path) -> None:
+    check_output(path, [diagnosis.folder / INDEX])
+    write_page(path, "diagnose", wording.title(diagnosis.figures), _cautions(diagnosis), _sections(diagnosis))
 
 
 def diagnosis_html(diagnosis: Diagnosis) -> str:
     """For a notebook."""
     style, title = tag("style", stylesheet("parts.css", "results.css")), wording.title(diagnosis.figures)
-    sections = ([tag("h4", heading), content] for heading, content in diagnosis_sections(diagnosis).items())
-    return str(tag("div.pactgraph", style, tag("h3", title), diagnosis_cautions(diagnosis), sections))
+    sections = ([tag("h4", heading), content] for heading, content in _sections(diagnosis).items())
+    return str(tag("div.pactgraph", style, tag("h3", title), _cautions(diagnosis), sections))
+
+
+def _sections(diagnosis: Diagnosis) -> dict[str, Content]:
+    return {section.title: _section(section, diagnosis) for section in wording.sections(diagnosis.figures)}
+
+
+def _cautions(diagnosis: Diagnosis) -> Html:
+    return html(tag("p.warning", caution) for caution in wording.cautions(diagnosis.figures))
 
 
 def _section(section: wording.Section, diagnosis: Diagnosis) -> Html:

@@ -6,6 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pactgraph.errors import InputError
 from pactgraph.evaluation import wording
@@ -13,23 +14,27 @@ from pactgraph.evaluation.folder import INDEX, SUMMARY
 from pactgraph.evaluation.results import Results
 from pactgraph.evaluation.row import Row
 from pactgraph.files import write_text
-from pactgraph.report.diagnosis import as_diagnosis, diagnosis_cautions, diagnosis_sections
 from pactgraph.report.markup import Content, Html, fields, folded, html, name, prose, shortened, stylesheet, table, tag
 from pactgraph.report.plot import plot
 from pactgraph.report.sources import check_output
 from pactgraph.report.transcript import Transcript
 from pactgraph.run import Run
-from pactgraph.selector.diagnosis.diagnosis import Diagnosis
-from pactgraph.selector.diagnosis.wording import title as diagnosis_title
-from pactgraph.selector.nextstep.folder import INDEX as STEPS_INDEX
+
+if TYPE_CHECKING:
+    from pactgraph.selector.diagnosis.diagnosis import Diagnosis
 
 TRANSCRIPTS = 500
 """The most that a page holds. A whole benchmark's would be more than a browser can open."""
 
 
-def results_among(sources: Sequence[object], *, priced: bool) -> Results | Diagnosis | None:
+def is_results(source: object) -> bool:
+    """Whether it is what `evaluate` or `diagnose` returns. A report on runs must not wait for the latter's imports."""
+    return isinstance(getattr(source, "folder", None), Path)
+
+
+def results_among(sources: Sequence[object], *, priced: bool) -> "Results | Diagnosis | None":
     """The eval or diagnosis that a report is asked for, or None if it is asked for runs."""
-    found = [results for source in sources if (results := _as_results(source) or as_diagnosis(source))]
+    found = [results for source in sources if (results := _as_results(source) or _as_diagnosis(source))]
     if found and len(sources) > 1:
         raise InputError("An eval's or a diagnosis's results get a page of their own. Give its folder alone.")
     if found and priced:
@@ -37,16 +42,17 @@ def results_among(sources: Sequence[object], *, priced: bool) -> Results | Diagn
     return found[0] if found else None
 
 
-def write_results(results: Results | Diagnosis, path: Path) -> None:
-    check_output(path, [results.folder / each for each in (INDEX, SUMMARY, STEPS_INDEX)])
-    if isinstance(results, Diagnosis):
-        title = diagnosis_title(results.figures)
-        _write(path, "diagnose", title, diagnosis_cautions(results), diagnosis_sections(results))
+def write_results(results: "Results | Diagnosis", path: Path) -> None:
+    if isinstance(results, Results):
+        check_output(path, [results.folder / INDEX, results.folder / SUMMARY])
+        write_page(path, "eval", results.title, _cautions(results), _sections(results))
     else:
-        _write(path, "eval", results.title, _cautions(results), _sections(results))
+        from pactgraph.report.diagnosis import write_diagnosis
+
+        write_diagnosis(results, path)
 
 
-def _write(path: Path, command: str, title: str, cautions: Html, sections: dict[str, Content]) -> None:
+def write_page(path: Path, command: str, title: str, cautions: Html, sections: dict[str, Content]) -> None:
     style = stylesheet("parts.css", "page.css", "results.css")
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
@@ -83,6 +89,14 @@ def _as_results(source: object) -> Results | None:
         # A saved run may be called results.json too, but has no folder of runs beside it.
         return Results.load(folder) if (folder / INDEX).is_file() and (folder / "runs").is_dir() else None
     return source if isinstance(source, Results) else None
+
+
+def _as_diagnosis(source: object) -> "Diagnosis | None":
+    if not (is_results(source) or (isinstance(source, str | os.PathLike) and Path(source).is_dir())):
+        return None
+    from pactgraph.report.diagnosis import as_diagnosis
+
+    return as_diagnosis(source)
 
 
 def _sections(results: Results) -> dict[str, Content]:
