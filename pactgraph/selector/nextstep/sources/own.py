@@ -2,12 +2,15 @@
 
 import logging
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from pactgraph.errors import InputError
 from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row
 from pactgraph.evaluation.fingerprint import digest
 from pactgraph.evaluation.wording import counted
+from pactgraph.protocols.evidence import plain
 from pactgraph.selector.nextstep.choice import named_in
 from pactgraph.selector.nextstep.sources.table import label, parsed
 from pactgraph.selector.nextstep.step import Draft, drawn
@@ -41,6 +44,8 @@ def drafts(path: Path) -> list[Draft]:
     found = parsed(path, _COLUMNS, _draft)
     # A row that lists no actions offers all those that are right somewhere in the file.
     actions = sorted({draft.action for draft in found if not draft.actions})
+    _check_spelling(path, "actions", actions)
+    _check_spelling(path, "kinds", {draft.kind for draft in found})
     if told := [
         draft for draft in found if named_in(draft.view, (draft.artifact, *draft.distractors)) == [draft.artifact]
     ]:
@@ -57,11 +62,21 @@ def drafts(path: Path) -> list[Draft]:
     return found
 
 
+def _check_spelling(path: Path, what: str, names: Iterable[str]) -> None:
+    """Two spellings of one name would silently split its steps."""
+    seen: dict[str, str] = {}
+    for name in sorted(names):
+        if (first := seen.setdefault(plain(name).rstrip("."), name)) != name:
+            raise InputError(f"The data file {path} has the {what} {first!r:.60} and {name!r:.60}. Spell them alike.")
+
+
 def _draft(row: Row) -> Draft:
     view, context = _text(row, "view", optional=False), _text(row, "context")
     candidates, artifact = _names(row, "candidates"), _name(row.text("artifact"), "the artifact")
     action = _name(row.text("action"), "the action") if row.values("action") else ""
     actions = _names(row, "actions") if row.values("actions") else []
+    if "context" not in row.fields:
+        raise BadRow('the context is missing (if the sender has none, give "")')
     if len(candidates) < 2:
         raise BadRow("it needs at least 2 different candidates")
     if artifact not in candidates:
@@ -72,8 +87,8 @@ def _draft(row: Row) -> Draft:
     key = row.text("id", optional=True) or f"step-{digest([view, context, sorted(candidates), artifact, action])[:8]}"
     return Draft(
         id=key,
-        instance=row.text("instance", optional=True) or key,
-        kind=row.text("kind", optional=True),
+        instance=_text(row, "instance") or key,
+        kind=_text(row, "kind"),
         view=view,
         question=_text(row, "question") or _QUESTION,
         context=context,
