@@ -43,7 +43,6 @@ def _section(section: wording.Section, diagnosis: Diagnosis) -> Html:
     drawn = {
         "Accuracy": [each.accuracy for each in found.conditions.values()],
         "Errors": [each.share for each in found.stages.values()],
-        "Replay": [each.accuracy for each in found.replay],
         "Budgets": [each.accuracy for each in found.sweep],
     }.get(section.title)
     head: list[Content] = list(section.table[0]) if section.table else []
