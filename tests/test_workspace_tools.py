@@ -263,3 +263,12 @@ def test_each_parallel_edit_is_applied_or_in_a_conflict(tmp_path_factory, plans,
     assert (sorted(result), [line[-1] for line in result]) == (sorted(wanted), sorted(line[-1] for line in wanted))
     apart = all(abs(n - m) > 1 for a in plans for b in plans if a is not b for n in a for m in b)
     assert not (apart and held)
+
+
+def test_an_empty_file_can_be_edited_and_a_folder_is_not_made_as_a_file(folder):
+    make(folder, {"src/__init__.py": ""})
+    told, task = work(folder, edit("src/__init__.py", "", "x = 1\n"), create("docs/", ""))
+    assert (told[0], "names a folder" in told[1]) == ("Edited src/__init__.py.", True)
+    assert {path: (file.original, file.text) for path, file in task.files.items()} == {
+        "src/__init__.py": ("", "x = 1\n")
+    }

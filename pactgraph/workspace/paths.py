@@ -7,6 +7,7 @@ import unicodedata
 from pathlib import Path
 
 from pactgraph.errors import InputError
+from pactgraph.workspace.databases import is_open_database
 
 _LONGEST_NAME = 255
 _LONGEST_PATH = 1000
@@ -55,7 +56,10 @@ def locate(root: Path, path: str) -> Path:
             raise InputError(f"{way!r} is a symbolic link, and links are not followed. It leads {leads}.")
         if depth < len(parts) and not stat.S_ISDIR(mode):
             raise InputError(f"{way!r} is a file, so it cannot hold {path!r}.")
-    return root.joinpath(*parts)
+    where = root.joinpath(*parts)
+    if parts and is_open_database(where.parent, where.name, lambda name: os.path.lexists(where.parent / name)):
+        raise InputError(f"{path!r} belongs to a database that this run has open, and is not part of the workspace.")
+    return where
 
 
 def folders_of(path: str) -> list[str]:

@@ -56,6 +56,8 @@ class FileTools:
 
     def create_file(self, path: str, text: str) -> Outcome:
         """Create a new file."""
+        if path.endswith("/"):
+            raise InputError(f"{path!r:.200} names a folder. Create a file in it: folders are made as needed.")
         task, path = _seen(), normal(path)
         file = self._file(path, task)
         if file.text:
@@ -70,6 +72,8 @@ class FileTools:
     def edit_file(self, path: str, old: str, new: str) -> Outcome:
         """Replace the text `old` with `new` in a file. Copy `old` exactly, with enough lines to occur only once."""
         path, file, text = self._existing(path)
+        if not text and not old and new:
+            return f"Edited {path}.", self.create_file(path, new)[1]
         if not old:
             raise InputError("`old` is empty. To add text, put a line of the file in `old`, and both in `new`.")
         start, end, new = contents.replacement(text, old, new, path)

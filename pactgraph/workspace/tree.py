@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pactgraph.errors import InputError
 from pactgraph.workspace.changes import Change
+from pactgraph.workspace.databases import is_open_database
 from pactgraph.workspace.paths import is_git, locate
 
 MAX_FILES = 100_000
@@ -21,13 +22,15 @@ def walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
     ignored, waiting, count = _ignored(root), [""], 0
     while waiting:
         folder = waiting.pop()
+        where = root / folder
         try:
-            entries = list(os.scandir(root / folder))
+            entries = list(os.scandir(where))
         except OSError:
             continue
+        names = {entry.name for entry in entries}
         for entry in entries:
             path = folder + entry.name
-            if is_git(entry.name) or path in ignored:
+            if is_git(entry.name) or path in ignored or is_open_database(where, entry.name, names.__contains__):
                 continue
             if entry.is_dir(follow_symlinks=False):
                 if entry.name in _GENERATED or os.path.lexists(f"{entry.path}/pyvenv.cfg"):
