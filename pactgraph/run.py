@@ -36,7 +36,7 @@ class Run(Record):
         """From what a graph's `invoke` returned, or the values of its state."""
         if "channel" not in output:
             raise InputError("This is not the output of a pactgraph team: it has no 'channel'.")
-        stop: Any = output.get("stop") or "interrupted"
+        stop: Any = "paused" if output.get("__interrupt__") else output.get("stop") or "interrupted"
         return cls(team=team, answer=output.get("answer") or "", stop=stop, channel=as_channel(output["channel"]))
 
     def to_json(self) -> dict[str, Any]:

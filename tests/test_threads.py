@@ -104,8 +104,8 @@ def broken_off(run, server, *args):
 
 
 def printed_command(err, reply=""):
-    line = next(line for line in err.splitlines() if line.startswith("  pactgraph run"))
-    return [reply if word == "YOUR REPLY" else word for word in shlex.split(line)[2:]]
+    words = shlex.split(next(line for line in err.splitlines() if line[:2] == "  " and " pactgraph run " in line))
+    return [reply if word == "YOUR REPLY" else word for word in words[words.index("run") + 1 :]]
 
 
 def files():

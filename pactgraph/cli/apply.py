@@ -32,8 +32,8 @@ def execute(args: argparse.Namespace) -> int:
         _note(f"The run did not finish ({run.stop.replace('_', ' ')}), so its edits may be incomplete or untested.")
     for conflict in task.conflicts:
         _note(f"Conflict {conflict.id} is open, and the changes that it holds are left out.")
-    written = [] if args.diff or not diff else workspace.apply(task)
-    if not diff:
+    written = [] if args.diff or not task.files else workspace.apply(run.channel)
+    if not (diff or written):
         _note("The run changed no files.")
     elif written:
         _note(f"Changed {len(written)} file{'s' * (len(written) > 1)} in {workspace.folder}.")

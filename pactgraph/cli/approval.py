@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shlex
 import sys
 from typing import Any
@@ -13,6 +14,8 @@ from pactgraph.errors import InputError
 from pactgraph.text import redacted
 
 _NOT_REPEATED = ("execute", "team", "question", "reply", "checkpoint", "thread")
+_SETTINGS = ("PACTGRAPH_MODEL", "PACTGRAPH_WORKSPACE", "PACTGRAPH_TEST_COMMAND")
+"""Another shell would not have these, and their defaults are another model and another folder."""
 
 
 def wording(value: Any) -> tuple[str, str]:
@@ -51,7 +54,7 @@ def resume_value(asked: Interrupt, reply: str) -> Any:
 
 
 def resume_command(args: argparse.Namespace, store: str, thread: str, replies: int = 0) -> str:
-    """This command again, without its question or any password."""
+    """This command again, for any shell, without its question or any password."""
     words = ["pactgraph", "run", args.team]
     options = {name: value for name, value in vars(args).items() if name not in _NOT_REPEATED}
     for name, value in {**options, "checkpoint": store, "thread": thread}.items():
@@ -65,7 +68,8 @@ def resume_command(args: argparse.Namespace, store: str, thread: str, replies: i
         for each in map(str, value if isinstance(value, list) else [value]):
             text = each if name in ("checkpoint", "thread") else redacted(each)
             words += [f"{flag}={text}"] if text.startswith("-") or not text else [flag, text]
-    return shlex.join([*words, *["--reply", "YOUR REPLY"] * replies])
+    settings = [f"{name}={shlex.quote(redacted(text))}" for name in _SETTINGS if (text := os.environ.get(name))]
+    return " ".join([*settings, shlex.join([*words, *["--reply", "YOUR REPLY"] * replies])])
 
 
 def _takes_text(schema: dict[str, Any]) -> bool:

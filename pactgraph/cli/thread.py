@@ -15,6 +15,7 @@ from langgraph.types import Command, Interrupt, StateSnapshot
 from pactgraph.channel import VERSION as TURN_VERSION
 from pactgraph.channel import Channel
 from pactgraph.cli.approval import resume_value
+from pactgraph.cli.thread_folder import check_folder, folder_stamp
 from pactgraph.document import Document
 from pactgraph.errors import InputError, PactError
 from pactgraph.record import check_version
@@ -75,6 +76,7 @@ class Thread:
             waits = {0: "no reply", 1: "one reply"}.get(len(state.interrupts), f"{len(state.interrupts)} replies")
             raise InputError(f"The thread {self.name!r} waits for {waits}. Leave out the --reply that is too many.")
         if not same and not state.tasks:
+            check_folder(self.name, before, stamp, start.earlier, new=True)
             start.given, start.note = {**given, "question": question}, f"Following up on the thread {self.name!r}."
             return start
         if not same:
@@ -94,7 +96,8 @@ class Thread:
             start.finished = True
             start.note = f"The thread {self.name!r} has finished, as below. To go on, give it another question."
             return start
-        start.note = f"Resuming the thread {self.name!r}."
+        warning = check_folder(self.name, before, stamp, start.earlier, new=False)
+        start.note = f"Resuming the thread {self.name!r}.{warning}"
         if replies:
             pairs = zip(state.interrupts, replies, strict=False)
             start.given = Command(resume={asked.id: resume_value(asked, reply) for asked, reply in pairs})
@@ -162,6 +165,7 @@ def _stamp(team: Team, documents: Sequence[Document]) -> dict[str, Any]:
         "protocol": graph.protocol.name,
         "history": graph.history,
         "documents": hashlib.sha256(texts.encode()).hexdigest()[:16] if documents else "",
+        **folder_stamp(team),
     }
 
 

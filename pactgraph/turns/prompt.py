@@ -12,6 +12,7 @@ from pactgraph.message import OUTER, USER, PactMessage
 from pactgraph.protocols.base import Answering, EdgeProtocol
 from pactgraph.protocols.labels import defuse, defuse_value
 from pactgraph.task import Conflict, Edit, Step, TaskState, TaskUpdate
+from pactgraph.workspace.matching import differences
 
 ASKS: Mapping[Answering, str] = {
     "no": "Your turn.",
@@ -125,7 +126,7 @@ def render_task(task: TaskState) -> str:
         return ""
     lines = ["The team's task so far:", *map(_render_step, task.plan)]
     for path, file in task.files.items():
-        lines.append(_render_edit(Edit(path=path, new=file.text)))
+        lines.append(_render_edit(Edit(path=path, new=file.text, original=file.original)))
     return "\n".join([*lines, *map(render_conflict, task.conflicts)])
 
 
@@ -179,8 +180,23 @@ def _render_edit(edit: Edit) -> str:
     if edit.new is None:
         return f"Deleted {path}"
     if edit.old is None:
-        return f"File {path}:\n{_marked('+', edit.new)}"
+        whole = f"File {path}:\n{_marked('+', edit.new)}"
+        return _render_changes(path, edit.original, edit.new) or whole if edit.original else whole
     return f"Edited {path}:\n{_marked('-', edit.old)}\n{_marked('+', edit.new)}"
+
+
+def _render_changes(path: str, original: str, text: str) -> str:
+    """Only the changed lines, where they say it in less. The start of a long file may show none of them."""
+    places = [
+        "\n".join(filter(None, [f"At line {line}:", _marked("-", old), _marked("+", new)]))
+        for line, old, new in differences(original, text)
+    ]
+    if sum(map(len, places)) >= len(text):
+        return ""
+    room = _SHOWN_FILE_CHARS
+    shown = places[:1] + [place for place in places[1:] if (room := room - len(place)) >= 0]
+    more = [f"({len(places) - len(shown)} more places)"] if len(places) > len(shown) else []
+    return "\n".join([f"Edited {path}:", *shown, *more]) if places else f"Unchanged {path}"
 
 
 def _marked(mark: str, text: str) -> str:

@@ -15,7 +15,7 @@ from pactgraph.workspace.paths import folders_of, locate
 def apply_changes(root: Path, changes: Sequence[Change]) -> list[str]:
     """Return the paths written. A file that already has its new text is left, so a killed apply can be repeated."""
     try:
-        due = [change for change in changes if not _holds(root, change.path, change.after)]
+        due = [change for change in changes if not holds(root, change.path, change.after)]
         _check_unchanged(root, due)
         _write(root, due)
     except InputError as error:
@@ -92,15 +92,18 @@ def _remove_folder(folder: Path) -> None:
 
 
 def _check_unchanged(root: Path, changes: Sequence[Change]) -> None:
-    if stale := [change.path for change in changes if not _holds(root, change.path, change.before)]:
-        names = ", ".join(map(repr, stale[:10])) + (f" and {len(stale) - 10} more" if len(stale) > 10 else "")
+    if stale := [change.path for change in changes if not holds(root, change.path, change.before)]:
         raise InputError(
-            f"These files in {root} are not as the team found them: {names}. "
+            f"These files in {root} are not as the team found them: {listed(stale)}. "
             "Check the folder, or print the diff and merge it yourself."
         )
 
 
-def _holds(root: Path, path: str, data: bytes | None) -> bool:
+def listed(paths: Sequence[str]) -> str:
+    return ", ".join(map(repr, paths[:10])) + (f" and {len(paths) - 10} more" if len(paths) > 10 else "")
+
+
+def holds(root: Path, path: str, data: bytes | None) -> bool:
     where = locate(root, path)
     if data is None:
         return not where.exists()

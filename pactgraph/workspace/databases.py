@@ -20,8 +20,8 @@ def is_open_database(folder: Path, name: str, exists: Callable[[str], bool]) -> 
         return False
     with suppress(OSError):
         wanted = (folder / database).stat()
-        for descriptor in os.listdir("/dev/fd"):
+        for descriptor in Path("/dev/fd").iterdir():
             with suppress(OSError):
-                if os.path.samestat(os.fstat(int(descriptor)), wanted):
+                if os.path.samestat(os.fstat(int(descriptor.name)), wanted):
                     return True
     return False

@@ -27,7 +27,7 @@ def current_task() -> TaskState:
     return current_work().seen_task()
 
 
-def task_tool(function: Callable[..., Outcome]) -> BaseTool:
+def task_tool(function: Callable[..., Outcome], metadata: dict[str, str] | None = None) -> BaseTool:
     """A tool whose calls run in the order written, and whose refusals go back to the agent as plain errors."""
 
     @wraps(function)
@@ -43,5 +43,5 @@ def task_tool(function: Callable[..., Outcome]) -> BaseTool:
         description=" ".join((function.__doc__ or "").split()),
         response_format="content_and_artifact",
         handle_tool_error=True,
-        metadata={IN_ORDER: True},
+        metadata={IN_ORDER: True, **(metadata or {})},
     )

@@ -2,8 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from pactgraph.channel import Channel
 from pactgraph.errors import InputError
 from pactgraph.task import TaskState
 from pactgraph.workspace.apply import apply_changes
@@ -11,10 +12,13 @@ from pactgraph.workspace.changes import changes_of
 from pactgraph.workspace.diff import unified
 from pactgraph.workspace.paths import is_git
 from pactgraph.workspace.tree import copy_tree, walk
+from pactgraph.workspace.versions import from_the_disk
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
+FOLDER = "pactgraph_folder"
+"""In the metadata of a workspace's tools: its path."""
 _UNEDITED = TaskState()
 
 
@@ -45,10 +49,11 @@ class Workspace:
         from pactgraph.workspace.draft import task_tool
         from pactgraph.workspace.tools import FileTools
 
-        own = FileTools(self)
-        reading = [task_tool(f) for f in (own.list_files, own.search_files, own.read_file, own.show_diff)]
-        writing = [task_tool(f) for f in (own.create_file, own.edit_file, own.delete_file, own.settle_conflict)]
-        return reading if read_only else reading + writing
+        own, where = FileTools(self), {FOLDER: str(self._folder)}
+        reading = [own.list_files, own.search_files, own.read_file, own.show_diff]
+        writing = [own.create_file, own.edit_file, own.delete_file, own.settle_conflict]
+        functions: list[Any] = [*reading, *([] if read_only else writing)]
+        return [task_tool(function, where) for function in functions]
 
     def files(self, task: TaskState = _UNEDITED) -> list[str]:
         """The paths of its files after the task's edits, without links and what git ignores."""
@@ -63,8 +68,12 @@ class Workspace:
         """
         return unified(changes_of(task), binary=binary)
 
-    def apply(self, task: TaskState) -> list[str]:
-        """Write the task's edits to the folder, and return the paths written. If any cannot be, none is."""
+    def apply(self, task: TaskState | Channel) -> list[str]:
+        """Write the task's edits to the folder, and return the paths written. If any cannot be, none is.
+
+        Given the run's whole channel, it also writes over the team's own earlier versions, as applied before.
+        """
+        task = from_the_disk(self.folder, task) if isinstance(task, Channel) else task
         return apply_changes(self.folder, changes_of(task))
 
     def copy(self, task: TaskState, to: str | os.PathLike[str]) -> None:

@@ -1,6 +1,9 @@
 """Which lines two versions of a file share."""
 
 from difflib import Match, SequenceMatcher
+from functools import lru_cache
+
+from pactgraph.workspace.contents import lines
 
 _MOST_CHANGES = 500
 
@@ -31,6 +34,14 @@ class LineMatcher(SequenceMatcher[str]):
                     return _unwound((Match(len(old), len(new), 0), trail))
                 furthest[diagonal] = end, trail
         return super().get_matching_blocks()
+
+
+@lru_cache(maxsize=32)
+def differences(before: str, after: str) -> tuple[tuple[int, str, str], ...]:
+    """Each changed place: its line in `after`, the old lines and the new. A snapshot asks again in every turn."""
+    old, new = lines(before), lines(after)
+    changed = (code for code in LineMatcher(old, new).get_opcodes() if code[0] != "equal")
+    return tuple((k + 1, "".join(old[i:j]), "".join(new[k:m])) for _, i, j, k, m in changed)
 
 
 _Trail = tuple[Match, "_Trail"] | None
