@@ -85,6 +85,10 @@ def code_team(
         # A reviewer with no readable verdict gives the coders nothing to act on, so the person decides alone.
         return "approval" if ask else "report"
 
+    def proposal(state: CodeState) -> str:
+        last = " No round is left, so a refusal ends the run." if len(said(state, "tests")) >= rounds else ""
+        return f"{_findings(state, False)[0]}{last}\n\n{diff(state)}"
+
     def after_approval(state: CodeState) -> Send | str:
         return "report" if state["approved"] else again(state, "The person refused. Do what they ask.")
 
@@ -116,7 +120,7 @@ def code_team(
     team.add_conditional_edges("reviewer", after_review, [names[0], "report", *(["approval"] if ask else [])])
     if ask:
         question = "Do you approve this change? Say yes, or what to do instead."
-        team.add_node("approval", approval(question, lambda state: f"{_findings(state, False)[0]}\n\n{diff(state)}"))
+        team.add_node("approval", approval(question, proposal))
         team.add_conditional_edges("approval", after_approval, [names[0], "report"])
     team.add_edge("report", END)
     return team.compile(checkpointer, name="code_team")

@@ -3,8 +3,10 @@
 import re
 import sqlite3
 import textwrap
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from itertools import zip_longest
 from typing import Any
 
 from langgraph.config import get_config
@@ -39,8 +41,11 @@ def retriever(workspace: Workspace, *, passages: int = 4) -> Callable[[ResearchS
         known = state.get("retrieved", []) if said(state, own) else []
         heard = [f"{message.action} {message.state} {message.text}" for message in earlier if message.sender != own]
         pool, skipped = _read(workspace)
-        ranked = _ranked(pool, " ".join([state["channel"].question, *reversed(heard)]))
-        found = [passage for passage in ranked if passage.title not in known][:passages]
+        query, before = " ".join([state["channel"].question, *reversed(heard)]), _earlier_questions(state)
+        # A follow-up may change the subject, or say no more than "And when?". The two rankings take turns.
+        rankings = _ranked(pool, [query, *([f"{query} {before}"] if before else [])])
+        ranked = {passage.title: passage for rank in zip_longest(*rankings) for passage in rank if passage}
+        found = [passage for title, passage in ranked.items() if title not in known][:passages]
         titles = [passage.title for passage in found]
         names = ", ".join(skipped[:5]) + (f" and {len(skipped) - 5} more" if len(skipped) > 5 else "")
         message = PactMessage(
@@ -57,6 +62,12 @@ def deal(state: ResearchState, readers: Sequence[str]) -> list[Send]:
     """For a router: share the passages among agents as private documents, so that their State is checked."""
     shares = {name: state["passages"][n :: len(readers)] for n, name in enumerate(readers)}
     return [Send(name, {"documents": share}) for name, share in shares.items() if share]
+
+
+def _earlier_questions(state: ResearchState) -> str:
+    """The thread's questions before this one, latest first."""
+    asked = [turn.messages[0].text for turn in state["channel"].turns if turn.sender == "user"]
+    return " ".join(reversed(asked[:-1]))
 
 
 def _read(workspace: Workspace) -> tuple[list[Document], list[str]]:
@@ -99,21 +110,23 @@ def _passages(text: str) -> Iterator[str]:
         yield passage.strip()
 
 
-def _ranked(pool: Sequence[Document], query: str) -> list[Document]:
-    words = re.findall(r"[^\s!-/:-@\[-`{-~\x00]+", _spaced(query).lower())
-    terms = [word for word in dict.fromkeys(words) if not _COMMON.fullmatch(word)][:_MAX_TERMS]
-    if not terms:
-        return []
+def _ranked(pool: Sequence[Document], queries: Sequence[str]) -> list[list[Document]]:
     with closing(sqlite3.connect(":memory:")) as index:
         index.execute("CREATE VIRTUAL TABLE passages USING fts5(text, content='', tokenize='porter unicode61')")
         rows = (
             (n, _spaced(f"{passage.title.partition(' (part ')[0]} {passage.text}")) for n, passage in enumerate(pool)
         )
         index.executemany("INSERT INTO passages(rowid, text) VALUES (?, ?)", rows)
-        # Each term is quoted, so that nothing in a question is read as search syntax.
-        match = " OR ".join(f'"{term}"' for term in terms)
-        return [pool[n] for (n,) in index.execute("SELECT rowid FROM passages(?) ORDER BY rank, rowid", (match,))]
+        search = "SELECT rowid FROM passages(?) ORDER BY rank, rowid"
+        return [[pool[n] for (n,) in index.execute(search, (match,))] for match in map(_match, queries) if match]
+
+
+def _match(query: str) -> str:
+    words = re.findall(r"[^\s!-/:-@\[-`{-~\x00]+", _spaced(query).lower())
+    terms = [word for word in dict.fromkeys(words) if not _COMMON.fullmatch(word)][:_MAX_TERMS]
+    # Each term is quoted, so that nothing in a question is read as search syntax.
+    return " OR ".join(f'"{term}"' for term in terms)
 
 
 def _spaced(text: str) -> str:
-    return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", text)
+    return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))

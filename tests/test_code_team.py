@@ -68,7 +68,8 @@ def test_a_repair_through_a_conflict_a_failing_test_and_an_approval(tmp_path, as
     assert "AssertionError: -50 != 0" in text_of(model.requests_by["coder_1"][2])
     assert "+    return max(0, " in results(model.requests_by["reviewer"][1])[0]
 
-    assert "b/NEWS" in ask(team, Command(resume="Add a NEWS file."), THREAD)["__interrupt__"][0].value["detail"]
+    last = ask(team, Command(resume="Add a NEWS file."), THREAD)["__interrupt__"][0].value["detail"]
+    assert "No round is left, so a refusal ends the run.\n\ndiff --git a/NEWS" in last
     assert "The person refused: Add a NEWS file." in text_of(model.requests_by["coder_1"][4])
     calls = len(model.requests)
     out = ask(team, Command(resume="Yes"), THREAD)

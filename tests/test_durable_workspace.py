@@ -43,7 +43,7 @@ from repos import reply
 from scripts import pact
 from pactgraph import ScriptedModel
 
-coder = [reply(*json.loads(os.environ.get("CALLS", "[]"))), pact()]
+coder = [reply(*json.loads(os.environ.get("CALLS", "[]"))), pact(), pact(), pact(), pact()]
 team = code_team(model=ScriptedModel({"planner": pact(), "coder_1": coder, "reviewer": pact('{"approved": true}')}))
 """
 
@@ -121,3 +121,8 @@ def test_a_long_file_is_shown_by_its_changes_and_not_by_its_start(tmp_path, how)
     shown = text_of(model.requests_by["b"][-1])
     assert "Edited big.py:\nAt line 1501:\n-|v1500 = 1500\n+|v1500 = 0\n" in shown
     assert "v3 = 3" not in shown
+
+
+@pytest.mark.parametrize(("options", "told"), [([], "the team sets itself"), (["--turns", "3"], "it with --turns")])
+def test_more_turns_are_advised_only_where_they_would_help(run, options, told):
+    assert told in run("Fix it.", *options, calls=[read("a.txt")])[1]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unicodedata import normalize
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -173,3 +174,20 @@ def test_the_research_team_does_not_guess(tmp_path):
     make(tmp_path, LIBRARY)
     for question in ("Who is Zorro?", "???"):
         assert (team.invoke({"question": question})["answer"], model.requests) == ("Nothing in the folder matches.", [])
+
+
+@pytest.mark.parametrize(("follow_up", "first"), [("And when?", "tern.txt"), ("Who keeps bees?", "bees.txt")])
+def test_a_follow_up_may_lean_on_the_last_question_or_change_the_subject(tmp_path, follow_up, first):
+    folder = make(tmp_path, {"tern.txt": "The Halcyon Tern left Bergen in March.", "bees.txt": "Monks keep bees."})
+    model = ScriptedModel(pact(answer="x"))
+    team = research_team(folder, passages=1, searches=1, model=model, checkpointer=InMemorySaver())
+    team.invoke({"question": "Which port did the Halcyon Tern leave?"}, THREAD)
+    assert team.invoke({"question": follow_up}, THREAD)["retrieved"] == [first]
+
+
+@pytest.mark.parametrize(
+    ("text", "question"), [(normalize("NFD", "조선소"), "조선소?"), ("The \ufb01eld.", "Which field?")]
+)
+def test_the_retriever_matches_decomposed_letters_and_ligatures(tmp_path, text, question):
+    found = alone(ResearchState, retriever(Workspace(make(tmp_path, {"a.txt": text})))).invoke({"question": question})
+    assert found["passages"] == [{"title": "a.txt", "text": text}]

@@ -15,6 +15,7 @@ from repos import contents, create, delete, edit, git, make, read, reply, result
 from scripts import calls, pact, text_of
 
 from pactgraph import Agent, InputError, PactGraph, ScriptedModel, Workspace, as_tool, pipeline
+from pactgraph.merge import merge_lines
 
 APP = "one\ntwo\nthree\n"
 
@@ -272,3 +273,13 @@ def test_an_empty_file_can_be_edited_and_a_folder_is_not_made_as_a_file(folder):
     assert {path: (file.original, file.text) for path, file in task.files.items()} == {
         "src/__init__.py": ("", "x = 1\n")
     }
+
+
+@pytest.mark.parametrize(("size", "period"), [(300, 1), (300, 50), (5000, 50)])
+def test_parallel_changes_far_apart_merge_among_repeated_lines(size, period):
+    def text(**changed):
+        return "".join(f"{changed.get(f'at{n}', n % period)}\n" for n in range(size))
+
+    ours = text(at10="a", at150="b")
+    assert merge_lines(text(), ours, text(at290="c")) == text(at10="a", at150="b", at290="c")
+    assert merge_lines(text(), text(at10="a"), text(at10="c")) is None

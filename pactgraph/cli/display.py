@@ -41,14 +41,17 @@ class Display:
         for message in turn.messages if turn.sender != USER else ():
             self.results.print(_message(message), end="\n\n")
 
-    def outcome(self, run: Run) -> None:
+    def outcome(self, run: Run, turns: int) -> None:
+        """`turns` is the team's limit. One that stops short of it has a limit of its own, which --turns leaves."""
         if task := render_task(run.channel.task):
             self.results.print(_text(task), end="\n\n")
         if run.answer:
             self.results.print(Text.assemble(("Answer: ", "bold"), _indented(run.answer)), end="\n\n")
         elif run.stop == "answered":
             self.results.print(Text("No answer: the last reply was empty.", "yellow"), end="\n\n")
-        if run.stop in _STOPS:
+        if run.stop == "turn_limit" and run.channel.turns_taken < turns:
+            self.results.print(Text("Stopped by a limit that the team sets itself.", "yellow"), end="\n\n")
+        elif run.stop in _STOPS:
             self.results.print(Text(_STOPS[run.stop], "yellow"), end="\n\n")
         ledger = run.channel.ledger
         for table in (_edges(ledger), _agents(ledger)):

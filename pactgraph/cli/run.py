@@ -90,7 +90,7 @@ def execute(args: argparse.Namespace) -> int:
             run = watch.run(args.team)
         try:
             if run.channel.current or not watch.failure:
-                _deliver(run, args, display)
+                _deliver(run, args, display, team.source.turns)
         finally:
             if run.stop == "paused":
                 _say_how_to_resume(args, store.keep() if isinstance(store, Memory) else store, thread, watch, display)
@@ -121,7 +121,7 @@ def _check_options(args: argparse.Namespace) -> None:
             raise InputError(f"--out would overwrite the document {args.out}. Choose another name.")
 
 
-def _deliver(run: "Run", args: argparse.Namespace, display: "Display") -> None:
+def _deliver(run: "Run", args: argparse.Namespace, display: "Display", turns: int) -> None:
     try:
         if args.out:
             run.save(args.out)
@@ -129,7 +129,7 @@ def _deliver(run: "Run", args: argparse.Namespace, display: "Display") -> None:
         if args.json:
             print(json.dumps(run.to_json(), indent=1))
         else:
-            display.outcome(run)
+            display.outcome(run, turns)
 
 
 def _say_how_to_resume(
