@@ -202,8 +202,8 @@ def test_the_budget_stops_the_run(run):
     assert 0 < data["usage"]["input_tokens"] + data["usage"]["output_tokens"] <= 500
 
 
-@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_prints_and_saves_the_turns_so_far(tmp_path, signum):
+@pytest.mark.parametrize(("signum", "background"), [(signal.SIGINT, 0), (signal.SIGTERM, 0), (signal.SIGTERM, 1)])
+def test_ctrl_c_prints_and_saves_the_turns_so_far(tmp_path, signum, background):
     hanging, release = threading.Event(), threading.Event()
 
     def reply(body):
@@ -214,6 +214,7 @@ def test_ctrl_c_prints_and_saves_the_turns_so_far(tmp_path, signum):
 
     with StubServer(reply) as server:
         command = [sys.executable, "-m", "pactgraph", "run", "pact", "q", "--model", f"openai:m@{server.url}"]
+        command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"] * background + command
         with subprocess.Popen([*command, "--out", tmp_path / "run.json"], stdout=-1, stderr=-1, text=True) as process:
             assert hanging.wait(60)
             process.send_signal(signum)

@@ -102,7 +102,7 @@ class Display:
         def remind() -> None:
             while not done.wait(_PATIENCE):
                 if (waited := time.monotonic() - self._last_turn) >= _PATIENCE:
-                    note = f"Still waiting for the model, after {waited:.0f} s. Ctrl-C keeps the turns so far."
+                    note = f"Still waiting for the next turn, after {waited:.0f} s. Ctrl-C keeps the turns so far."
                     self.progress.print(Text(note, "dim"))
 
         threading.Thread(target=remind, daemon=True).start()
