@@ -68,7 +68,7 @@ def resume_command(args: argparse.Namespace, store: str, thread: str, replies: i
         for each in map(str, value if isinstance(value, list) else [value]):
             text = each if name in ("checkpoint", "thread") else redacted(each)
             words += [f"{flag}={text}"] if text.startswith("-") or not text else [flag, text]
-    settings = [f"{name}={shlex.quote(redacted(text))}" for name in _SETTINGS if (text := os.environ.get(name))]
+    settings = [f"{name}={shlex.quote(redacted(os.environ[name]))}" for name in _SETTINGS if os.environ.get(name)]
     return " ".join([*settings, shlex.join([*words, *["--reply", "YOUR REPLY"] * replies])])
 
 

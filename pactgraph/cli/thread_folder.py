@@ -53,4 +53,4 @@ def _folders(team: Team) -> Iterator[str]:
             continue
         node = member.graph.nodes.get("tools") if hasattr(member, "graph") else None
         tools = [*member.tools, *(getattr(node.bound, "tools_by_name", {}).values() if node else ())]
-        yield from (tool.metadata[FOLDER] for tool in tools if FOLDER in (tool.metadata or {}))
+        yield from (tool.metadata[FOLDER] for tool in tools if tool.metadata and FOLDER in tool.metadata)
