@@ -88,7 +88,7 @@ class Results:
             "\n".join(wording.cautions(self.teams, self.rows)),
         ]
         if paper := self.paper:
-            blocks += [f"{paper.heading}:", _table(paper.cells(self.teams))]
+            blocks += [f"{paper.heading}:", _table(paper.cells(self.teams))] if paper.figures else []
             blocks.append("\n- ".join(["Where this eval departs from the paper:", *paper.departures]))
         return printable("\n\n".join(filter(None, blocks)))
 

@@ -18,7 +18,8 @@ _INLINE_ANSWER = re.compile(r"\bfinal answer(?:(?: is)?[*_]*\s*:| is\b)[*_]*(.+)
 _ANSWER_LINE = re.compile(r"[*_]*answer[*_]*:[*_]*(.+)", re.IGNORECASE)
 # A single word declines only when it stands alone: "Unknown Pleasures" is an answer.
 _NO_ANSWER = re.compile(
-    r"\W*((still )?(none|null|blank|missing|n/?a|unknown|unclear|undetermined|tbd|pending)( yet| so far| for now)?)?\W*$"
+    r"\W*((still )?(none|null|blank|missing|n/?a|unknown|unclear|undetermined|tbd|pending)"
+    r"( yet| so far| for now)?)?\W*$"
     r"|\W*(not (yet|known|sure|enough|available)|no (final )?answer|(a )?facts? (is|are) (still )?missing"
     r"|to be determined|insufficient (info|evid|data)"
     r"|(i |we )?(do not|don't|cannot|can't) (yet|know|answer|tell|say|determine|be determined))",
