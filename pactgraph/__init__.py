@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from pactgraph.report import Prices, write_report
     from pactgraph.run import Run
     from pactgraph.selector.diagnosis.diagnosis import diagnose
+    from pactgraph.selector.calibrate import calibrate
+    from pactgraph.selector.policy import Policy
+    from pactgraph.selector.selector import Selector
     from pactgraph.state import TeamState
     from pactgraph.task import Edit, Step, TaskState, TaskUpdate
     from pactgraph.team import Team
@@ -58,6 +61,9 @@ _EXPORTS = {
     "report": "Prices write_report",
     "run": "Run",
     "selector.diagnosis.diagnosis": "diagnose",
+    "selector.calibrate": "calibrate",
+    "selector.policy": "Policy",
+    "selector.selector": "Selector",
     "state": "TeamState",
     "task": "Edit Step TaskState TaskUpdate",
     "team": "Team",
@@ -75,6 +81,7 @@ __all__ = [
     "Summary", "TaskState", "TaskUpdate", "Team", "TeamState", "TurnView", "Workspace", "as_tool", "debate",
     "diagnose", "dialogue", "enable_tracing", "evaluate", "load_model", "pipeline", "plan_tools", "preset",
     "supervisor", "write_report",
+    "Policy", "Selector", "calibrate",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

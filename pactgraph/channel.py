@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, ValidationError, computed_field
 
+from pactgraph.decision import Decision
 from pactgraph.ledger import Charge, Ledger
 from pactgraph.message import USER, PactMessage
 from pactgraph.record import Record
@@ -56,6 +57,10 @@ class Turn(Record):
     counts: dict[str, Any] = Field(default_factory=dict)
     """The sender's calls on this thread so far, as LangChain's call-limit middleware counts them."""
     fold: Fold | None = None
+    decisions: tuple[Decision, ...] = ()
+    """How a selector used the sender's edges, and those inside it if it is a team."""
+    spared: bool = False
+    """Whether the sender was not called. Any message is then its raw context, and not its own words."""
 
     @property
     def id(self) -> str:
@@ -104,7 +109,8 @@ class Index:
                 folds[turn.sender] = turn
             spoken.add(turn.sender)
             spent += sum(charge.usage.total_tokens for charge in turn.charges)
-            for reader in {reader for message in turn.messages for reader in (turn.sender, *message.to)}:
+            own = () if turn.spared else (turn.sender,)
+            for reader in {reader for message in turn.messages for reader in (*own, *message.to)}:
                 before = latest.get((turn.sender, reader), ())
                 latest[turn.sender, reader] = (
                     (*before, n) if before and turns[before[0]].number == turn.number else (n,)
@@ -133,6 +139,11 @@ class Channel(Record):
     @cached_property
     def ledger(self) -> Ledger:
         return Ledger.of(charge for turn in self.turns for charge in turn.charges)
+
+    @property
+    def decisions(self) -> tuple[Decision, ...]:
+        """What the selector chose, in order."""
+        return tuple(decision for turn in self.turns for decision in turn.decisions)
 
     @property
     def next_turn(self) -> int:

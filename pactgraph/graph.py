@@ -17,6 +17,7 @@ from pactgraph.history import check_history
 from pactgraph.models import load_model
 from pactgraph.protocols import as_protocol
 from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.selector.selector import SelectorLike, as_selector
 from pactgraph.team import Team
 from pactgraph.turns.agent_node import AgentTurn
 from pactgraph.turns.ends import Decide, last_word
@@ -38,7 +39,8 @@ class PactGraph(StateGraph[Any, Any, Any, Any]):
     """A team of any shape. Nodes are agents, functions or other teams.
 
     `model`, `protocol` and `history` are the defaults for its agents and edges. A run stops after `turns` turns
-    (those taken in parallel count as one), or when the next call would take it past `budget` tokens.
+    (those taken in parallel count as one), or when the next call would take it past `budget` tokens. A `selector`
+    (a `Selector`, a `Policy` or a policy's file) decides turn by turn how each edge is used.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class PactGraph(StateGraph[Any, Any, Any, Any]):
         history: History = "all",
         turns: int = DEFAULT_TURNS,
         budget: int | None = None,
+        selector: SelectorLike | None = None,
     ) -> None:
         merged, inputs = state.schemas(state_schema)
         super().__init__(merged, context_schema, input_schema=inputs)
@@ -59,6 +62,7 @@ class PactGraph(StateGraph[Any, Any, Any, Any]):
         self.history = check_history(history)
         self.turns = check_positive("turns", turns)
         self.budget = None if budget is None else check_positive("budget", budget)
+        self.selector = as_selector(selector)
         self._deals_documents = not state.owns_documents(state_schema)
         self._members: dict[str, Agent | Team] = {}
         self._edge_protocols: dict[tuple[str, str], EdgeProtocol] = {}

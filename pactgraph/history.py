@@ -27,7 +27,7 @@ def readable(turn: Turn, reader: str) -> PactMessage | None:
     for message in turn.messages:
         if reader in message.to:
             return message
-    return turn.messages[0] if turn.messages and turn.sender in (reader, USER) else None
+    return turn.messages[0] if turn.messages and turn.sender in (reader, USER) and not turn.spared else None
 
 
 def select(turns: Sequence[Turn], reader: str, history: History) -> list[tuple[Turn, PactMessage]]:

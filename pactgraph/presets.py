@@ -10,6 +10,7 @@ from pactgraph.channel import History
 from pactgraph.document import as_documents, deal
 from pactgraph.errors import InputError
 from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.selector.selector import SelectorLike
 from pactgraph.team import Team
 from pactgraph.templates import arrange
 
@@ -56,6 +57,7 @@ def preset(
     turns: int | None = None,
     early_stop: bool = True,
     budget: int | None = None,
+    selector: SelectorLike | None = None,
     checkpointer: Checkpointer = None,
 ) -> Team:
     """The team for `pact`, `textmas`, `coa` or `debate`, with `documents` dealt out among its agents."""
@@ -73,7 +75,7 @@ def preset(
         history=history or row.history,
         turns=turns,
         early_stop=early_stop,
-        budget=budget,
+        budget=budget, selector=selector,
         checkpointer=checkpointer,
         name=name,
     )

@@ -42,6 +42,7 @@ class Run(Record):
     def to_json(self) -> dict[str, Any]:
         """The saved form. `turns` is the record: the messages, task and ledger are derived from it, for readers."""
         messages = [message for message in self.channel.messages if message.sender != USER]
+        decisions = [each.model_dump(mode="json", exclude={"situation"}) for each in self.channel.decisions]
         return {
             "format": FORMAT,
             "version": VERSION,
@@ -51,6 +52,7 @@ class Run(Record):
             "stop": self.stop,
             "error": self.error,
             "messages": [message.model_dump(mode="json") for message in messages],
+            **({"decisions": decisions} if decisions else {}),
             "task": self.channel.task.model_dump(mode="json"),
             **self.channel.ledger.model_dump(mode="json"),
             "turns": [turn.as_write() for turn in self.channel.turns],

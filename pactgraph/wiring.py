@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,20 +14,22 @@ from langgraph.graph import StateGraph
 from langgraph.types import Checkpointer
 
 from pactgraph import history, steps
-from pactgraph.agent import Agent, describe_member
+from pactgraph.agent import Agent, GraphAgent, describe_member
 from pactgraph.errors import InputError
 from pactgraph.graph import PactGraph
 from pactgraph.models import load_model
 from pactgraph.protocols.base import Answering, EdgeProtocol
+from pactgraph.selector.binding import selection_for, to_escalate_to
 from pactgraph.steps import Steps, StepsRunnable, inline
 from pactgraph.team import Team
 from pactgraph.tracing import setup as tracing
 from pactgraph.turns.agent_node import AgentNode, AgentTurn
-from pactgraph.turns.audience import leading_protocol, routes_from
+from pactgraph.turns.audience import Route, leading_protocol, routes_from
 from pactgraph.turns.ends import ANSWER, QUESTION, give_answer, take_question
 from pactgraph.turns.function_node import FunctionNode
 from pactgraph.turns.scope import read_state
 from pactgraph.turns.seat import Seat, Sitting, Table, node_output
+from pactgraph.turns.selection import RAW, Selection
 from pactgraph.turns.speaker import Speaker
 from pactgraph.turns.team_node import TeamNode
 
@@ -37,6 +39,7 @@ class _Wired(StateGraph[Any, Any, Any, Any]):
     options: dict[str, Any]
     teams: dict[str, Team]
     models: tuple[BaseChatModel, ...]
+    selection: Selection | None
 
 
 def wire(graph: PactGraph, checkpointer: Checkpointer, options: dict[str, Any]) -> Team:
@@ -107,8 +110,9 @@ def _seat_nodes(graph: PactGraph, wired: _Wired, edges: Mapping[str, dict[str, E
             speakers[id(model)] = Speaker(load_model(model))
         return speakers[id(model)]
 
-    for name in names:
-        routes = routes_from(name, edges[name], listeners, names, graph.protocol)
+    audiences = {name: routes_from(name, edges[name], listeners, names, graph.protocol) for name in names}
+    wired.selection = selection = graph.selector and selection_for(graph, members, edges, audiences, speaker_for)
+    for name, routes in audiences.items():
         table.protocols |= {(name, p.name): p for p in (graph.protocol, *(route.protocol for route in routes))}
         seat = Seat(
             name, table, routes, histories.get(name, graph.history), _answering(edges[name]), name not in members
@@ -122,16 +126,22 @@ def _seat_nodes(graph: PactGraph, wired: _Wired, edges: Mapping[str, dict[str, E
             del teammates[name]
             lead = leading_protocol(name, routes, edges[name])
             node = AgentNode(member, partial(speaker_for, member.model or graph.model), teammates, routes, lead)
-            take = partial(_take, graph._turn_kinds.get(name, AgentTurn), node)
+            stronger = node
+            if selection and name in selection.speakers and (model := to_escalate_to(selection.selector)):
+                stronger = AgentNode(member, partial(speaker_for, model), teammates, routes, lead)
+            take = partial(_take, graph._turn_kinds.get(name, AgentTurn), node, stronger)
         else:
             take = TeamNode(member) if member else FunctionNode(graph.nodes[name].runnable)  # type: ignore[arg-type]
+        if selection:
+            take = partial(selection.take, take)
+            table.protocols |= {(name, RAW.name): RAW} if selection.selector.allow_raw else {}
         wired.nodes[name] = replace(graph.nodes[name], runnable=_seated(seat, take))
     nested = [model for team in wired.teams.values() for model in team.models]
     wired.models = (*(speaker.model for speaker in speakers.values()), *nested)
 
 
-def _take(kind: type[AgentTurn], node: AgentNode, sitting: Sitting) -> Steps[Any]:
-    return kind(node, sitting).take()
+def _take(kind: type[AgentTurn], node: AgentNode, stronger: AgentNode, sitting: Sitting) -> Steps[Any]:
+    return kind(stronger if sitting.gate and sitting.gate.escalated else node, sitting).take()
 
 
 def _one_way_out(names: Iterable[str], edges: Mapping[str, Mapping[str, EdgeProtocol]]) -> bool:

@@ -11,6 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from pactgraph.channel import Turn
+from pactgraph.decision import Decision
 from pactgraph.ledger import Ledger
 from pactgraph.message import USER, PactMessage
 from pactgraph.run import Run
@@ -40,6 +41,8 @@ class Display:
         self._last_turn = time.monotonic()
         for message in turn.messages if turn.sender != USER else ():
             self.results.print(_message(message), end="\n\n")
+        if turn.decisions:
+            self.results.print(Text("\n").join(map(_decision, turn.decisions)), end="\n\n")
 
     def outcome(self, run: Run) -> None:
         if task := render_task(run.channel.task):
@@ -129,6 +132,8 @@ def _indented(text: str) -> Text:
 def _message(message: PactMessage) -> Text:
     readers = f" → {', '.join(message.to)}" if message.to else ""
     lines = [_text(f"{message.turn}. {message.sender}{readers}", "bold cyan")]
+    if message.protocol == "raw":
+        return Text("\n").join([*lines, Text(f"  Its private context, {len(message.text):,} characters.", "dim")])
     source = f"  [{message.source}]" if message.source else ""
     fields = {"Action": message.action, "State": message.state + source, "Result": message.text}
     fields["Answer"] = message.answer if message.answer and message.protocol.startswith("pact") else ""
@@ -140,6 +145,13 @@ def _message(message: PactMessage) -> Text:
         "Cut off at the token cap. Raise it with --max-tokens.": message.cut_off,
     }
     return Text("\n").join([*lines, *(Text(f"  ! {mark}", "yellow") for mark, applies in marks.items() if applies)])
+
+
+def _decision(decision: Decision) -> Text:
+    remark = f" ({decision.remark})" if decision.remark else ""
+    edge = f"{decision.turn}. {decision.sender} → {decision.receiver}"
+    reason = " ".join(decision.reason.split())
+    return Text.assemble(_text(f"{edge}: {decision.action}{remark}", "magenta"), _text(f"\n  {reason}", "dim"))
 
 
 def _table(first: str, *numbers: str) -> Table:

@@ -42,6 +42,11 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("--budget", metavar="TOKENS", type=positive, help="the limit on input and output together")
     parser.add_argument("--out", metavar="RUN.json", type=Path, help="save the run, even if it breaks off")
     parser.add_argument("--json", action="store_true", help="print the run as JSON")
+    group = parser.add_argument_group("selector")
+    group.add_argument("--policy", metavar="FILE", type=Path, help="use each edge as this file from `calibrate` says")
+    group.add_argument("--kind", metavar="KIND", help="the kind of task, where the policy tells kinds apart")
+    group.add_argument("--allow-raw", action="store_true", help="let the policy forward private documents")
+    group.add_argument("--stronger", metavar="SPEC", help="the model that the policy may escalate a receiver to")
     group = parser.add_argument_group("durable runs")
     group.add_argument("--checkpoint", metavar="PATH_OR_URL", help="save each turn in a SQLite file or in Postgres")
     group.add_argument(
@@ -119,6 +124,8 @@ def _check_options(args: argparse.Namespace) -> None:
         check_writable(args.out)
         if any(args.out.exists() and args.out.samefile(path) for path in args.doc):
             raise InputError(f"--out would overwrite the document {args.out}. Choose another name.")
+        if args.policy and args.policy.exists() and args.out.exists() and args.out.samefile(args.policy):
+            raise InputError(f"--out would overwrite the policy {args.out}. Choose another name.")
 
 
 def _deliver(run: "Run", args: argparse.Namespace, display: "Display") -> None:

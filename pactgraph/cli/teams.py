@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from pactgraph.cli.options import chosen_model
+from pactgraph.cli.step_options import model_for
 from pactgraph.document import Document
 from pactgraph.errors import InputError
-from pactgraph.evaluation.own_teams import load_object, own_model, remade, takes_documents
+from pactgraph.evaluation.own_teams import load_object, own_model, own_selector, remade, takes_documents
 from pactgraph.history import check_history
 from pactgraph.presets import PRESETS, preset
 from pactgraph.protocols import as_protocol
@@ -30,11 +31,24 @@ def build_team(args: argparse.Namespace, documents: Sequence[Document]) -> tuple
     if ".py" not in args.team:
         if args.team not in PRESETS:
             raise InputError(f"Unknown preset {args.team!r}. Choose one of: {', '.join(PRESETS)}; or file.py:name.")
-        return preset(args.team, documents=documents, **settings), {}
+        return preset(args.team, documents=documents, **settings, **_selector(args, None)), {}
     found = load_object(args.team)
+    settings |= _selector(args, found)
     if own_model(found) and "model" in settings and args.model is None:
         raise InputError(f"{args.team} sets its own model. To change the model's settings, give --model as well.")
     team = remade(found, args.team, settings, has_documents=bool(documents))
     if documents and not takes_documents(team):
         raise InputError(f"{args.team} cannot take --doc: it has no agents, or a `documents` key of its own.")
     return team, {"documents": [document.model_dump() for document in documents]} if documents else {}
+
+
+def _selector(args: argparse.Namespace, found: Any) -> dict[str, Any]:
+    """The options change the team's own selector, and leave the rest of it as it is."""
+    if not (args.policy or args.kind or args.allow_raw or args.stronger):
+        return {}
+    own = own_selector(found)
+    if not (args.policy or own.policy.rules):
+        raise InputError("--kind, --allow-raw and --stronger are for a policy. Give --policy as well.")
+    stronger = model_for(args, args.stronger) if args.stronger else None
+    changed = own._changed(policy=args.policy, kind=args.kind, allow_raw=args.allow_raw or None, stronger=stronger)
+    return {"selector": changed}

@@ -14,7 +14,7 @@ from pactgraph.agent import Agent
 from pactgraph.document import Document
 from pactgraph.errors import InputError
 from pactgraph.evaluation.fingerprint import digest
-from pactgraph.evaluation.own_teams import load_object, own_model, remade, takes_documents
+from pactgraph.evaluation.own_teams import load_object, own_model, own_selector, remade, takes_documents
 from pactgraph.evaluation.paper.study import Study
 from pactgraph.evaluation.paper.teams import as_in_paper
 from pactgraph.history import check_history
@@ -22,13 +22,15 @@ from pactgraph.models import load_model
 from pactgraph.models.engine import Engine
 from pactgraph.presets import _SHORT, PRESETS, preset
 from pactgraph.protocols import as_protocol
+from pactgraph.selector.selector import Selector
 from pactgraph.team import Team
 
 SOLOS = {"solo": slice(None), "solo-half": slice(None, None, 2)}
 """The reference teams of one agent, with the documents that it holds."""
 
 _SOLO = f"Answer the question, from your documents if you have any. {_SHORT}"
-_OVERRIDES = ("template", "protocol", "history", "turns", "early_stop", "budget")
+_SELECTING = ("policy", "allow_raw", "stronger", "kind")
+_OVERRIDES = ("template", "protocol", "history", "turns", "early_stop", "budget", *_SELECTING)
 # Not at every comma: `protocol=pact:state,result` has one of its own.
 _BEFORE_OVERRIDE = re.compile(r"\s*,\s*(?=[\w-]+\s*=)")
 
@@ -46,6 +48,7 @@ class Entrant:
     study: Study | None = None
     spec: str = ""
     """With a study's name for a team spelled out. Empty for the user's own object."""
+    _made: list[Selector] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, name: str, team: Any, study: Study | None = None) -> "Entrant":
@@ -82,6 +85,8 @@ class Entrant:
             settings["protocol"] = as_protocol(self._found(settings["protocol"]))
         found = self._found(self.base)
         settings["model"] = self._sampling(load_model(model or own_model(found)), seed)
+        if selecting := {name: settings.pop(name) for name in (*_SELECTING, "calibrating") if name in settings}:
+            settings["selector"] = self._selector(own_selector(found), selecting, settings["model"])
         if not isinstance(found, str):
             return self._own(found, settings, documents, seed)
         if found in SOLOS:
@@ -98,6 +103,20 @@ class Entrant:
     @property
     def has_model(self) -> bool:
         return own_model(self._found(self.base)) is not None
+
+    def _selector(self, own: Selector, selecting: dict[str, Any], model: BaseChatModel) -> Selector:
+        """Made once, so that its file is read once and it warns once."""
+        if not self._made:
+            if isinstance(spec := selecting.get("stronger"), str):
+                names = ("max_tokens", "temperature", "top_p")
+                shared = {name: getattr(model, name) for name in names if getattr(model, name, None) is not None}
+                selecting["stronger"] = load_model(spec, **shared)
+            self._made.append(own._changed(**selecting))
+        return self._made[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A selector may hold functions from the team's file, which another process must load for itself.
+        return {**vars(self), "_made": []}
 
     def _sampling(self, model: BaseChatModel, seed: int | None) -> BaseChatModel:
         return seeded(self.study.tuned(model) if self.study else model, seed)
@@ -134,6 +153,7 @@ def seeded(model: BaseChatModel, seed: int | None) -> BaseChatModel:
 
 def _digest_files(base: str, overrides: Mapping[str, Any]) -> str:
     paths = [Path(each.rpartition(":")[0]) for each in (base, overrides.get("protocol", "")) if ".py" in each]
+    paths += [Path(overrides["policy"])] if isinstance(overrides.get("policy"), str) else []
     return digest([path.read_bytes().hex() for path in paths if path.is_file()])
 
 
@@ -142,9 +162,9 @@ def _override(pair: str, spec: str) -> tuple[str, Any]:
     key = key.replace("-", "_")
     if key not in _OVERRIDES:
         raise InputError(f"Unknown setting {key!r} in the team {spec!r}. Choose from: {', '.join(_OVERRIDES)}.")
-    if key == "early_stop":
+    if key in ("early_stop", "allow_raw"):
         if value.lower() not in ("true", "false"):
-            raise InputError(f"In the team {spec!r}, early_stop must be true or false.")
+            raise InputError(f"In the team {spec!r}, {key} must be true or false.")
         return key, value.lower() == "true"
     if key in ("turns", "budget"):
         if not value.isdecimal() or int(value) < 1:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from pactgraph.agent import Agent
 from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.selector.selector import Selector
 from pactgraph.team import Team
 from pactgraph.turns.speaker import model_name
 
@@ -50,9 +51,12 @@ def _plain(value: Any) -> Any:
                 for branch in b.values()
             ],
             [list(protocols.items()) for protocols in (graph._edge_protocols, graph._branch_protocols)],
+            *([graph.selector] if graph.selector else []),
         ]
     if isinstance(value, BaseChatModel):
         return model_settings(value)
+    if isinstance(value, Selector):
+        return [value.policy.rules, value.policy.message_tokens, value.allow_raw, value.stronger, value.kind, value.features]
     if isinstance(value, Agent | EdgeProtocol):
         # Without what is unset, so that a release can add a setting.
         return [type(value), sorted((name, held) for name, held in vars(value).items() if _is_set(held))]

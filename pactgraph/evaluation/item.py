@@ -1,7 +1,8 @@
 """One question of a data set, and the data set as the runner sees it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from pactgraph.document import Document
 
@@ -17,6 +18,12 @@ class Item:
     """In dealing order: the even ones are one agent's half of the evidence, and the odd ones the other's."""
     support: tuple[str, ...] = ()
     """The gold supporting sentences, where the data set has them."""
+    kind: str = ""
+    """The kind of task, for a selector."""
+
+    def content(self) -> dict[str, Any]:
+        """What tells it from another. An item without a kind is the same as it was before there were kinds."""
+        return {name: value for name, value in asdict(self).items() if value or name != "kind"}
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,14 @@ from langchain_core.language_models import BaseChatModel
 from pactgraph.channel import Channel
 from pactgraph.errors import PactError
 from pactgraph.evaluation.batch import Fault, fault_of
+from pactgraph.evaluation.datasets.qa import REQUEST
 from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.generations import Generations
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.row import Row
 from pactgraph.evaluation.support import support_reached
 from pactgraph.run import Run
+from pactgraph.selector.selector import KIND, QUESTION
 from pactgraph.text import describe
 
 
@@ -47,11 +49,12 @@ async def _attempt(job: TeamJob, model: BaseChatModel | None) -> Attempt:
     item, calls = job.item, Generations()
     state: dict[str, Any] = {"channel": Channel()}
     fault = score = support = None
+    task = {KIND: item.kind, QUESTION: item.question.removesuffix(REQUEST).strip()}
     try:
         team, given = job.entrant.build(item.documents, model, job.seed if job.sends_seed else None)
         async for values in team.astream(
             {**given, "question": item.question},
-            {"callbacks": [calls], "configurable": {"pactgraph_fold": False}},
+            {"callbacks": [calls], "configurable": {"pactgraph_fold": False, **task}},
             stream_mode="values",
         ):
             state.update(values)

@@ -10,6 +10,7 @@ from typing import Any
 from pactgraph.agent import Agent
 from pactgraph.errors import InputError
 from pactgraph.graph import PactGraph
+from pactgraph.selector.selector import Selector
 from pactgraph.team import Team
 from pactgraph.templates import arrange
 from pactgraph.text import describe
@@ -43,6 +44,12 @@ def own_model(found: Any) -> Any:
     return graph.model if isinstance(graph, PactGraph) else None
 
 
+def own_selector(found: Any) -> Selector:
+    """The selector of a team or a graph, or else one that sends everything."""
+    graph = found.source if isinstance(found, Team) else found
+    return (graph.selector if isinstance(graph, PactGraph) else None) or Selector()
+
+
 def remade(
     found: Any, name: str, given: Mapping[str, Any], *, has_documents: bool, each: Callable[[Any], Any] = lambda m: m
 ) -> Team:
@@ -58,7 +65,7 @@ def remade(
     if graph._arrangement:
         template, members, arranged = graph._arrangement
         if settings.get("template", template) != template:
-            arranged = {key: arranged[key] for key in ("model", "protocol", "history", "budget")}
+            arranged = {key: arranged[key] for key in ("model", "protocol", "history", "budget", "selector")}
         return arrange(settings.pop("template", template), list(map(each, members)), **{**arranged, **settings})
     if "template" in settings or "early_stop" in settings:
         raise InputError(f"{name} has its own edges, so a template and the early stop do not apply to it.")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -70,7 +69,7 @@ def evaluate(
     wanted = Index(
         settings=settings,
         teams={name: team_folder(name, _team_key(entrant, chosen, settings)) for name, entrant in entrants.items()},
-        items={name: digest(asdict(item)) for name, item in items.items()},
+        items={name: digest(item.content()) for name, item in items.items()},
         seeds=seeds or (study.benchmark.seeds if study else 1),
         specs={name: entrant.spec for name, entrant in entrants.items() if study},
     )

@@ -4,7 +4,7 @@ import base64
 import hashlib
 from collections.abc import Sequence
 
-from pactgraph.report import answers, changes, comparison, diagram, overview, tables
+from pactgraph.report import answers, changes, comparison, decisions, diagram, overview, tables
 from pactgraph.report.figures import Figures
 from pactgraph.report.markup import Content, Html, fields, html, joined, name, prose, shortened, stylesheet, tag
 from pactgraph.report.transcript import Transcript
@@ -63,6 +63,7 @@ def _sections(figures: Figures, transcript: Transcript) -> Html:
     sections: dict[str, Content] = {
         "Team": [overview.totals(figures), diagram.team(ledger), tables.counting(ledger)],
         "Edges": tables.edges(ledger, bill),
+        "Selector": decisions.summary(figures.run.channel),
         "Agents": tables.agents(ledger, bill),
         "Money": tables.spending(ledger, bill) if bill and ledger.usage.calls else None,
         "Task": changes.task(figures.run.channel.task),

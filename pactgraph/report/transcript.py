@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pactgraph.channel import Turn
 from pactgraph.ledger import Charge
 from pactgraph.message import USER, PactMessage
-from pactgraph.report import changes
+from pactgraph.report import changes, decisions
 from pactgraph.report.amounts import count
 from pactgraph.report.markup import Content, Html, fields, folded, html, joined, name, prose, tag
 from pactgraph.report.received import Place, Received, receipts, stretches
@@ -111,7 +111,8 @@ class Transcript:
                 tag("small", f"wrote {count(written, 'token')}") if written else None,
             ),
             self._received(n),
-            sent or tag("p.note", "No message was recorded for this turn."),
+            tag("div.received", fields([("Selector", decisions.of_turn(turn))])) if turn.decisions else None,
+            sent or tag("p.note", "It was not called." if turn.spared else "No message was recorded for this turn."),
             id=self._id(n),
         )
 

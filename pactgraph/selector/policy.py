@@ -98,7 +98,7 @@ class Policy(Record):
         of_kind = [rule for rule in on_edge if rule.kind in (ANY, kind)]
         rule = next((rule for rule in of_kind if rule.fits(features or {})), None)
         if not on_edge:
-            return Choice("compress", "the policy has no rule for this edge")
+            return Choice("compress", "the policy has no rule for this edge", f"the edge {sender} -> {receiver}")
         if not of_kind:
             unknown = f"the kind of task {kind!r}" if kind else "a task of no named kind"
             return Choice("compress", f"the policy has no rule for {unknown}", unknown)

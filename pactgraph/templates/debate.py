@@ -12,6 +12,7 @@ from langgraph.types import Checkpointer
 from pactgraph.channel import History, Turn
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.steps import inline
+from pactgraph.selector.selector import SelectorLike
 from pactgraph.team import Team
 from pactgraph.templates.common import Member, seat
 from pactgraph.templates.vote import vote
@@ -25,6 +26,7 @@ def debate(
     history: History = "round",
     turns: int | None = None,
     budget: int | None = None,
+    selector: SelectorLike | None = None,
     checkpointer: Checkpointer = None,
     name: str = "debate",
 ) -> Team:
@@ -33,7 +35,7 @@ def debate(
     A tie goes to the agent that comes first in `agents`.
     """
     turns = 4 if turns is None else turns
-    graph, names = seat("debate", agents, model=model, protocol=protocol, history=history, turns=turns, budget=budget)
+    graph, names = seat("debate", agents, model=model, protocol=protocol, history=history, turns=turns, budget=budget, selector=selector)
 
     def onward(others: list[str], state: dict[str, Any], config: RunnableConfig) -> list[str] | str:
         return END if state["channel"].turns_taken >= turns else others

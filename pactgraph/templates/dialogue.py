@@ -12,6 +12,7 @@ from langgraph.types import Checkpointer
 from pactgraph.channel import Channel, History
 from pactgraph.protocols.base import Answering, EdgeProtocol
 from pactgraph.steps import inline
+from pactgraph.selector.selector import SelectorLike
 from pactgraph.team import Team
 from pactgraph.templates.common import Member, listed, seat
 from pactgraph.turns.scope import read_state
@@ -26,6 +27,7 @@ def dialogue(
     turns: int | None = None,
     early_stop: bool = True,
     budget: int | None = None,
+    selector: SelectorLike | None = None,
     checkpointer: Checkpointer = None,
     name: str = "dialogue",
 ) -> Team:
@@ -41,7 +43,7 @@ def dialogue(
         protocol=protocol,
         history=history,
         turns=turns,
-        budget=budget,
+        budget=budget, selector=selector,
         early_stop=early_stop,
     )
 

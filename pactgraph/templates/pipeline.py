@@ -9,6 +9,7 @@ from langgraph.types import Checkpointer
 
 from pactgraph.channel import History
 from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.selector.selector import SelectorLike
 from pactgraph.team import Team
 from pactgraph.templates.common import Member, listed, seat
 
@@ -21,12 +22,13 @@ def pipeline(
     history: History = "all",
     turns: int | None = None,
     budget: int | None = None,
+    selector: SelectorLike | None = None,
     checkpointer: Checkpointer = None,
     name: str = "pipeline",
 ) -> Team:
     """Run the agents in order. With fewer `turns` than agents, the last to get a turn answers."""
     turns = len(listed(agents)) if turns is None else turns
-    graph, names = seat("pipeline", agents, model=model, protocol=protocol, history=history, turns=turns, budget=budget)
+    graph, names = seat("pipeline", agents, model=model, protocol=protocol, history=history, turns=turns, budget=budget, selector=selector)
     for sender, receiver in pairwise([START, *names, END]):
         graph.add_edge(sender, receiver)
     return graph.compile(checkpointer, name=name)

@@ -17,6 +17,7 @@ from pactgraph.message import PactMessage
 from pactgraph.protocols.base import Answering, EdgeProtocol
 from pactgraph.protocols.reply import Reply, find_answer
 from pactgraph.steps import Steps, inline
+from pactgraph.selector.selector import SelectorLike
 from pactgraph.team import Team
 from pactgraph.templates.common import Member, seat
 from pactgraph.templates.orders import Orders, read_orders
@@ -41,13 +42,14 @@ def supervisor(
     history: History = "inbox",
     turns: int | None = None,
     budget: int | None = None,
+    selector: SelectorLike | None = None,
     checkpointer: Checkpointer = None,
     name: str = "supervisor",
 ) -> Team:
     """Let the first agent lead the others. A round of delegation takes two of the `turns` (11 by default)."""
     turns = 11 if turns is None else turns
     graph, (lead, *workers) = seat(
-        "supervisor", agents, model=model, protocol=protocol, history=history, turns=turns, budget=budget
+        "supervisor", agents, model=model, protocol=protocol, history=history, turns=turns, budget=budget, selector=selector
     )
     if not workers or not isinstance(graph._members.get(lead), Agent):
         raise InputError("A supervisor team is an Agent that leads, followed by at least one worker.")
@@ -70,6 +72,8 @@ def supervisor(
 
 class _Leading(AgentTurn):
     """The supervisor's turn. Its orders are routing, so their format is the template's, whatever the protocol."""
+
+    gives_orders = True
 
     def _format(self) -> str:
         return _FORMAT.format(
@@ -124,4 +128,4 @@ class _Leading(AgentTurn):
     def _latest(self, worker: str | None) -> Turn | None:
         """A worker's reply to this question. One to an earlier question of the thread would answer the wrong thing."""
         turns = reversed(self.sitting.channel.current)
-        return next((turn for turn in turns if turn.sender == worker and turn.messages), None)
+        return next((turn for turn in turns if turn.sender == worker and turn.messages and not turn.spared), None)

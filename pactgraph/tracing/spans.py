@@ -15,6 +15,7 @@ from langgraph.errors import GraphBubbleUp
 from opentelemetry import context, metrics, trace
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode
 
+from pactgraph.decision import Decision
 from pactgraph.ledger import Usage
 from pactgraph.message import PactMessage, qualify
 from pactgraph.reading import Reading
@@ -131,6 +132,15 @@ class RunTrace:
         if span.is_recording():
             for message in messages:
                 self._root._written[qualify(self._turns, message.id)] = span, time.time_ns()
+
+    def decided(self, span: Span, decisions: Iterable[Decision]) -> None:
+        """An event on the sender's span for each. A skipped edge has no span of its own."""
+        for decision in decisions if span.is_recording() else ():
+            told = decision.model_dump(include={"action", "reason", "call_saved", "cut", "empty"})
+            edge = {"sender": qualify(self.path, decision.sender), "receiver": qualify(self.path, decision.receiver)}
+            attributes = {f"pactgraph.selector.{name}": value for name, value in told.items()}
+            attributes |= {f"pactgraph.edge.{name}": value for name, value in edge.items()}
+            span.add_event("pactgraph.selector.decision", attributes)
 
     def read(self, agent: str, readings: Iterable[Reading]) -> None:
         """Count a completed turn's readings on their edges."""

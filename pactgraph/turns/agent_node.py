@@ -68,6 +68,9 @@ def _thinking(agent: Agent, speaker: Callable[[], Speaker]) -> Callable[[Sitting
 
 
 class AgentTurn:
+    gives_orders = False
+    """Whether its messages route the run, so that a selector must leave their readers on them."""
+
     def __init__(self, node: AgentNode, sitting: Sitting) -> None:
         self.node, self.sitting = node, sitting
         self.formed = False
@@ -106,7 +109,7 @@ class AgentTurn:
         )
         growing = window.growing
         conflicts = [prompt.render_conflict(c) for c in channel.task.conflicts if growing and seat.name in c.authors]
-        self.ask = "\n\n".join(filter(None, [*conflicts, task, self._ask()]))
+        self.ask = "\n\n".join(filter(None, [*conflicts, task, sitting.gate and sitting.gate.ask, self._ask()]))
         system = prompt.system_text(seat.name, list(self.node.teammates), agent.instructions, self._format())
         window.lay_out(system, self.view.documents, self.ask)
         since = history.last_turn_of(channel.turns, seat.name)
@@ -287,6 +290,8 @@ class AgentTurn:
     def _write(self, messages: Sequence[tuple[Route, PactMessage]], conclusion: str, **fields: Any) -> Any:
         work, fields = self.thinking.work, {"history": self.sitting.seat.history, "ask": self.ask, **fields}
         fields |= {"counts": self.thinking.counts, "fold": self.window.fold}
+        if self.sitting.gate:
+            self.sitting.gate.tool_results = self.view.tool_results
         turn = self.sitting.turn(messages, self.meter.read, conclusion, charges=self.meter.charges(), **fields)
         output = node_output(turn, "budget" if self.thinking.out_of_budget else None, work.state, work.goto)
         return [*(Command(update={key: value}) for key, value in work.to_reduce), output] if work.to_reduce else output

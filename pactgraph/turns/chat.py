@@ -124,6 +124,7 @@ def report_turn(caller: "Caller", turn: Turn) -> None:
         messages=[message.model_dump(mode="json") for message in turn.messages],
         input_tokens=sum(charge.usage.input_tokens for charge in turn.charges),
         output_tokens=sum(charge.usage.output_tokens for charge in turn.charges),
+        **({"decisions": [each.model_dump(mode="json") for each in turn.decisions]} if turn.decisions else {}),
     )
 
 

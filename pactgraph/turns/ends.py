@@ -73,7 +73,7 @@ def why_no_answer(channel: Channel, stop: str) -> str:
 
 def last_word(turns: Sequence[Turn]) -> str:
     """The answer of the last turn. Of several taken in parallel, each one's, in order."""
-    spoken = [turn for turn in turns if turn.messages]
+    spoken = [turn for turn in turns if turn.messages and not turn.spared]
     answers = [turn.conclusion for turn in spoken if turn.number == spoken[-1].number]
     return "\n\n".join(dict.fromkeys(filter(None, answers)))
 

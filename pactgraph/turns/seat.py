@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Send
@@ -23,6 +23,9 @@ from pactgraph.turns.chat import report_turn
 from pactgraph.turns.durability import spare_other_graphs
 from pactgraph.turns.scope import Scope, read_state, scope_of, send_index
 from pactgraph.turns.speaker import Caller
+
+if TYPE_CHECKING:
+    from pactgraph.turns.selection import Gate
 
 AnswerRule = Callable[[str, Channel, frozenset[str]], Answering]
 """From an agent's name, the channel and the names of those who hold documents: is it asked for the answer?"""
@@ -69,6 +72,8 @@ class Sitting:
         self.branch = send_index(config)
         self.caller = Caller(seat.name, self.scope.purse, self.scope.trace, config)
         self.span: Span = INVALID_SPAN
+        self.gate: Gate | None = None
+        """Set where the graph has a selector."""
         check_readable(self.channel)
         spare_other_graphs(config)
         if self.scope.purse.budget:
@@ -133,7 +138,11 @@ class Sitting:
         self, messages: Sequence[tuple[Route, PactMessage]], readings: Sequence[Reading], conclusion: str, **fields: Any
     ) -> Turn:
         """Sign the messages and give them their place in the order."""
-        fields["answer"] = None if conclusion == messages[0][1].text else conclusion
+        if self.gate:
+            messages, decisions = self.gate.passed(messages)
+            fields["decisions"] = (*fields.get("decisions", ()), *decisions)
+            self.scope.trace.decided(self.span, decisions)
+        fields["answer"] = None if messages and conclusion == messages[0][1].text else conclusion
         turn = Turn(number=self.channel.next_turn, sender=self.seat.name, branch=self.branch, **fields)
         signed = []
         for n, (route, message) in enumerate(messages):

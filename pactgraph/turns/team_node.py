@@ -6,7 +6,8 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from pactgraph import history, steps
 from pactgraph.channel import Channel, Turn
-from pactgraph.message import OUTER, USER, PactMessage
+from pactgraph.decision import Decision
+from pactgraph.message import OUTER, USER, PactMessage, qualify
 from pactgraph.reading import seen_from_outside
 from pactgraph.steps import Steps
 from pactgraph.task import TaskState
@@ -39,11 +40,16 @@ class TeamNode:
             seen_from_outside(c, (opening.seat,), opening.turn) for turn in inner.turns for c in turn.charges
         )
         spoke = bool(inner.current)
-        turn = sitting.turn(
-            sitting.forward(message), (), output["answer"], charges=charges, history=sitting.seat.history
-        )
+        decisions = tuple(_from_outside(decision, sitting) for decision in inner.decisions)
+        fields = {"charges": charges, "history": sitting.seat.history, "decisions": decisions}
+        turn = sitting.turn(sitting.forward(message), (), output["answer"], **fields)
         spent = any(purse.emptied for purse in sitting.scope.purse.limits)
         return node_output(turn if spoke or not spent else None, "budget" if spent else None)
+
+
+def _from_outside(decision: Decision, sitting: Sitting) -> Decision:
+    ends = {end: qualify((sitting.seat.name,), getattr(decision, end)) for end in ("sender", "receiver")}
+    return decision.model_copy(update={**ends, "turn": sitting.channel.next_turn, "situation": None})
 
 
 def closing_message(channel: Channel, answer: str) -> PactMessage:

@@ -22,6 +22,8 @@ FOLD = "pactgraph_fold"
 
 _CHARS_PER_TOKEN = 3
 """On the low side, for a refusal that gives the context's size and not the prompt's."""
+_REFRESHED = "(Start afresh from what is here. Any messages that you read before were set aside.)"
+_WHOLE = 10**9
 _log = logging.getLogger("pactgraph")
 
 
@@ -41,10 +43,22 @@ class Window:
             # The snapshot stays where it was first read: before the words that asked for that turn.
             replayed = last.model_copy(update={"ask": f"{last.fold.snapshot}\n\n{last.ask}"})
             self.selected = [(replayed if turn is last else turn, message) for turn, message in self.selected]
+        if sitting.gate and sitting.gate.refreshed:
+            self._refresh(sitting.gate.since)
 
     def lay_out(self, system: str, documents: Sequence[Document], ask: str) -> None:
         self._system, self._documents, self._ask = system, documents, ask
-        self.prompt = self._build("" if self.growing else prompt.render_task(self.sitting.channel.task))
+        snapshot = "" if self.growing else prompt.render_task(self.sitting.channel.task)
+        self.prompt = self._build(self.fold.snapshot or snapshot if self.fold else snapshot)
+
+    def _refresh(self, since: int) -> None:
+        """Keep the questions and what is unread. The task state stands for the rest."""
+        channel = self.sitting.channel
+        unread = (turn for turn, _ in self.selected if turn.number >= since and turn.sender != self.reader)
+        kept = [turn.id for turn in (*(turn for turn, m in self.selected if m.sender == USER), *unread)]
+        told = [_REFRESHED, prompt.render_task(channel.task)] if self.growing else []
+        self.fold = Fold(kept=tuple(dict.fromkeys(kept)), clip=_WHOLE, snapshot="\n".join(filter(None, told)))
+        self._apply(self.fold, channel.next_turn)
 
     def tool_results(self, texts: list[str]) -> list[str]:
         """For a request that carries the tools' results as text: those that there is room for."""

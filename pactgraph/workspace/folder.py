@@ -47,6 +47,8 @@ class Workspace:
 
         own = FileTools(self)
         reading = [task_tool(f) for f in (own.list_files, own.search_files, own.read_file, own.show_diff)]
+        for tool in reading:
+            tool.metadata = {**(tool.metadata or {}), "readOnlyHint": True}
         writing = [task_tool(f) for f in (own.create_file, own.edit_file, own.delete_file, own.settle_conflict)]
         return reading if read_only else reading + writing
 

@@ -19,7 +19,8 @@ REQUEST = "Keep the final answer to as few words as possible."
 def _item(row: Row, _: Random) -> Item:
     question, answer = _as_typed(row.text("question")), _as_typed(row.text("answer"))
     documents = tuple(document for cell in row.values("documents") for document in _documents(cell))
-    return Item(row.text("id", optional=True), f"{question}\n\n{REQUEST}", answer, documents)
+    kind = _as_typed(row.text("kind", optional=True))
+    return Item(row.text("id", optional=True), f"{question}\n\n{REQUEST}", answer, documents, kind=kind)
 
 
 def _documents(cell: Any) -> list[Document]:
@@ -51,7 +52,7 @@ QA = Source(
     score=_score,
     columns=Columns(
         required={"question": "questions?|query", "answer": "answers?|expectedanswer|groundtruth"},
-        optional={"id": "id", "documents": r"doc(?:ument)?s?\d*|contexts?\d*"},
+        optional={"id": "id", "kind": "kind", "documents": r"doc(?:ument)?s?\d*|contexts?\d*"},
     ),
     item=_item,
 )

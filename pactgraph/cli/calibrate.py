@@ -1,0 +1,97 @@
+"""`pactgraph calibrate`: learn from labelled examples how to use each edge."""
+
+import argparse
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from pactgraph.cli.options import add_model_options, chosen_servers, positive
+from pactgraph.cli.step_options import DATASETS, add_step_options, model_for
+from pactgraph.errors import InputError
+from pactgraph.text import printable
+
+_PLAIN = (
+    *("data", "dataset", "allow_raw", "actions", "thrift", "min_instances", "message_budget"),
+    *("candidates", "context_chars", "limit", "concurrency", "runs", "ray"),
+)
+
+
+def add_parser(commands: Any) -> None:
+    summary = "learn from labelled examples when each edge is worth its tokens"
+    parser = commands.add_parser("calibrate", help=summary, description=summary.capitalize() + ".")
+    parser.set_defaults(execute=execute)
+    parser.add_argument(
+        "target",
+        metavar="TEAM_OR_DATASET",
+        nargs="+",
+        help=f"a team as in `eval --team`; or {', '.join(DATASETS)}; or one or more folders that `diagnose` saved",
+    )
+    parser.add_argument("--data", metavar="FILE", type=Path, help="the team's questions and answers, or the steps")
+    parser.add_argument("--out", metavar="POLICY.json", type=Path, required=True, help="where to write the policy")
+    parser.add_argument(
+        "--runs", metavar="DIR", type=Path, help="where to save and resume the calls; a folder of `diagnose` will do"
+    )
+    parser.add_argument(
+        "--thrift", metavar="POINTS", type=float, help="the score that halving the tokens is worth, of 100 (default: 2)"
+    )
+    parser.add_argument(
+        "--actions",
+        metavar="A,B",
+        type=lambda text: [word.strip() for word in text.split(",") if word.strip()],
+        help="which of raw, escalate and refresh to try beside skip and compress (default: all that are on offer)",
+    )
+    parser.add_argument(
+        "--min-instances", metavar="N", type=positive, help="with fewer, an edge and kind always sends (default: 20)"
+    )
+    parser.add_argument("--json", action="store_true", help="print the policy and the figures as JSON")
+    teams = parser.add_argument_group("teams", "--stronger, and the steps' options but for their sizes, apply too.")
+    teams.add_argument("--dataset", metavar="NAME", help="the format of --data, as in `eval` (default: qa)")
+    teams.add_argument("--allow-raw", action="store_true", help="also try forwarding private documents")
+    add_step_options(parser)
+    add_model_options(parser, many_servers=True)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from pactgraph.cli.display import Display
+    from pactgraph.evaluation.entrant import Entrant
+    from pactgraph.selector.calibrate import calibrate, target_kind
+
+    kinds = {target_kind(each) for each in args.target}
+    if len(args.target) > 1 and kinds != {"folders"}:
+        raise InputError("Name one team or data set. Only folders of saved steps can be given several at a time.")
+    target = args.target if kinds == {"folders"} else args.target[0]
+    _check_out(args.out)
+    settings = {name: value for name in _PLAIN if (value := getattr(args, name)) is not None}
+    servers = chosen_servers(args)
+    if kinds == {"team"} and servers and args.model is None and Entrant.of(target, target).has_model:
+        raise InputError(f"{target} sets its own model. To change the model's settings, give --model as well.")
+    first = argparse.Namespace(**{**vars(args), "base_url": args.base_url and args.base_url[0]})
+    roles = {role: model_for(first, spec) for role in ("sender", "receiver", "stronger") if (spec := getattr(args, role))}
+    try:
+        with Display(quiet=True).notices():
+            done = calibrate(target, model=servers if len(servers) > 1 else next(iter(servers), None), **settings, **roles)
+    except KeyboardInterrupt:
+        print("Finished runs are saved. The same command resumes.", file=sys.stderr)
+        raise
+    done.policy.save(args.out)
+    print(json.dumps(done.to_json(), indent=1) if args.json else done)
+    for note in done.notes if args.json else ():
+        print(printable(note), file=sys.stderr)
+    team = shlex.quote(target.partition(",")[0]) if kinds == {"team"} else "TEAM"
+    use = f"pactgraph run {team} QUESTION --policy {shlex.quote(str(args.out))}"
+    print(printable(f"Saved. To use it: {use}"), file=sys.stderr)
+    return 0
+
+
+def _check_out(path: Path) -> None:
+    """Only a policy, even a damaged one, is replaced: the name may be a slip for the data or the team."""
+    from pactgraph.files import check_writable
+    from pactgraph.selector.policy import FORMAT
+
+    check_writable(path)
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if f'"{FORMAT}"'.encode() not in file.read(2**22).replace(b"\0", b""):
+                raise InputError(f"--out would overwrite {path}, which is not a policy. Choose another name.")

@@ -1,0 +1,179 @@
+"""Calibrate a team on questions with answers, one edge at a time.
+
+Each edge is tried with the rules for the earlier ones in force. Tried apart, two edges that carry the same fact would
+each look needless, and a sender's call would never be seen to be saved.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from math import ceil
+from statistics import fmean
+
+from pactgraph.decision import ACTIONS, Action, Situation
+from pactgraph.errors import PactError
+from pactgraph.evaluation.item import Item
+from pactgraph.evaluation.wording import counted
+from pactgraph.selector import baselines, evidence
+from pactgraph.selector.calibration import CURVE, Calibration, remarks
+from pactgraph.selector.crossfit import folds
+from pactgraph.selector.features import TURN
+from pactgraph.selector.fit import Fitter
+from pactgraph.selector.policy import Policy, Rule
+from pactgraph.selector.sample import Sample
+from pactgraph.selector.standings import SELECTOR, Play, always
+from pactgraph.selector.team_runs import Edge, TeamRuns, Tried
+from pactgraph.turns.speaker import model_name
+
+UNBOUNDED = "no selector"
+
+_PARTS = 3
+"""One part of the questions is held out."""
+
+
+def calibrate_team(runs: TeamRuns, actions: Collection[Action], thrift: float, fewest: int) -> Calibration:
+    items, base = list(runs.items.values()), _described(runs, thrift)
+    if len(items) < (needed := ceil(fewest * _PARTS / (_PARTS - 1))):
+        note = (
+            f"Too few examples, so the policy always sends. Calibration needs {needed} questions of each kind, to fit "
+            f"on {fewest} and hold out the rest, and was given {len(items)}. No model was called."
+        )
+        rule = Rule(action="compress", why="too few examples to choose from, so it always sends")
+        return Calibration(Policy(rules=(rule,), notes=(note,)), {}, {}, "")
+    (plain,) = runs.under([(runs.sending, items)], "Sending every message")
+    if not any(tried.run.stop != "error" for tried in plain.values()):
+        raise PactError(f"Every run failed, so there is nothing to fit on. The first: {runs.errors[0]}")
+    kinds = {name: _kind(tried) for name, tried in plain.items()}
+    part = folds(kinds, _PARTS)
+    seen = [item for item in items if part.get(item.id, _PARTS) < _PARTS - 1]
+    unseen = [item for item in items if part.get(item.id) == _PARTS - 1]
+    tokens = fmean(plain[item.id].tokens for item in seen)
+    samples, rules = _edge_by_edge(runs, seen, actions, Fitter.at(thrift, tokens, fewest))
+    if not rules:
+        raise PactError("No agent of this team passed a message to another, so there is no edge to calibrate.")
+
+    def having(rules: Sequence[Rule]) -> Policy:
+        return base.model_copy(update={"rules": tuple(rules)})
+
+    tried = [action for action in ACTIONS if action == "compress" or any(action in s.outcomes for s in samples)]
+    rivals = {SELECTOR: having(rules)}
+    rivals |= {always(action): having([Rule(action=action)] if action != "compress" else []) for action in tried}
+    rivals[UNBOUNDED] = Policy()
+    rivals[baselines.SCORE_RULE] = having(baselines.score_rule(evidence.paired(samples), base.message_tokens).rules)
+    rivals[baselines.THRESHOLD_RULE] = having(baselines.threshold_rule(evidence.paired(samples)).rules)
+    points = {each: having(Fitter.at(each, tokens, fewest).rules(samples)) for each in sorted({*CURVE, thrift})}
+    results = runs.under([(each, unseen) for each in (*rivals.values(), *points.values())], "Held-out questions")
+    finished = [item.id for item in unseen if all(item.id in result for result in results)]
+    played = [[_play(name, kinds[name], result[name], plain[name]) for name in finished] for result in results]
+    plays = dict(zip(rivals, played, strict=False))
+    probed = results[list(rivals).index(baselines.SCORE_RULE)]
+    plays[baselines.SCORE_RULE] = [
+        replace(play, deciding=_probing(probed[play.instance], plain[play.instance]))
+        for play in plays[baselines.SCORE_RULE]
+    ]
+    notes = [*remarks(samples, rivals[SELECTOR], fewest), *_cautions(runs, plain, base)]
+    method = (
+        f"The policy was fitted on {len(seen):,} questions, and every row is a set of real runs on the others. "
+        "The curve's policies are fitted on the same runs, which were made for this thrift."
+    )
+    policy = rivals[SELECTOR].model_copy(update={"notes": tuple(notes)})
+    return Calibration(policy, plays, dict(zip(points, played[len(rivals) :], strict=True)), method)
+
+
+def _described(runs: TeamRuns, thrift: float) -> Policy:
+    selection = runs.team.builder.selection  # type: ignore[attr-defined]
+    stronger = selection.selector.stronger
+    models = {name: speaker.name for name, speaker in selection.speakers.items()}
+    told = {"thrift": thrift, "models": models, "stronger": model_name(stronger) if stronger else ""}
+    return runs.sending.model_copy(update=told)
+
+
+def _kind(tried: Tried) -> str:
+    return next((each.situation.kind for each in tried.run.channel.decisions if each.situation), "")
+
+
+def _edge_by_edge(
+    runs: TeamRuns, items: Sequence[Item], actions: Collection[Action], fitter: Fitter
+) -> tuple[list[Sample], list[Rule]]:
+    samples: list[Sample] = []
+    rules: list[Rule] = []
+    while True:
+        so_far = runs.sending.model_copy(update={"rules": tuple(rules)})
+        (current,) = runs.under([(so_far, items)], "The rules so far")
+        # A skip may prolong a run, and bring an edge into use that was idle before.
+        fitted = {(rule.sender, rule.receiver) for rule in rules}
+        edge = next((edge for tried in current.values() for edge in tried.decisions if edge not in fitted), None)
+        if edge is None:
+            return samples, rules
+        found = _samples(runs, so_far, edge, current, actions, fitter.fewest)
+        samples += found
+        rules += fitter.rules(found)
+
+
+def _samples(
+    runs: TeamRuns, so_far: Policy, edge: Edge, current: Mapping[str, Tried], actions: Collection[Action], fewest: int
+) -> list[Sample]:
+    """Each question on which the edge is used, with each action on it in every turn."""
+    situations: dict[str, Situation] = {
+        name: first for name, tried in current.items() if (made := tried.decisions.get(edge)) and (first := made[0].situation)
+    }
+
+    def sample(name: str, results: Mapping[Action, Mapping[str, Tried]]) -> Sample:
+        # An action holds for all turns, so the first one's number tells nothing about the later ones.
+        features = {key: value for key, value in situations[name].features.items() if key != TURN}
+        outcomes = {action: result[name].outcome(edge) for action, result in results.items() if name in result}
+        for action in outcomes:
+            outcomes[action] = replace(outcomes[action], tokens=_cost(results[action][name], current[name]))
+        return Sample(name, *edge, situations[name].kind, features, outcomes)
+
+    samples = []
+    for group in evidence.grouped([sample(name, {"compress": current}) for name in situations]).values():
+        items = [runs.items[each.instance] for each in group]
+        offered = {action for item in items for action in situations[item.id].offered}
+        others = [a for a in ACTIONS if a in actions and a in offered and a != "compress" and len(group) >= fewest]
+        forced = [Rule(sender=edge[0], receiver=edge[1], action=action) for action in others]
+        asked = [(so_far.model_copy(update={"rules": (*so_far.rules, rule)}), items) for rule in forced]
+        found = dict(zip(others, runs.under(asked, f"{edge[0]} -> {edge[1]}"), strict=True)) | {"compress": current}
+        results = {action: found[action] for action in ACTIONS if action in found}
+        whole = [sample(item.id, results) for item in items if all(item.id in result for result in results.values())]
+        samples += whole or group[:1]
+    return samples
+
+
+def _cost(tried: Tried, plain: Tried) -> int:
+    """A run that broke off must not look cheap."""
+    return max(tried.tokens, plain.tokens) if tried.run.stop == "error" else tried.tokens
+
+
+def _play(name: str, kind: str, tried: Tried, plain: Tried) -> Play:
+    taken = tuple(decision.action for made in tried.decisions.values() for decision in made)
+    return Play(name, kind, tried.score, _cost(tried, plain), taken)
+
+
+def _probing(tried: Tried, plain: Tried) -> int:
+    """What the paper's score rule would add to a run: its probes of each receiver, and the senders that were spared."""
+    usual = {agent.name: agent for agent in plain.run.channel.ledger.agents if agent.calls}
+    made = [decision for decisions in tried.decisions.values() for decision in decisions]
+    probes = sum(
+        (2 * len(each.situation.offered) - 1) * usual[each.receiver].input_tokens // usual[each.receiver].calls
+        for each in made
+        if each.situation and each.receiver in usual
+    )
+    spared = {(each.turn, each.sender) for each in made if each.call_saved and each.sender in usual}
+    return probes + sum(usual[sender].total_tokens // usual[sender].calls for _, sender in spared)
+
+
+def _cautions(runs: TeamRuns, plain: Mapping[str, Tried], base: Policy) -> list[str]:
+    notes = []
+    if runs.errors:
+        notes.append(
+            f"{counted(len(runs.errors), 'run')} failed. One whose prompt was too long scores 0; after any other "
+            f"failure its question is left out of that comparison. The first: {runs.errors[0]}"
+        )
+    if cut := sum(any(decision.cut for decision in tried.run.channel.decisions) for tried in plain.values()):
+        notes.append(
+            f"On {cut:,} of {len(plain):,} questions a message was cut to {base.message_tokens} tokens. If always "
+            f"compress scores below {UNBOUNDED}, raise --message-budget."
+        )
+    if not any(tried.score for tried in plain.values()):
+        notes.append("With every message sent, the team scored 0 on every question. Check its answers first.")
+    return notes
