@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from pactgraph.protocols.reply import Reply
     from pactgraph.report import Prices, write_report
     from pactgraph.run import Run
-    from pactgraph.selector.diagnosis.diagnosis import diagnose
     from pactgraph.selector.calibrate import calibrate
+    from pactgraph.selector.diagnosis.diagnosis import diagnose
     from pactgraph.selector.policy import Policy
     from pactgraph.selector.selector import Selector
     from pactgraph.state import TeamState
@@ -76,12 +76,48 @@ _EXPORTS = {
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 __all__ = [
-    "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form", "InputError", "Ledger", "Measure",
-    "ModelError", "Pact", "PactError", "PactGraph", "PactMessage", "Prices", "Reply", "Run", "ScriptedModel", "Step",
-    "Summary", "TaskState", "TaskUpdate", "Team", "TeamState", "TurnView", "Workspace", "as_tool", "debate",
-    "diagnose", "dialogue", "enable_tracing", "evaluate", "load_model", "pipeline", "plan_tools", "preset",
-    "supervisor", "write_report",
-    "Policy", "Selector", "calibrate",
+    "Agent",
+    "Channel",
+    "Document",
+    "EdgeProtocol",
+    "Edit",
+    "Field",
+    "Form",
+    "InputError",
+    "Ledger",
+    "Measure",
+    "ModelError",
+    "Pact",
+    "PactError",
+    "PactGraph",
+    "PactMessage",
+    "Policy",
+    "Prices",
+    "Reply",
+    "Run",
+    "ScriptedModel",
+    "Selector",
+    "Step",
+    "Summary",
+    "TaskState",
+    "TaskUpdate",
+    "Team",
+    "TeamState",
+    "TurnView",
+    "Workspace",
+    "as_tool",
+    "calibrate",
+    "debate",
+    "diagnose",
+    "dialogue",
+    "enable_tracing",
+    "evaluate",
+    "load_model",
+    "pipeline",
+    "plan_tools",
+    "preset",
+    "supervisor",
+    "write_report",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

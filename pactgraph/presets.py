@@ -75,7 +75,8 @@ def preset(
         history=history or row.history,
         turns=turns,
         early_stop=early_stop,
-        budget=budget, selector=selector,
+        budget=budget,
+        selector=selector,
         checkpointer=checkpointer,
         name=name,
     )

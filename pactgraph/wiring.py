@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from langgraph.graph import StateGraph
 from langgraph.types import Checkpointer
 
 from pactgraph import history, steps
-from pactgraph.agent import Agent, GraphAgent, describe_member
+from pactgraph.agent import Agent, describe_member
 from pactgraph.errors import InputError
 from pactgraph.graph import PactGraph
 from pactgraph.models import load_model
@@ -24,7 +24,7 @@ from pactgraph.steps import Steps, StepsRunnable, inline
 from pactgraph.team import Team
 from pactgraph.tracing import setup as tracing
 from pactgraph.turns.agent_node import AgentNode, AgentTurn
-from pactgraph.turns.audience import Route, leading_protocol, routes_from
+from pactgraph.turns.audience import leading_protocol, routes_from
 from pactgraph.turns.ends import ANSWER, QUESTION, give_answer, take_question
 from pactgraph.turns.function_node import FunctionNode
 from pactgraph.turns.scope import read_state

@@ -6,10 +6,10 @@ import pytest
 
 import pactgraph
 
-TEMPLATE = "agents * model protocol history turns budget checkpointer name"
+TEMPLATE = "agents * model protocol history turns budget selector checkpointer name"
 SIGNATURES = {
     "Agent": "name instructions * model tools documents history result_type middleware description max_tool_rounds",
-    "PactGraph": "state_schema context_schema * model protocol history turns budget",
+    "PactGraph": "state_schema context_schema * model protocol history turns budget selector",
     "Pact": "fields * shortlist cutoff",
     "Summary": "model",
     "Field": "name label choices openings max_chars optional one_sentence",
@@ -25,17 +25,21 @@ SIGNATURES = {
     "plan_tools": "",
     "write_report": "runs path * prices currency",
     "Prices": "* input output cached cache_write",
-    "preset": "name * documents model template protocol history turns early_stop budget checkpointer",
+    "preset": "name * documents model template protocol history turns early_stop budget selector checkpointer",
     "enable_tracing": "url * format content agent_services ui",
     "evaluate": "dataset teams * data model limit seeds concurrency out progress paper ray",
     "diagnose": "dataset * data sender receiver stronger stronger_sender replay recode budgets message_budget "
     "candidates context_chars limit concurrency out progress ray",
+    "Selector": "policy * allow_raw stronger kind features",
+    "calibrate": "target * data dataset score model sender receiver stronger allow_raw actions thrift min_instances "
+    "message_budget candidates context_chars limit concurrency runs progress ray",
     "load_model": "spec * base_url max_tokens temperature top_p extra_body timeout vllm_args",
 }
 ATTRIBUTES = {
     "PactMessage": "id turn sender to action state result update "
     "answer protocol grounded source malformed cut_off text",
-    "Channel": "messages task ledger question",
+    "Channel": "messages task ledger question decisions",
+    "Policy": "rules message_tokens thrift models stronger notes load save",
     "Measure": "ledger run",
     "Ledger": "usage edges agents models split",
     "TaskState": "plan files conflicts",

@@ -5,11 +5,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pactgraph.cli import apply, diagnose, eval, report, run
+from pactgraph.cli import apply, calibrate, diagnose, eval, report, run
 from pactgraph.errors import InputError
 from pactgraph.text import describe, printable
 
-COMMANDS = (run, apply, eval, diagnose, report)
+COMMANDS = (run, apply, eval, diagnose, calibrate, report)
 INTERRUPTED = 130
 
 

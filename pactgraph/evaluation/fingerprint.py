@@ -56,7 +56,14 @@ def _plain(value: Any) -> Any:
     if isinstance(value, BaseChatModel):
         return model_settings(value)
     if isinstance(value, Selector):
-        return [value.policy.rules, value.policy.message_tokens, value.allow_raw, value.stronger, value.kind, value.features]
+        return [
+            value.policy.rules,
+            value.policy.message_tokens,
+            value.allow_raw,
+            value.stronger,
+            value.kind,
+            value.features,
+        ]
     if isinstance(value, Agent | EdgeProtocol):
         # Without what is unset, so that a release can add a setting.
         return [type(value), sorted((name, held) for name, held in vars(value).items() if _is_set(held))]

@@ -44,12 +44,17 @@ class TeamJob:
         return await _attempt(self, model)
 
 
+def as_asked(item: Item) -> str:
+    """The question as a user would put it, so that a selector sees in an eval what it will see in use."""
+    return item.question.removesuffix(REQUEST).strip()
+
+
 async def _attempt(job: TeamJob, model: BaseChatModel | None) -> Attempt:
     """Run and score a job. A failure is returned, with the turns that came before it."""
     item, calls = job.item, Generations()
     state: dict[str, Any] = {"channel": Channel()}
     fault = score = support = None
-    task = {KIND: item.kind, QUESTION: item.question.removesuffix(REQUEST).strip()}
+    task = {KIND: item.kind, QUESTION: as_asked(item)}
     try:
         team, given = job.entrant.build(item.documents, model, job.seed if job.sends_seed else None)
         async for values in team.astream(

@@ -22,7 +22,9 @@ def summary(channel: Channel) -> Html:
     saved = len({(each.turn, each.sender) for each in decisions if each.call_saved})
     empty = len({(each.turn, each.sender) for each in decisions if each.empty})
     return html(
-        tag("p", f"{count(len(decisions), 'decision')}, made without a model call, saved {count(saved, 'sender turn')}."),
+        tag(
+            "p", f"{count(len(decisions), 'decision')}, made without a model call, saved {count(saved, 'sender turn')}."
+        ),
         tag("p.warning", f"{count(empty, 'message')} said nothing and reached no one.") if empty else None,
         table("decisions", ["Edge", "Action", "Times", "Reason"], rows),
         tag("p.note", f"{len(alike) - _ROWS:,} more rows are left out.") if len(alike) > _ROWS else None,

@@ -66,5 +66,3 @@ def _reachable(start: str, edges: Mapping[str, Mapping[str, EdgeProtocol]]) -> s
     while frontier := {receiver for sender in frontier for receiver in edges.get(sender, ())} - seen:
         seen |= frontier
     return seen
-
-

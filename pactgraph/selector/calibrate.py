@@ -111,11 +111,11 @@ def target_kind(target: Any) -> str:
     if isinstance(target, str):
         if target in SOURCES:
             return "steps"
-        if target.partition(",")[0].strip() in PRESETS or (".py" in target and not os.path.isdir(target)):
+        if target.partition(",")[0].strip() in PRESETS or (".py" in target and not Path(target).is_dir()):
             return "team"
         if target in DATASETS:
             raise InputError(f"{target} has questions for a team. Name the team, as in: pact --dataset {target}.")
-        if not os.path.isdir(target):
+        if not (target and Path(target).is_dir()):
             raise InputError(
                 f"{target!r} is not a team ({', '.join(PRESETS)} or file.py:name), a next-step data set "
                 f"({', '.join(SOURCES)}) or a folder of saved steps."
@@ -153,7 +153,9 @@ def _on_steps(folders: Sequence[StepResults], actions: Collection[Action], thrif
         for sample in results.samples
     ]
     failures = [record for results in folders for record in results.failures]
-    failed = [f"Left out {counted(len(failures), 'step')} that failed. The first: {failures[0].error}"] if failures else []
+    failed = (
+        [f"Left out {counted(len(failures), 'step')} that failed. The first: {failures[0].error}"] if failures else []
+    )
     if not samples:
         raise InputError(" ".join(["No step has been run under every action, so there is nothing to fit on.", *failed]))
     budget, stronger = models.pop("message budget"), models.pop("stronger", "")

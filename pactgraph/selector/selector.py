@@ -84,7 +84,9 @@ class Selector:
         """Warn where a team is not the one that the policy was fitted on."""
         policy, again = self.policy, "Calibrate it again on this team."
         strange = [rule for rule in policy.rules if not any(rule.covers(*edge) for edge in edges)]
-        if named := dict.fromkeys(f"{r.sender} -> {r.receiver}" for r in strange if (r.sender, r.receiver) != (ANY, ANY)):
+        if named := dict.fromkeys(
+            f"{r.sender} -> {r.receiver}" for r in strange if (r.sender, r.receiver) != (ANY, ANY)
+        ):
             self._warn(f"The policy has rules for edges that this team lacks: {', '.join(named)}. {again}")
         pairs = {name: (fitted, models.get(name, fitted)) for name, fitted in policy.models.items()}
         if policy.stronger and self.stronger:

@@ -22,6 +22,7 @@ from pactgraph.run import Run
 from pactgraph.selector.policy import ANY, Policy, Rule
 from pactgraph.selector.sample import Outcome
 from pactgraph.text import redacted
+from pactgraph.turns.selection import Selection
 
 Edge = tuple[str, str]
 
@@ -69,11 +70,9 @@ class TeamRuns:
         self.entrant, self.dataset, self.batch, self.sending = entrant, dataset, batch, sending
         self.items = {item.id: item for item in dataset.items}
         self.errors: list[str] = []
-        self.made = 0
-        """How many runs this process has made."""
         model, plain = batch.models[0], self._entered(sending)
         documents = next((item.documents for item in dataset.items if item.documents), ())
-        self.team = plain.build(documents, model)[0]
+        self.selection: Selection = plain.build(documents, model)[0].builder.selection  # type: ignore[attr-defined]
         settings = _settings(dataset, load_model(model), None)
         self.folder = folder
         self._own = folder / team_folder(entrant.name, _team_key(plain, model, settings))
@@ -117,7 +116,6 @@ class TeamRuns:
         hidden = {"error": redacted(made.error)}
         run = made.run.model_copy(update=hidden)
         save(path, made.row.model_copy(update=hidden), run, made.generations)
-        self.made += 1
         # A prompt that an action made too long is that action's failure. Other failures say nothing about it.
         self._tried[path] = Tried(run, made.row.score or 0.0) if made.fault in (None, "item") else None
         self.errors += [run.error] if made.fault else []

@@ -10,8 +10,9 @@ from math import ceil
 from statistics import fmean
 
 from pactgraph.decision import ACTIONS, Action, Situation
-from pactgraph.errors import PactError
+from pactgraph.errors import InputError, PactError
 from pactgraph.evaluation.item import Item
+from pactgraph.evaluation.job import as_asked
 from pactgraph.evaluation.wording import counted
 from pactgraph.selector import baselines, evidence
 from pactgraph.selector.calibration import CURVE, Calibration, remarks
@@ -42,14 +43,14 @@ def calibrate_team(runs: TeamRuns, actions: Collection[Action], thrift: float, f
     (plain,) = runs.under([(runs.sending, items)], "Sending every message")
     if not any(tried.run.stop != "error" for tried in plain.values()):
         raise PactError(f"Every run failed, so there is nothing to fit on. The first: {runs.errors[0]}")
-    kinds = {name: _kind(tried) for name, tried in plain.items()}
+    kinds = {item.id: runs.selection.selector._task(as_asked(item), item.kind)[0] for item in items}
     part = folds(kinds, _PARTS)
-    seen = [item for item in items if part.get(item.id, _PARTS) < _PARTS - 1]
-    unseen = [item for item in items if part.get(item.id) == _PARTS - 1]
-    tokens = fmean(plain[item.id].tokens for item in seen)
+    seen = [item for item in items if item.id in plain and part[item.id] < _PARTS - 1]
+    unseen = [item for item in items if item.id in plain and part[item.id] == _PARTS - 1]
+    tokens = fmean([plain[item.id].tokens for item in seen] or [0])
     samples, rules = _edge_by_edge(runs, seen, actions, Fitter.at(thrift, tokens, fewest))
     if not rules:
-        raise PactError("No agent of this team passed a message to another, so there is no edge to calibrate.")
+        raise InputError("No agent of this team passed a message to another, so there is no edge to calibrate.")
 
     def having(rules: Sequence[Rule]) -> Policy:
         return base.model_copy(update={"rules": tuple(rules)})
@@ -80,15 +81,10 @@ def calibrate_team(runs: TeamRuns, actions: Collection[Action], thrift: float, f
 
 
 def _described(runs: TeamRuns, thrift: float) -> Policy:
-    selection = runs.team.builder.selection  # type: ignore[attr-defined]
-    stronger = selection.selector.stronger
+    selection, stronger = runs.selection, runs.selection.selector.stronger
     models = {name: speaker.name for name, speaker in selection.speakers.items()}
     told = {"thrift": thrift, "models": models, "stronger": model_name(stronger) if stronger else ""}
     return runs.sending.model_copy(update=told)
-
-
-def _kind(tried: Tried) -> str:
-    return next((each.situation.kind for each in tried.run.channel.decisions if each.situation), "")
 
 
 def _edge_by_edge(
@@ -114,7 +110,9 @@ def _samples(
 ) -> list[Sample]:
     """Each question on which the edge is used, with each action on it in every turn."""
     situations: dict[str, Situation] = {
-        name: first for name, tried in current.items() if (made := tried.decisions.get(edge)) and (first := made[0].situation)
+        name: first
+        for name, tried in current.items()
+        if (made := tried.decisions.get(edge)) and (first := made[0].situation)
     }
 
     def sample(name: str, results: Mapping[Action, Mapping[str, Tried]]) -> Sample:
@@ -135,6 +133,7 @@ def _samples(
         found = dict(zip(others, runs.under(asked, f"{edge[0]} -> {edge[1]}"), strict=True)) | {"compress": current}
         results = {action: found[action] for action in ACTIONS if action in found}
         whole = [sample(item.id, results) for item in items if all(item.id in result for result in results.values())]
+        # One sample is kept even if all failed, so that the edge gets the rule for too few examples.
         samples += whole or group[:1]
     return samples
 

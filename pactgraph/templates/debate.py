@@ -11,8 +11,8 @@ from langgraph.types import Checkpointer
 
 from pactgraph.channel import History, Turn
 from pactgraph.protocols.base import EdgeProtocol
-from pactgraph.steps import inline
 from pactgraph.selector.selector import SelectorLike
+from pactgraph.steps import inline
 from pactgraph.team import Team
 from pactgraph.templates.common import Member, seat
 from pactgraph.templates.vote import vote
@@ -35,7 +35,9 @@ def debate(
     A tie goes to the agent that comes first in `agents`.
     """
     turns = 4 if turns is None else turns
-    graph, names = seat("debate", agents, model=model, protocol=protocol, history=history, turns=turns, budget=budget, selector=selector)
+    graph, names = seat(
+        "debate", agents, model=model, protocol=protocol, history=history, turns=turns, budget=budget, selector=selector
+    )
 
     def onward(others: list[str], state: dict[str, Any], config: RunnableConfig) -> list[str] | str:
         return END if state["channel"].turns_taken >= turns else others

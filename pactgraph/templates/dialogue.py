@@ -11,8 +11,8 @@ from langgraph.types import Checkpointer
 
 from pactgraph.channel import Channel, History
 from pactgraph.protocols.base import Answering, EdgeProtocol
-from pactgraph.steps import inline
 from pactgraph.selector.selector import SelectorLike
+from pactgraph.steps import inline
 from pactgraph.team import Team
 from pactgraph.templates.common import Member, listed, seat
 from pactgraph.turns.scope import read_state
@@ -43,7 +43,8 @@ def dialogue(
         protocol=protocol,
         history=history,
         turns=turns,
-        budget=budget, selector=selector,
+        budget=budget,
+        selector=selector,
         early_stop=early_stop,
     )
 

@@ -28,7 +28,16 @@ def pipeline(
 ) -> Team:
     """Run the agents in order. With fewer `turns` than agents, the last to get a turn answers."""
     turns = len(listed(agents)) if turns is None else turns
-    graph, names = seat("pipeline", agents, model=model, protocol=protocol, history=history, turns=turns, budget=budget, selector=selector)
+    graph, names = seat(
+        "pipeline",
+        agents,
+        model=model,
+        protocol=protocol,
+        history=history,
+        turns=turns,
+        budget=budget,
+        selector=selector,
+    )
     for sender, receiver in pairwise([START, *names, END]):
         graph.add_edge(sender, receiver)
     return graph.compile(checkpointer, name=name)

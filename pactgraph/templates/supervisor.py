@@ -16,8 +16,8 @@ from pactgraph.form import Form
 from pactgraph.message import PactMessage
 from pactgraph.protocols.base import Answering, EdgeProtocol
 from pactgraph.protocols.reply import Reply, find_answer
-from pactgraph.steps import Steps, inline
 from pactgraph.selector.selector import SelectorLike
+from pactgraph.steps import Steps, inline
 from pactgraph.team import Team
 from pactgraph.templates.common import Member, seat
 from pactgraph.templates.orders import Orders, read_orders
@@ -49,7 +49,14 @@ def supervisor(
     """Let the first agent lead the others. A round of delegation takes two of the `turns` (11 by default)."""
     turns = 11 if turns is None else turns
     graph, (lead, *workers) = seat(
-        "supervisor", agents, model=model, protocol=protocol, history=history, turns=turns, budget=budget, selector=selector
+        "supervisor",
+        agents,
+        model=model,
+        protocol=protocol,
+        history=history,
+        turns=turns,
+        budget=budget,
+        selector=selector,
     )
     if not workers or not isinstance(graph._members.get(lead), Agent):
         raise InputError("A supervisor team is an Agent that leads, followed by at least one worker.")
