@@ -9,6 +9,7 @@ Its two rules are a first guess. To replace them with measured ones:
 import re
 from pathlib import Path
 
+from langchain_core.language_models import BaseChatModel
 from langgraph.graph import END, START
 
 from pactgraph import Agent, PactGraph, Policy, Selector, Team
@@ -30,9 +31,9 @@ def kind_of(question: str) -> str:
     return "sum" if re.search(r"\d", question) else "lookup"
 
 
-def desk(policy: Policy | str | None = FIRST_GUESS) -> Team:
+def desk(policy: Policy | str | None = FIRST_GUESS, model: BaseChatModel | str | None = None) -> Team:
     """With no policy, both specialists speak on every question."""
-    team = PactGraph(history="inbox", selector=Selector(policy, kind=kind_of))
+    team = PactGraph(model=model, history="inbox", selector=Selector(policy, kind=kind_of))
     team.add_node(Agent("archivist", "Find what the register says about the question.", documents=[REGISTER]))
     team.add_node(Agent("reckoner", "Work out any sum in the question, step by step."))
     team.add_node(Agent("clerk", "Answer the question in a few words, from what your teammates found."))

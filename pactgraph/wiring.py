@@ -111,7 +111,7 @@ def _seat_nodes(graph: PactGraph, wired: _Wired, edges: Mapping[str, dict[str, E
         return speakers[id(model)]
 
     audiences = {name: routes_from(name, edges[name], listeners, names, graph.protocol) for name in names}
-    wired.selection = selection = graph.selector and selection_for(graph, members, edges, audiences, speaker_for)
+    wired.selection = selection = selection_for(graph, members, edges, audiences, speaker_for)
     for name, routes in audiences.items():
         table.protocols |= {(name, p.name): p for p in (graph.protocol, *(route.protocol for route in routes))}
         seat = Seat(

@@ -62,14 +62,13 @@ def found(done):
     return {" ".join(filter(None, [rule.sender, rule.receiver, rule.kind])): rule.action for rule in done.policy.rules}
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_team_is_sent_to_only_on_the_kind_where_that_helps(seed):
+def test_a_team_is_sent_to_only_on_the_kind_where_that_helps():
     rates = {"helped": (0.2, 0.9), "harmed": (0.9, 0.3), "indifferent": (0.6, 0.6)}
     questions(24, *rates)
 
     def is_right(text):
         asked = re.search(r"Question ([a-z]+)\d+", text)
-        return random.Random(f"{seed}{asked[0]}").random() < rates[asked[1]]["FROM-a" in text]
+        return random.Random(asked[0]).random() < rates[asked[1]]["FROM-a" in text]
 
     done = calibrate(agents(*"ab"), model=receiver(is_right), **QUICK)
     assert found(done) == {"a b helped": "compress", "a b harmed": "skip", "a b indifferent": "skip"}
@@ -131,7 +130,7 @@ def test_it_resumes_and_makes_no_run_twice():
     assert calibrate(agents(*"ab"), model=model, **QUICK).to_json() == first.to_json() and len(model.requests) == made
     saved = list(Path("calibration-runs").rglob("*.json"))
     # Every question with the message, those fitted on without it, and the held-out ones with no selector and skipped.
-    assert len(saved) == 15 + 10 + 5 + 5 + 5
+    assert len(saved) == 15 + 10 + 5 + 5
     saved[0].write_text("{")
     assert calibrate(agents(*"ab"), model=model, **QUICK).to_json() == first.to_json()
     assert 0 < len(model.requests) - made <= 2

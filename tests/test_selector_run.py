@@ -262,8 +262,9 @@ def test_rules_depend_on_the_kind_and_on_features_and_an_unseen_kind_sends(ask, 
 
 def test_a_policy_for_other_models_or_edges_warns(caplog):
     team = pipeline(agents(*"ac"), model=talking(), selector=policy("a z skip", models={"a": "old", "c": "scripted"}))
+    out = team.invoke({"question": "Q?"})
     assert "this team lacks: a -> z" in caplog.text and "a had old and has scripted." in caplog.text
-    assert chosen(team.invoke({"question": "Q?"})) == ["a c compress"] and "the edge a -> c" in caplog.text
+    assert chosen(out) == ["a c compress"] and "the edge a -> c" in caplog.text
 
 
 @pytest.mark.parametrize("reply", ["", "<think>on and on and on and on"])

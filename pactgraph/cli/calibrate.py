@@ -68,14 +68,12 @@ def execute(args: argparse.Namespace) -> int:
     if kinds == {"team"} and servers and args.model is None and Entrant.of(target, target).has_model:
         raise InputError(f"{target} sets its own model. To change the model's settings, give --model as well.")
     first = argparse.Namespace(**{**vars(args), "base_url": args.base_url and args.base_url[0]})
-    roles = {
+    settings |= {
         role: model_for(first, spec) for role in ("sender", "receiver", "stronger") if (spec := getattr(args, role))
     }
     try:
         with Display(quiet=True).notices():
-            done = calibrate(
-                target, model=servers if len(servers) > 1 else next(iter(servers), None), **settings, **roles
-            )
+            done = calibrate(target, model=servers if len(servers) > 1 else next(iter(servers), None), **settings)
     except KeyboardInterrupt:
         print("Finished runs are saved. The same command resumes.", file=sys.stderr)
         raise

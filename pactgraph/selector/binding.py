@@ -1,6 +1,7 @@
 """Fit a selector into a graph: what it may do with each node follows from the graph's shape."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 
 from langchain_core.language_models import BaseChatModel
 
@@ -20,8 +21,9 @@ def selection_for(
     edges: Mapping[str, Mapping[str, EdgeProtocol]],
     audiences: Mapping[str, Sequence[Route]],
     speaker_for: Callable[[BaseChatModel | None], Speaker],
-) -> Selection:
-    assert graph.selector
+) -> Selection | None:
+    if graph.selector is None:
+        return None
     readers = {name: {reader for route in routes for reader in route.readers} for name, routes in audiences.items()}
     # A template's own routers need no message.
     routed = () if graph._arrangement else [name for name, branches in graph.branches.items() if branches]
@@ -32,11 +34,11 @@ def selection_for(
         if isinstance(member, Agent) and not isinstance(member, GraphAgent)
     }
     pairs = [(sender, reader) for sender in readers for reader in readers[sender] if reader in members]
-    graph.selector._check(pairs, {name: speaker.name for name, speaker in speakers.items()})
     return Selection(
         graph.selector,
         members,
         speakers,
+        check=cache(partial(graph.selector._check, pairs, {name: each.name for name, each in speakers.items()})),
         ahead={name: _reachable(name, edges) for name in audiences},
         leaders={name for name, kind in graph._turn_kinds.items() if kind.gives_orders},
         read_by_code=read_by_code,

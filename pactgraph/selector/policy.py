@@ -106,7 +106,8 @@ class Policy(Record):
             absent = sorted({name for r in of_kind for name in (*r.at_least, *r.below)} - set(features or ()))
             unknown = f"a task without the feature {absent[0]!r}" if absent else ""
             return Choice("compress", f"the policy has no rule for {unknown or 'these features'}", unknown)
-        action = next((action for action in (rule.action, *rule.otherwise) if action in offered), "compress")
+        usable = [action for action in (rule.action, *rule.otherwise) if action in offered]
+        action: Action = usable[0] if usable else "compress"
         why = rule.why or "the policy says so"
         if action != rule.action:
             why = f"the policy prefers {rule.action}, which is not on offer here"

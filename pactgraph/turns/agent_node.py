@@ -109,7 +109,7 @@ class AgentTurn:
         )
         growing = window.growing
         conflicts = [prompt.render_conflict(c) for c in channel.task.conflicts if growing and seat.name in c.authors]
-        self.ask = "\n\n".join(filter(None, [*conflicts, task, sitting.gate and sitting.gate.ask, self._ask()]))
+        self.ask = "\n\n".join(filter(None, [*conflicts, task, sitting.gate.ask if sitting.gate else "", self._ask()]))
         system = prompt.system_text(seat.name, list(self.node.teammates), agent.instructions, self._format())
         window.lay_out(system, self.view.documents, self.ask)
         since = history.last_turn_of(channel.turns, seat.name)

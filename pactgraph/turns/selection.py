@@ -41,6 +41,8 @@ class Selection:
     """The agents and teams. A function reads the channel for itself, so the edges into it are left alone."""
     speakers: Mapping[str, Speaker]
     """Of the agents whose model can be changed."""
+    check: Callable[[], None]
+    """Warns of a policy for another team. It waits for the first turn: a team is often made again with other models."""
     ahead: Mapping[str, Collection[str]]
     """For each node, those that edges lead to from it, by any path."""
     leaders: Collection[str]
@@ -51,6 +53,7 @@ class Selection:
     """Those whose turn does nothing but write a message."""
 
     def take(self, take: Callable[[Sitting], Steps[Any]], sitting: Sitting) -> Steps[Any]:
+        self.check()
         sitting.gate = gate = Gate(self, sitting)
         if gate.spares:
             return node_output(sitting.turn([], (), "", spared=True))
@@ -67,7 +70,7 @@ class Gate:
         self._agent = member if isinstance(member, Agent) else None
         self._question = given.get(QUESTION) or channel.question
         self._kind, self._features = selection.selector._task(self._question, given.get(KIND))
-        self._task, dealt = sitting.assignment()
+        dealt = sitting.assignment()[1] if member else ()
         self._documents = (self._agent.documents if self._agent else ()) + dealt
         self._dealt = sitting.dealt()
         self._decisions: dict[str, Decision | None] = {}
