@@ -162,6 +162,15 @@ def test_a_constant_policy_empty_messages_and_unpaired_examples_are_pointed_out(
     assert "4 of 30 messages were empty" in notes and "always skip" in notes and "some action: 1 example" in notes
 
 
+def test_a_skip_on_weak_evidence_says_what_it_may_lose():
+    scores = [(0, 1)] * 3 + [(1, 0)] * 2 + [(1, 1), (0, 0)] * 10
+    samples = [
+        Sample(str(n), "a", "b", "", {}, {"skip": Outcome(alone, 500), "compress": Outcome(told, 1600)})
+        for n, (alone, told) in enumerate(scores)
+    ]
+    assert "a -> b is skipped, though its message may be worth up to 22 points" in calibrate_samples(samples).notes[0]
+
+
 def test_a_policy_survives_its_file(tmp_path):
     policy = calibrate_samples(simulated(PLANTED["helped"][0], count=30, kind="größe")).policy
     policy.save(tmp_path / "policy.json")

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from pactgraph.evaluation.bootstrap import FEWEST_ITEMS
-from pactgraph.selector import baselines
+from pactgraph.selector import baselines, evidence
 from pactgraph.selector.policy import Policy
 from pactgraph.selector.sample import Sample
 from pactgraph.selector.standings import SELECTOR, Play, Standing, best_fixed, standings
@@ -14,6 +14,7 @@ from pactgraph.text import printable
 
 CURVE = (0.0, 1.0, 2.0, 5.0, 10.0, 20.0, 50.0)
 """The values of thrift that the curve shows."""
+_WORTH_A_WARNING = 0.05
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,12 +97,22 @@ def remarks(samples: Sequence[Sample], policy: Policy, fewest: int) -> list[str]
     """What a policy should say about the samples behind it."""
     notes = []
     if short := [rule for rule in policy.rules if not rule.estimates]:
-        where = "; ".join(f"{r.sender} -> {r.receiver}" + (f" ({r.scope})" if r.scope else "") for r in short)
+        where = "; ".join(rule.title for rule in short)
         notes.append(
             "Too few examples, so the policy always sends"
             + (f" on {where}" if len(short) < len(policy.rules) else "")
             + f". Each edge and kind of task needs {fewest} instances to fit on."
         )
+    for rule in (rule for rule in policy.rules if rule.action == "skip"):
+        own = [
+            s for s in samples if rule.covers(s.sender, s.receiver) and rule.kind == s.kind and rule.fits(s.features)
+        ]
+        helps = evidence.effect(own, "compress", "skip")
+        if helps.value > 0 and (most := helps.value + evidence.Z_95 * helps.error) >= _WORTH_A_WARNING:
+            notes.append(
+                f"{rule.title} is skipped, though its message may be worth up to {100 * most:.0f} points. "
+                "More examples would tell."
+            )
     sent = [sample.outcomes["compress"] for sample in samples]
     if empty := sum(outcome.empty for outcome in sent):
         notes.append(

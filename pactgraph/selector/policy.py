@@ -64,6 +64,10 @@ class Rule(Record):
         least = [f"{name} >= {value:g}" for name, value in self.at_least.items()]
         return ", ".join([*kind, *least, *(f"{name} < {value:g}" for name, value in self.below.items())])
 
+    @property
+    def title(self) -> str:
+        return f"{self.sender} -> {self.receiver}" + (f" ({self.scope})" if self.scope else "")
+
 
 class Choice(NamedTuple):
     action: Action
@@ -116,8 +120,7 @@ class Policy(Record):
     def __str__(self) -> str:
         lines = []
         for rule in self.rules:
-            scope = f" ({rule.scope})" if rule.scope else ""
-            lines.append(f"{rule.sender} -> {rule.receiver}{scope}: {rule.action}")
+            lines.append(f"{rule.title}: {rule.action}")
             lines += [f"    {rule.why}"] if rule.why else []
         return printable("\n".join(lines) or "No rules: every message is sent.")
 
