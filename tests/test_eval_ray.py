@@ -14,11 +14,12 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest
+from planted_steps import write_steps
 from scripts import pact
 from stub_server import Raw, StubServer
 from test_eval import DOCUMENTS, asked, folder  # noqa: F401
 
-from pactgraph import Agent, InputError, PactError, PactGraph, evaluate, pipeline
+from pactgraph import Agent, InputError, PactError, PactGraph, calibrate, diagnose, evaluate, pipeline
 from pactgraph.cli import main
 from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.item import Dataset, Item
@@ -114,6 +115,18 @@ def test_the_command_on_two_servers_gives_the_rows_of_one_process_and_keeps_no_k
     assert saved and logs and [path for path in saved + logs if KEY.encode() in path.read_bytes()] == []
 
 
+def test_a_team_is_calibrated_as_in_one_process(cluster, server):
+    server.reply = lambda body: pact(answer="Bergen")
+    Path("own.py").write_text(
+        "from pactgraph import Agent, Selector, pipeline\n"
+        "team = pipeline([Agent('x'), Agent('y')], selector=Selector(kind=lambda question: 'own'))"
+    )
+    settings = {"data": "q.csv", "model": server.model, "stronger": server.model, "min_instances": 2, "limit": 3}
+    there = calibrate("own.py:team", runs="ray", ray=cluster.address, **settings)
+    assert there.to_json() == calibrate("own.py:team", runs="one", **settings).to_json()
+    assert [(rule.kind, len(rule.estimates)) for rule in there.policy.rules] == [("own", 4)]
+
+
 def test_the_rows_are_the_same_when_a_worker_and_a_node_are_killed(cluster, server, tmp_path, caplog, capsys):
     notes, lock, killed = tmp_path / "notes", threading.Lock(), []
     graph = PactGraph(protocol="full").add_sequence([Agent("x"), pipeline([Agent("y")], model=server.model)])
@@ -140,6 +153,14 @@ def test_the_rows_are_the_same_when_a_worker_and_a_node_are_killed(cluster, serv
     server.reply = reply
     assert many.rows == evaluate(watched(notes), teams, model=server.model, seeds=2, out="one").rows
     assert [team.runs for team in many.teams] == [16, 16] and not ray.is_initialized()
+
+
+def test_a_diagnosis_has_the_figures_of_one_process(cluster, server):
+    server.reply = lambda body: f"Action: edit\nResult: part{len(str(body['messages'])) % 4}.py"
+    settings = {"data": write_steps(Path("steps.jsonl"), 3), "sender": server.model, "receiver": server.model}
+    many = diagnose("steps", **settings, recode=True, out="ray", ray=cluster.address)
+    assert many.figures == diagnose("steps", **settings, recode=True, out="one").figures
+    assert (many.figures.n, len(server.requests)) == (6, 60)
 
 
 def test_a_team_that_cannot_be_sent(server, cluster):

@@ -306,6 +306,12 @@ def test_decisions_are_in_the_trace_the_saved_run_and_the_report(tmp_path, monke
     assert page.count("&lt;b&gt;no use") == 2 and "saved 1 sender turn" in page and "It was not called." in page
 
 
+def test_the_first_saved_run_with_decisions_still_opens():
+    channel = Run.load(ROOT / "tests" / "fixtures" / "run-v1-selector.json").channel
+    assert [(each.action, each.call_saved) for each in channel.decisions] == [("skip", True), ("compress", False)]
+    assert [turn.sender for turn in channel.turns if turn.spared] == ["archivist"]
+
+
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
