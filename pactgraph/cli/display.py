@@ -44,14 +44,17 @@ class Display:
         if turn.decisions:
             self.results.print(Text("\n").join(map(_decision, turn.decisions)), end="\n\n")
 
-    def outcome(self, run: Run) -> None:
+    def outcome(self, run: Run, turns: int) -> None:
+        """`turns` is the team's limit. One that stops short of it has a limit of its own, which --turns leaves."""
         if task := render_task(run.channel.task):
             self.results.print(_text(task), end="\n\n")
         if run.answer:
             self.results.print(Text.assemble(("Answer: ", "bold"), _indented(run.answer)), end="\n\n")
         elif run.stop == "answered":
             self.results.print(Text("No answer: the last reply was empty.", "yellow"), end="\n\n")
-        if run.stop in _STOPS:
+        if run.stop == "turn_limit" and run.channel.turns_taken < turns:
+            self.results.print(Text("Stopped by a limit that the team sets itself.", "yellow"), end="\n\n")
+        elif run.stop in _STOPS:
             self.results.print(Text(_STOPS[run.stop], "yellow"), end="\n\n")
         ledger = run.channel.ledger
         for table in (_edges(ledger), _agents(ledger)):
@@ -102,7 +105,7 @@ class Display:
         def remind() -> None:
             while not done.wait(_PATIENCE):
                 if (waited := time.monotonic() - self._last_turn) >= _PATIENCE:
-                    note = f"Still waiting for the model, after {waited:.0f} s. Ctrl-C keeps the turns so far."
+                    note = f"Still waiting for the next turn, after {waited:.0f} s. Ctrl-C keeps the turns so far."
                     self.progress.print(Text(note, "dim"))
 
         threading.Thread(target=remind, daemon=True).start()
