@@ -81,9 +81,11 @@ def execute(args: argparse.Namespace) -> int:
     print(json.dumps(done.to_json(), indent=1) if args.json else done)
     for note in done.notes if args.json else ():
         print(printable(note), file=sys.stderr)
-    team = shlex.quote(target.partition(",")[0]) if kinds == {"team"} else "TEAM"
-    use = f"pactgraph run {team} QUESTION --policy {shlex.quote(str(args.out))}"
-    print(printable(f"Saved. To use it: {use}"), file=sys.stderr)
+    saved = f"Saved the policy in {args.out}."
+    if kinds == {"team"}:
+        command = ["pactgraph", "run", target.partition(",")[0], "QUESTION", "--policy", str(args.out)]
+        saved += f" To use it: {shlex.join(command)}"
+    print(printable(saved), file=sys.stderr)
     return 0
 
 

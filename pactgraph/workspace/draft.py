@@ -27,7 +27,7 @@ def current_task() -> TaskState:
     return current_work().seen_task()
 
 
-def task_tool(function: Callable[..., Outcome], metadata: dict[str, str] | None = None) -> BaseTool:
+def task_tool(function: Callable[..., Outcome], metadata: dict[str, Any] | None = None) -> BaseTool:
     """A tool whose calls run in the order written, and whose refusals go back to the agent as plain errors."""
 
     @wraps(function)
