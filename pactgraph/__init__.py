@@ -23,7 +23,10 @@ if TYPE_CHECKING:
     from pactgraph.protocols.reply import Reply
     from pactgraph.report import Prices, write_report
     from pactgraph.run import Run
+    from pactgraph.selector.calibrate import calibrate
     from pactgraph.selector.diagnosis.diagnosis import diagnose
+    from pactgraph.selector.policy import Policy
+    from pactgraph.selector.selector import Selector
     from pactgraph.state import TeamState
     from pactgraph.task import Edit, Step, TaskState, TaskUpdate
     from pactgraph.team import Team
@@ -58,6 +61,9 @@ _EXPORTS = {
     "report": "Prices write_report",
     "run": "Run",
     "selector.diagnosis.diagnosis": "diagnose",
+    "selector.calibrate": "calibrate",
+    "selector.policy": "Policy",
+    "selector.selector": "Selector",
     "state": "TeamState",
     "task": "Edit Step TaskState TaskUpdate",
     "team": "Team",
@@ -70,11 +76,48 @@ _EXPORTS = {
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 __all__ = [
-    "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form", "InputError", "Ledger", "Measure",
-    "ModelError", "Pact", "PactError", "PactGraph", "PactMessage", "Prices", "Reply", "Run", "ScriptedModel", "Step",
-    "Summary", "TaskState", "TaskUpdate", "Team", "TeamState", "TurnView", "Workspace", "as_tool", "debate",
-    "diagnose", "dialogue", "enable_tracing", "evaluate", "load_model", "pipeline", "plan_tools", "preset",
-    "supervisor", "write_report",
+    "Agent",
+    "Channel",
+    "Document",
+    "EdgeProtocol",
+    "Edit",
+    "Field",
+    "Form",
+    "InputError",
+    "Ledger",
+    "Measure",
+    "ModelError",
+    "Pact",
+    "PactError",
+    "PactGraph",
+    "PactMessage",
+    "Policy",
+    "Prices",
+    "Reply",
+    "Run",
+    "ScriptedModel",
+    "Selector",
+    "Step",
+    "Summary",
+    "TaskState",
+    "TaskUpdate",
+    "Team",
+    "TeamState",
+    "TurnView",
+    "Workspace",
+    "as_tool",
+    "calibrate",
+    "debate",
+    "diagnose",
+    "dialogue",
+    "enable_tracing",
+    "evaluate",
+    "load_model",
+    "pipeline",
+    "plan_tools",
+    "preset",
+    "supervisor",
+    "write_report",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

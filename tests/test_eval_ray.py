@@ -19,7 +19,7 @@ from scripts import pact
 from stub_server import Raw, StubServer
 from test_eval import DOCUMENTS, asked, folder  # noqa: F401
 
-from pactgraph import Agent, InputError, PactError, PactGraph, diagnose, evaluate, pipeline
+from pactgraph import Agent, InputError, PactError, PactGraph, calibrate, diagnose, evaluate, pipeline
 from pactgraph.cli import main
 from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.item import Dataset, Item
@@ -113,6 +113,18 @@ def test_the_command_on_two_servers_gives_the_rows_of_one_process_and_keeps_no_k
     assert [(team.runs, team.errors) for team in many.teams] == [(22, 2)] * 2
     saved, logs = list(Path("ray").rglob("*.*")), list(cluster.folder.glob("session_latest/logs/*.*"))
     assert saved and logs and [path for path in saved + logs if KEY.encode() in path.read_bytes()] == []
+
+
+def test_a_team_is_calibrated_as_in_one_process(cluster, server):
+    server.reply = lambda body: pact(answer="Bergen")
+    Path("own.py").write_text(
+        "from pactgraph import Agent, Selector, pipeline\n"
+        "team = pipeline([Agent('x'), Agent('y')], selector=Selector(kind=lambda question: 'own'))"
+    )
+    settings = {"data": "q.csv", "model": server.model, "stronger": server.model, "min_instances": 2, "limit": 3}
+    there = calibrate("own.py:team", runs="ray", ray=cluster.address, **settings)
+    assert there.to_json() == calibrate("own.py:team", runs="one", **settings).to_json()
+    assert [(rule.kind, len(rule.estimates)) for rule in there.policy.rules] == [("own", 4)]
 
 
 def test_the_rows_are_the_same_when_a_worker_and_a_node_are_killed(cluster, server, tmp_path, caplog, capsys):

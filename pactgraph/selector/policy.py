@@ -64,6 +64,10 @@ class Rule(Record):
         least = [f"{name} >= {value:g}" for name, value in self.at_least.items()]
         return ", ".join([*kind, *least, *(f"{name} < {value:g}" for name, value in self.below.items())])
 
+    @property
+    def title(self) -> str:
+        return f"{self.sender} -> {self.receiver}" + (f" ({self.scope})" if self.scope else "")
+
 
 class Choice(NamedTuple):
     action: Action
@@ -98,7 +102,7 @@ class Policy(Record):
         of_kind = [rule for rule in on_edge if rule.kind in (ANY, kind)]
         rule = next((rule for rule in of_kind if rule.fits(features or {})), None)
         if not on_edge:
-            return Choice("compress", "the policy has no rule for this edge")
+            return Choice("compress", "the policy has no rule for this edge", f"the edge {sender} -> {receiver}")
         if not of_kind:
             unknown = f"the kind of task {kind!r}" if kind else "a task of no named kind"
             return Choice("compress", f"the policy has no rule for {unknown}", unknown)
@@ -106,7 +110,8 @@ class Policy(Record):
             absent = sorted({name for r in of_kind for name in (*r.at_least, *r.below)} - set(features or ()))
             unknown = f"a task without the feature {absent[0]!r}" if absent else ""
             return Choice("compress", f"the policy has no rule for {unknown or 'these features'}", unknown)
-        action = next((action for action in (rule.action, *rule.otherwise) if action in offered), "compress")
+        usable = [action for action in (rule.action, *rule.otherwise) if action in offered]
+        action: Action = usable[0] if usable else "compress"
         why = rule.why or "the policy says so"
         if action != rule.action:
             why = f"the policy prefers {rule.action}, which is not on offer here"
@@ -115,8 +120,7 @@ class Policy(Record):
     def __str__(self) -> str:
         lines = []
         for rule in self.rules:
-            scope = f" ({rule.scope})" if rule.scope else ""
-            lines.append(f"{rule.sender} -> {rule.receiver}{scope}: {rule.action}")
+            lines.append(f"{rule.title}: {rule.action}")
             lines += [f"    {rule.why}"] if rule.why else []
         return printable("\n".join(lines) or "No rules: every message is sent.")
 

@@ -11,6 +11,7 @@ from langgraph.types import Checkpointer
 
 from pactgraph.channel import Channel, History
 from pactgraph.protocols.base import Answering, EdgeProtocol
+from pactgraph.selector.selector import SelectorLike
 from pactgraph.steps import inline
 from pactgraph.team import Team
 from pactgraph.templates.common import Member, listed, seat
@@ -26,6 +27,7 @@ def dialogue(
     turns: int | None = None,
     early_stop: bool = True,
     budget: int | None = None,
+    selector: SelectorLike | None = None,
     checkpointer: Checkpointer = None,
     name: str = "dialogue",
 ) -> Team:
@@ -42,6 +44,7 @@ def dialogue(
         history=history,
         turns=turns,
         budget=budget,
+        selector=selector,
         early_stop=early_stop,
     )
 

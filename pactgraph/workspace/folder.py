@@ -53,7 +53,7 @@ class Workspace:
         reading = [own.list_files, own.search_files, own.read_file, own.show_diff]
         writing = [own.create_file, own.edit_file, own.delete_file, own.settle_conflict]
         functions: list[Any] = [*reading, *([] if read_only else writing)]
-        return [task_tool(function, where) for function in functions]
+        return [task_tool(function, {**where, "readOnlyHint": function in reading}) for function in functions]
 
     def files(self, task: TaskState = _UNEDITED) -> list[str]:
         """The paths of its files after the task's edits, without links and what git ignores."""
