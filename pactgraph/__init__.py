@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from pactgraph.evaluation.runner import evaluate
     from pactgraph.form import Field, Form
     from pactgraph.graph import PactGraph
+    from pactgraph.harness.messages import rewrite_history
+    from pactgraph.harness.middleware import HistoryMiddleware
     from pactgraph.ledger import Ledger
     from pactgraph.measure import Measure
     from pactgraph.message import PactMessage
@@ -44,6 +46,8 @@ _EXPORTS = {
     "evaluation.runner": "evaluate",
     "form": "Field Form",
     "graph": "PactGraph",
+    "harness.messages": "rewrite_history",
+    "harness.middleware": "HistoryMiddleware",
     "ledger": "Ledger",
     "measure": "Measure",
     "message": "PactMessage",
@@ -73,6 +77,7 @@ __all__ = [
     "Summary", "TaskState", "TaskUpdate", "Team", "TeamState", "TurnView", "Workspace", "as_tool", "debate",
     "dialogue", "enable_tracing", "evaluate", "load_model", "pipeline", "plan_tools", "preset", "supervisor",
     "write_report",
+    "HistoryMiddleware", "rewrite_history",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -28,6 +28,8 @@ SIGNATURES = {
     "preset": "name * documents model template protocol history turns early_stop budget checkpointer",
     "enable_tracing": "url * format content agent_services ui",
     "evaluate": "dataset teams * data model limit seeds concurrency out progress paper ray",
+    "rewrite_history": "messages * mode keep keep_tools",
+    "HistoryMiddleware": "* mode keep keep_tools",
     "load_model": "spec * base_url max_tokens temperature top_p extra_body timeout vllm_args",
 }
 ATTRIBUTES = {

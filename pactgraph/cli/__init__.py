@@ -5,11 +5,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from pactgraph.cli import apply, eval, report, run
+from pactgraph.cli import apply, eval, proxy, replay, report, run
 from pactgraph.errors import InputError
 from pactgraph.text import describe, printable
 
-COMMANDS = (run, apply, eval, report)
+COMMANDS = (run, apply, eval, report, proxy, replay)
 INTERRUPTED = 130
 
 

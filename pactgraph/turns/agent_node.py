@@ -26,6 +26,7 @@ from pactgraph.turns.audience import Route
 from pactgraph.turns.budget import BudgetSpent
 from pactgraph.turns.graph_thinking import GraphThinking
 from pactgraph.turns.meter import Meter
+from pactgraph.turns.rewritten_loop import LoopRewriter, RewrittenLoop
 from pactgraph.turns.seat import Sitting, node_output
 from pactgraph.turns.speaker import Request, Speaker
 from pactgraph.turns.thinking import OwnThinking, Thinking
@@ -60,6 +61,8 @@ def _thinking(agent: Agent, speaker: Callable[[], Speaker]) -> Callable[[Sitting
         return partial(GraphThinking, fitted(agent.graph), False)
     if not agent.middleware:
         return partial(OwnThinking, speaker(), Toolbox(agent.name, agent.tools) if agent.tools else None)
+    if len(agent.middleware) == 1 and isinstance(rewriter := agent.middleware[0], LoopRewriter):
+        return partial(RewrittenLoop, rewriter, speaker(), Toolbox(agent.name, agent.tools) if agent.tools else None)
     try:
         from pactgraph.turns.middleware import agent_graph
     except ImportError:

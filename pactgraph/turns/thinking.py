@@ -60,6 +60,7 @@ class Thinking:
 
 class OwnThinking(Thinking):
     resumes_its_loop = True
+    cuts_results = False
 
     def __init__(self, speaker: Speaker, toolbox: Toolbox | None, sitting: Sitting, meter: Meter) -> None:
         super().__init__(sitting, meter)
@@ -74,7 +75,7 @@ class OwnThinking(Thinking):
         # Tool calls come after a reply's text, so until a reply with tools ends, its answer may be only a draft.
         feed = None if self.tools else self.feed
         while self.rounds < rounds:
-            asked = replace(request, messages=[*request.messages, *self.recalled()], tools=self.tools)
+            asked = replace(request, messages=self.shown(request), tools=self.tools)
             generation = yield from self.speaker.call(asked, self.sitting.caller, feed)
             self._count(asked, generation)
             if not (self.toolbox and (generation.message.tool_calls or generation.message.invalid_tool_calls)):
@@ -88,9 +89,12 @@ class OwnThinking(Thinking):
         self._count(request, generation)
         return generation.reply
 
+    def shown(self, request: Request) -> list[BaseMessage]:
+        return [*request.messages, *self.recalled()]
+
     def _count(self, request: Request, generation: Generation) -> None:
         read = self.meter.readings
-        if self._recalled_up_to:
+        if self._recalled_up_to or self.cuts_results:
             # What an agent that was called as a tool replied may be among the results that were left out.
             texts = request.texts()
             read = [reading for reading in read if any(reading.text in text for text in texts)]

@@ -1,0 +1,80 @@
+"""`pactgraph proxy`: an OpenAI-compatible server that shortens a coding agent's history on its way upstream."""
+
+import argparse
+import contextlib
+import logging
+import signal
+import sys
+from typing import Any
+
+from pactgraph.cli.options import chosen_tracing, positive
+from pactgraph.cli.replay import add_rule_options
+from pactgraph.errors import InputError, missing_extra
+
+
+def add_parser(commands: Any) -> None:
+    summary = "serve an OpenAI-compatible API that shortens a coding agent's history"
+    parser = commands.add_parser("proxy", help=summary, description=summary[0].upper() + summary[1:] + ".")
+    parser.set_defaults(execute=execute, trace_content=False)
+    parser.add_argument("--upstream", metavar="URL", required=True, help="the server, such as https://HOST/v1")
+    parser.add_argument("--port", metavar="N", type=_port, default=8787, help="0 takes any free one (default: 8787)")
+    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
+    parser.add_argument(
+        "--mode",
+        choices=("fold", "paper"),
+        default="fold",
+        help="fold old turns into records (the default), or apply the PACT paper's hook",
+    )
+    add_rule_options(parser)
+    parser.add_argument(
+        "--measure-only", action="store_true", help="change nothing, and log what the mode would have saved"
+    )
+    parser.add_argument("--max-body", metavar="MB", type=positive, default=32, help="the largest request (default: 32)")
+    parser.add_argument(
+        "--timeout", metavar="SECONDS", type=positive, default=900, help="how long the upstream may be silent (900)"
+    )
+    parser.add_argument("--json", action="store_true", help="also print each request's figures as a line of JSON")
+    parser.add_argument(
+        "--trace", metavar="URL", nargs="?", const="", help="export spans (default: $OTEL_*, else OTLP on localhost)"
+    )
+    parser.add_argument("--trace-format", choices=("otlp", "zipkin"), help="default: OTLP, unless the URL is Zipkin's")
+
+
+def execute(args: argparse.Namespace) -> int:
+    try:
+        from pactgraph.harness.proxy import Proxy
+        from pactgraph.harness.server import listen, server_for, url_of
+    except ImportError:
+        raise missing_extra("The proxy", "proxy") from None
+    from pactgraph.harness.journal import Journal, log
+    from pactgraph.harness.rewrite import Rule
+    from pactgraph.harness.upstream import Upstream
+
+    upstream = Upstream(args.upstream, args.timeout)
+    journal = Journal(args.mode, measure_only=args.measure_only, as_json=args.json)
+    proxy = Proxy(upstream, Rule(args.mode, args.keep, args.keep_tool), journal, args.max_body * 2**20)
+    chosen_tracing(args)
+    with listen(args.host, args.port) as listener:
+        url = url_of(listener)
+        if upstream.address.base.replace("//localhost:", "//127.0.0.1:").startswith(url.removesuffix("v1")):
+            raise InputError(f"The upstream {upstream.address.base} is the proxy itself. Name the model's server.")
+        handler = logging.StreamHandler(sys.stderr)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        log.propagate = False
+        # uvicorn lets the replies in flight finish, and then raises the signal again.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with contextlib.suppress(KeyboardInterrupt):
+            mode = f"{args.mode}, measuring only" if args.measure_only else args.mode
+            log.info("Listening on %s for %s (mode: %s). Ctrl-C stops it.", url, upstream.address.base, mode)
+            server_for(proxy).run([listener])
+    if journal.requests:
+        log.info(journal.totals())
+    return 0
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)

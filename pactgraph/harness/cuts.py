@@ -1,0 +1,94 @@
+"""Shorten a text, and find what must stay in view from the part that goes: paths, names and errors."""
+
+import re
+import string
+
+_NAME_BYTES = frozenset((string.ascii_letters + string.digits + "_./-").encode()) | frozenset(range(128, 256))
+_TO_WORDS = bytes(byte if byte in _NAME_BYTES else 32 for byte in range(256))
+# A word that no dictionary has: a path, a dotted or snake_case name, or camelCase.
+_COINED = re.compile(rb"[_./][A-Za-z_\x80-\xff]|[A-Za-z][_./][0-9]|[a-z][A-Z]")
+_SHORTEST_NAME, _LONGEST_NAME = 5, 200
+_FILES = tuple(b".py .js .ts .tsx .go .rs .java .c .h .cpp .rb .md .rst .txt .json .toml .yaml .yml .cfg".split())
+_ERRORS = ("Error: ", "Exception: ", "error: ", "ERROR", "FAILED", "fatal: ", "No such file", "not found", "denied")
+_ERROR_LINES, _ERROR_LENGTH = 3, 160
+
+
+def words(text: str) -> list[bytes]:
+    """Splitting bytes is several times faster than a pattern, and every request does it for the whole history."""
+    return text.encode("utf-8", "replace").translate(_TO_WORDS).split()
+
+
+class NamesInView:
+    """The words that the prompt holds so far. A name is listed once, where it first goes out of view."""
+
+    def __init__(self) -> None:
+        self._seen: set[bytes] = set()
+
+    def show(self, text: str) -> None:
+        self._seen.update(words(text))
+
+    def rescue(self, text: str, room: int) -> str:
+        """The names in `text` that are not yet in view, as far as `room` characters go."""
+        seen = self._seen
+        new = [word for word in dict.fromkeys(words(text)) if word not in seen]
+        names = [word for word in new if _SHORTEST_NAME <= len(word) <= _LONGEST_NAME and _COINED.search(word)]
+        listed = [name for name in dict.fromkeys([word.rstrip(b".-") for word in names]) if name not in seen]
+        left_out: set[bytes] = set()
+        if sum(map(len, listed)) + len(listed) > room:
+            for name in sorted(listed, key=_rank):
+                room -= len(name) + 1
+                if room < 0:
+                    left_out.add(name)
+            listed = [name for name in listed if name not in left_out]
+            new = [word for word in new if word.rstrip(b".-") not in left_out]
+        seen.update(new, listed)
+        return b" ".join([*listed, b"(+%d more)" % len(left_out)] if left_out else listed).decode()
+
+
+def _rank(name: bytes) -> int:
+    """Paths go first, then names that stand alone, then attributes such as `self.size`."""
+    return 0 if b"/" in name or name.endswith(_FILES) else 2 if b"." in name else 1
+
+
+def error_lines(text: str) -> list[str]:
+    """The first line that reports an error, and the last few."""
+    places = {text.find(mark): mark for mark in _ERRORS}
+    places.pop(-1, None)
+    if not places:
+        return []
+    found = [min(places)]
+    for mark in places.values():
+        end = len(text)
+        for _ in range(_ERROR_LINES - 1):
+            if (end := text.rfind(mark, 0, end)) < 0:
+                break
+            found.append(end)
+    first, *rest = dict.fromkeys(_line_at(text, place) for place in sorted(found))
+    return [first, *rest[1 - _ERROR_LINES :]]
+
+
+def _line_at(text: str, place: int) -> str:
+    start = max(text.rfind("\n", 0, place) + 1, place - _ERROR_LENGTH // 2)
+    return head(text[start : start + _ERROR_LENGTH + 1].partition("\n")[0].strip(), _ERROR_LENGTH)
+
+
+def head(text: str, length: int) -> str:
+    """At most `length` characters from the start, ending with a whole word: half a path would mislead."""
+    if len(text) <= length:
+        return text
+    end = max(text.rfind(" ", 0, length + 1), text.rfind("\n", 0, length + 1))
+    return text[: end if end > length // 4 else length].rstrip()
+
+
+def tail(text: str, length: int) -> str:
+    if len(text) <= length:
+        return text
+    piece = text[len(text) - length - 1 :]
+    start = piece.find("\n")
+    if not 0 <= start < length // 2:
+        start = min((at for at in (start, piece.find(" ")) if at >= 0), default=-1)
+    return piece[start + 1 :].lstrip() if start >= 0 else ""
+
+
+def mark(removed: int) -> str:
+    return f"[cut {removed} chars]"

@@ -1,0 +1,222 @@
+"""Read a list of OpenAI chat messages as an agent's turns: what it called, and what came back."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+Message = dict[str, Any]
+Span = tuple[int, int]
+
+REASONING = ("reasoning_content", "reasoning")
+"""Plain reasoning. Signed reasoning, under other keys or in blocks, is checked by its provider and never touched."""
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_OPENING = re.compile(r"<function=|```(?:bash|sh|shell|mswea_bash_command)[ \t]*\r?\n")
+_FUNCTION = re.compile(r"<function=([^>]{1,200})>")
+_BARE_FENCE = re.compile(r"^```[ \t]*\r?\n(?=[^`])", re.MULTILINE)
+# How harnesses begin a result that they send in a user message. Any other user message may be a person's.
+_RESULT = re.compile(
+    r"\s*(?:<returncode>|<exception>|<tool_response>|<tool_result>|OBSERVATION:|Observation:|EXECUTION RESULT of \["
+    r'|\{\s*"returncode":)'
+)
+_SHELL_PROMPT = "\nbash-$"
+_ASKS_A_PERSON = re.compile(r"(?:^|_)ask(?:$|_|[A-Z])|^Ask[A-Z]|(?i:human|user_?input|^question$)")
+_REFUSALS = ("User rejected", "Action rejected", "The user rejected", "The user denied", "The user doesn't want")
+
+
+class NotUnderstood(ValueError):
+    """The history is not a valid chat. The message gives a position and never any content."""
+
+
+class Text(NamedTuple):
+    """What a model reads of one message."""
+
+    role: str
+    reasoning: str
+    content: str
+    arguments: tuple[str, ...]
+    """Those of each native call."""
+
+    def __str__(self) -> str:
+        return f"<{self.role}>{self.reasoning}{self.content}{''.join(self.arguments)}"
+
+    @property
+    def size(self) -> int:
+        """Its length in a prompt, with the line break that follows it."""
+        return len(self.role) + len(self.reasoning) + len(self.content) + sum(map(len, self.arguments)) + 3
+
+
+@dataclass(slots=True)
+class Turn:
+    """An assistant message, at `start`, and all that follows it up to the next one."""
+
+    start: int
+    texts: list[Text]
+    commands: list[Span]
+    """Where the reply's text holds calls. Empty in a turn with native calls, whose code blocks are only prose."""
+    acted: bool = False
+    """Whether the assistant addressed a harness rather than a person."""
+    results: list[int] = field(default_factory=list)
+    """Which of `texts` a tool wrote."""
+
+
+def read_turns(messages: Sequence[Message], keep_tools: Sequence[str] = ()) -> tuple[list[Text], list[Turn]]:
+    """What comes before the first reply, and the turns. Nothing in a turn depends on a later one."""
+    texts = read_texts(messages)
+    starts = [position for position, text in enumerate(texts) if text.role == "assistant"]
+    opening = texts[: starts[0]] if starts else texts
+    for position, text in enumerate(opening):
+        if text.role == "tool":
+            raise NotUnderstood(f"message {position} is a result without a call")
+    turns, in_harness = [], False
+    for start, end in zip(starts, [*starts[1:], len(texts)], strict=False):
+        reply = texts[start]
+        turn = Turn(start, texts[start:end], [] if reply.arguments else find_commands(reply.content))
+        _find_results(turn, messages[start:end], keep_tools)
+        # A code block in a chat with a person is an answer. It is a call once a harness has answered one.
+        in_harness = in_harness or bool(turn.commands and turn.results)
+        turn.acted = bool(reply.arguments or (turn.commands and in_harness))
+        turns.append(turn)
+    return opening, turns
+
+
+def read_texts(messages: Sequence[Message]) -> list[Text]:
+    texts = []
+    for position, message in enumerate(messages):
+        try:
+            texts.append(_text(message))
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise NotUnderstood(f"message {position} has an unknown role, or malformed content or calls") from None
+    return texts
+
+
+def _text(message: Message) -> Text:
+    role, content, arguments = message["role"], message.get("content"), []
+    if not isinstance(content, str):
+        content = "" if content is None else "".join(_pieces(content))
+    if role not in _ROLES or not isinstance(message.get("tool_call_id") or "", str):
+        raise ValueError
+    if role != "assistant":
+        return Text(role, "", content, ())
+    for call in message.get("tool_calls") or ():
+        given = call.get("function", {}).get("arguments") or ""
+        arguments.append(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
+        if not isinstance(call["id"], str):
+            raise ValueError
+    reasoning = message.get(REASONING[0]) or message.get(REASONING[1])
+    return Text(role, reasoning if isinstance(reasoning, str) else "", content, tuple(arguments))
+
+
+def _find_results(turn: Turn, messages: Sequence[Message], keep_tools: Sequence[str]) -> None:
+    texts, calls = turn.texts, messages[0].get("tool_calls") or ()
+    waiting: dict[str, list[str]] = {}
+    for call in calls:
+        waiting.setdefault(call["id"], []).append(str(call.get("function", {}).get("name")))
+    n = 1
+    while n < len(texts) and texts[n].role == "tool":
+        names = waiting.get(messages[n].get("tool_call_id") or "")
+        if not (names or turn.commands):
+            raise NotUnderstood(f"message {turn.start + n} is a result without a call")
+        if not (names and _stays_whole(names.pop(), keep_tools)) and not texts[n].content.startswith(_REFUSALS):
+            turn.results.append(n)
+        n += 1
+    if n == 1 and (calls or turn.commands):
+        tools = [name for names in waiting.values() for name in names]
+        tools += (name[1] for span in turn.commands if (name := _FUNCTION.match(texts[0].content, *span)))
+        stays_whole = any(_stays_whole(name, keep_tools) for name in tools)
+        while n < len(texts) and _is_result(messages[n]):
+            waiting.clear()
+            turn.results += [] if stays_whole else [n]
+            n += 1
+    if any(waiting.values()):
+        raise NotUnderstood(f"message {turn.start} has a call without a result")
+    for stray in range(n, len(texts)):
+        if texts[stray].role == "tool":
+            raise NotUnderstood(f"message {turn.start + stray} is a result that does not follow its call")
+
+
+def _stays_whole(tool: str, keep_tools: Sequence[str]) -> bool:
+    return tool in keep_tools or bool(_ASKS_A_PERSON.search(tool))
+
+
+def _is_result(message: Message) -> bool:
+    content = message.get("content") or ""
+    pieces = [content] if isinstance(content, str) else _pieces(content)
+    # A further block may be a person's message that the client merged in. OpenHands puts a heading in its own.
+    if message["role"] != "user" or not (len(pieces) == 1 or (len(pieces) == 2 and pieces[0].endswith("]:\n"))):
+        return False
+    return bool(_RESULT.match(pieces[0])) or pieces[0].rstrip().endswith(_SHELL_PROMPT)
+
+
+def find_commands(text: str) -> list[Span]:
+    """The fenced commands and `<function=…>` calls in a reply. A last bare fence is how SWE-agent writes one."""
+    spans: list[Span] = []
+    position = 0
+    while opening := _OPENING.search(text, position):
+        is_function = opening[0][0] == "<"
+        closing = "</function>" if is_function else "\n```"
+        end = text.find(closing, opening.end() - 1)
+        if end < 0:
+            # A stop sequence swallows the closing tag.
+            spans += [(opening.start(), len(text))] if is_function else []
+            break
+        position = end + len(closing)
+        spans.append((opening.start(), position))
+    if not spans and text.rstrip().endswith("\n```"):
+        end = text.rindex("\n```")
+        if bare := _BARE_FENCE.match(text, max(0, text.rfind("```", 0, end))):
+            spans.append((bare.start(), end + 4))
+    return spans
+
+
+def prose_of(text: str, commands: Sequence[Span]) -> str:
+    """A reply without its calls."""
+    edges = [0, *(edge for span in commands for edge in span), len(text)]
+    return "\n".join([text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]).strip()
+
+
+def _is_text(block: Any) -> bool:
+    return isinstance(block, str) or block.get("type") == "text"
+
+
+def _pieces(content: Any) -> list[str]:
+    if not isinstance(content, list):
+        raise TypeError
+    return [block if isinstance(block, str) else block["text"] for block in content if _is_text(block)]
+
+
+def with_text(message: Message, text: str) -> Message:
+    """A copy with other text. Images and other blocks keep their places, and a cache breakpoint stays."""
+    content = message.get("content")
+    if not isinstance(content, list):
+        return {**message, "content": text or (None if content and message.get("tool_calls") else content)}
+    blocks: list[Any] = []
+    place = None
+    for block in content:
+        if not _is_text(block):
+            blocks.append(block)
+            continue
+        block = block if isinstance(block, dict) else {"type": "text"}
+        if place is None and text:
+            place = len(blocks)
+            blocks.append({**block, "text": text})
+        elif blocks and blocks[-1].get("type") == "reasoning":
+            # OpenAI refuses a reasoning item without the message that followed it.
+            blocks.append({**block, "text": "…"})
+        elif place is not None and "cache_control" in block:
+            blocks[place]["cache_control"] = block["cache_control"]
+    if place is None and text:
+        # Anthropic wants its thinking first.
+        thoughts = sum(block.get("type") in ("thinking", "redacted_thinking") for block in blocks)
+        blocks.insert(thoughts, {"type": "text", "text": text})
+    return {**message, "content": blocks or None}
+
+
+def without_reasoning(message: Message) -> Message:
+    """DeepSeek and Kimi refuse a tool call whose reasoning is missing or empty, so a space stands for it."""
+    present = [key for key in REASONING if message.get(key) and isinstance(message[key], str)]
+    if message.get("tool_calls"):
+        return message | dict.fromkeys(present, " ")
+    return {key: value for key, value in message.items() if key not in present}
