@@ -72,12 +72,15 @@ _EXPORTS = {
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 __all__ = [
-    "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form", "InputError", "Ledger", "Measure",
+    "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form",
+    "HistoryMiddleware",
+    "InputError", "Ledger", "Measure",
     "ModelError", "Pact", "PactError", "PactGraph", "PactMessage", "Prices", "Reply", "Run", "ScriptedModel", "Step",
     "Summary", "TaskState", "TaskUpdate", "Team", "TeamState", "TurnView", "Workspace", "as_tool", "debate",
-    "dialogue", "enable_tracing", "evaluate", "load_model", "pipeline", "plan_tools", "preset", "supervisor",
+    "dialogue", "enable_tracing", "evaluate", "load_model", "pipeline", "plan_tools", "preset",
+    "rewrite_history",
+    "supervisor",
     "write_report",
-    "HistoryMiddleware", "rewrite_history",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 _CAVEAT = """\
 Sizes are characters, with a cached prefix billed at {price:g} of the price. "names" is the share of the paths and
-identifiers in each next action that were still in view. Replay cannot show whether the agent would still solve its task."""
+identifiers in each next action that were still in view.
+Replay cannot show whether the agent would still solve its task."""
 
 
 def add_parser(commands: Any) -> None:
@@ -94,7 +95,8 @@ def _recordings(paths: Sequence[Path]) -> "Iterator[Recording]":
 
 
 def _table(runs: "Sequence[tuple[str, Tally]]", total: "Tally", price: float) -> str:
-    shared = os.path.commonprefix([name for name, _ in runs]).rfind(os.sep) + 1
+    folders = (f"{folder}{os.sep}" for folder in Path(runs[0][0]).parents)
+    shared = next((len(folder) for folder in folders if all(name.startswith(folder) for name, _ in runs)), 0)
     rows = [["requests", "sent", "billed", "fold: sent", "billed", "names", "paper: sent", "billed", "names", "run"]]
     for name, tally in [*((name[shared:], tally) for name, tally in runs), ("total", total)]:
         before = tally.before

@@ -1,7 +1,10 @@
 """Shorten a text, and find what must stay in view from the part that goes: paths, names and errors."""
 
+import json
 import re
 import string
+from contextlib import suppress
+from typing import Any
 
 _NAME_BYTES = frozenset((string.ascii_letters + string.digits + "_./-").encode()) | frozenset(range(128, 256))
 _TO_WORDS = bytes(byte if byte in _NAME_BYTES else 32 for byte in range(256))
@@ -11,6 +14,21 @@ _SHORTEST_NAME, _LONGEST_NAME = 5, 200
 _FILES = tuple(b".py .js .ts .tsx .go .rs .java .c .h .cpp .rb .md .rst .txt .json .toml .yaml .yml .cfg".split())
 _ERRORS = ("Error: ", "Exception: ", "error: ", "ERROR", "FAILED", "fatal: ", "No such file", "not found", "denied")
 _ERROR_LINES, _ERROR_LENGTH = 3, 160
+_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
+
+
+def plain(result: str) -> str:
+    """Without JSON's escapes or a terminal's colours, which would hide its lines and stick to its names."""
+    if result.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            result = _spelled_out(json.loads(result))
+    return _COLOUR.sub("", result) if "\x1b" in result else result
+
+
+def _spelled_out(value: Any) -> str:
+    if isinstance(value, dict):
+        return "\n".join([f"{key}: {_spelled_out(item)}" for key, item in value.items()])
+    return "\n".join(map(_spelled_out, value)) if isinstance(value, list) else str(value)
 
 
 def words(text: str) -> list[bytes]:

@@ -18,7 +18,7 @@ ARGUMENT, ARGUMENT_HEAD, ARGUMENT_TAIL = 200, 100, 40
 RESULT, RESULT_HEAD, RESULT_TAIL = 200, 70, 50
 NAMES, NAMES_SHARE, MOST_NAMES = 250, 0.08, 1200
 
-_PARAMETER = re.compile(r"(<parameter=[^<>\n]{1,100}>|</parameter>|</function>)")
+_PARAMETER = re.compile(r"(<parameter=[^<>\n]{1,100}>|</parameter>|</function>|</mswea_bash_command>)")
 _SENTENCE_END = re.compile(r"[.!?:]\s+(?=[A-Z])|\n")
 
 
@@ -68,10 +68,11 @@ class Recorder:
         return Text(reply.role, " " if reply.reasoning and arguments else "", content, arguments)
 
     def _result(self, result: Text) -> Text:
-        text = result.content
-        start, end = cuts.head(text, RESULT_HEAD), cuts.tail(text, RESULT_TAIL)
+        text = cuts.plain(result.content)
+        start = cuts.head(text, RESULT_HEAD)
+        end = cuts.tail(text[len(start) :], RESULT_TAIL).lstrip()
         errors = [line for line in cuts.error_lines(text) if line not in start and line not in end]
-        lines = [f"Result: {start}", cuts.mark(len(text) - len(start) - len(end)), *errors, end]
+        lines = [f"Result: {start}", cuts.mark(len(result.content) - len(start) - len(end)), *errors, end]
         self._view.show("\n".join(lines))
         return result._replace(content="\n".join(filter(None, [*lines, self._rescue(text)])))
 

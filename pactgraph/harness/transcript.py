@@ -13,7 +13,8 @@ REASONING = ("reasoning_content", "reasoning")
 """Plain reasoning. Signed reasoning, under other keys or in blocks, is checked by its provider and never touched."""
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-_OPENING = re.compile(r"<function=|```(?:bash|sh|shell|mswea_bash_command)[ \t]*\r?\n")
+_OPENING = re.compile(r"<function=|<mswea_bash_command>|```(?:bash|sh|shell|mswea_bash_command)[ \t]*\r?\n")
+_CLOSINGS = {"<function=": "</function>", "<mswea_bash_command>": "</mswea_bash_command>"}
 _FUNCTION = re.compile(r"<function=([^>]{1,200})>")
 _BARE_FENCE = re.compile(r"^```[ \t]*\r?\n(?=[^`])", re.MULTILINE)
 # How harnesses begin a result that they send in a user message. Any other user message may be a person's.
@@ -155,12 +156,11 @@ def find_commands(text: str) -> list[Span]:
     spans: list[Span] = []
     position = 0
     while opening := _OPENING.search(text, position):
-        is_function = opening[0][0] == "<"
-        closing = "</function>" if is_function else "\n```"
+        closing = _CLOSINGS.get(opening[0], "\n```")
         end = text.find(closing, opening.end() - 1)
         if end < 0:
             # A stop sequence swallows the closing tag.
-            spans += [(opening.start(), len(text))] if is_function else []
+            spans += [(opening.start(), len(text))] if opening[0] == "<function=" else []
             break
         position = end + len(closing)
         spans.append((opening.start(), position))
