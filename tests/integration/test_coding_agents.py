@@ -1,0 +1,116 @@
+"""Real coding agents, unchanged, through `pactgraph proxy` to a scripted upstream. Each lives in a venv of its own:
+
+PACTGRAPH_TEST_MINI_PYTHON is a Python with mini-swe-agent, and PACTGRAPH_TEST_OPENHANDS_PYTHON one with
+openhands-sdk and openhands-tools.
+"""
+
+import json
+import os
+import re
+import subprocess
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from histories import FILLER
+from proxied import proxy_command
+from stub_server import StubServer
+
+from pactgraph.cli import main
+
+STEPS = 24
+OFFLINE = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
+
+
+def python_with(agent):
+    variable = f"PACTGRAPH_TEST_{agent}_PYTHON"
+    if not os.environ.get(variable):
+        pytest.skip(f"needs the real agent: set {variable}")
+    return str(Path(os.environ[variable]).absolute())
+
+
+def next_command(body):
+    """The script has no memory. It takes the next file from the latest result, and the last word from the first."""
+    step = sum(message["role"] == "assistant" for message in body["messages"])
+    if step < STEPS:
+        clue = re.search(r"go to (clue_\d+\.txt)", json.dumps(body["messages"][-1]))[1] if step else "clue_0.txt"
+        return f"cat {clue}; echo {clue} >> trail.txt"
+    if step == STEPS:
+        return f"echo {re.search(r'password_[a-z]+', json.dumps(body['messages']))[0]} >> trail.txt"
+    return None
+
+
+def native(body, name, **arguments):
+    function = {"name": name, "arguments": json.dumps(arguments)}
+    call = {"id": f"call_{len(body['messages'])}", "type": "function", "function": function}
+    return {"content": "On to the next clue.", "tool_calls": [call]}
+
+
+def follow_the_trail(folder, script, command):
+    """Run the agent that `command(url)` starts, and return what it printed and the proxy's figures."""
+    work = folder / "work"
+    work.mkdir()
+    for n in range(STEPS):
+        (work / f"clue_{n}.txt").write_text(f"{FILLER}{'password_tern' * (n == 0)} go to clue_{n + 1}.txt\n{FILLER}")
+    environment = {f"LITELLM_LOCAL_{name}": "True" for name in OFFLINE} | {
+        "PATH": os.environ["PATH"],
+        "HOME": str(folder),
+        "DO_NOT_TRACK": "1",
+        "HF_HUB_OFFLINE": "1",
+        "OPENAI_API_KEY": "unused",
+        "MSWEA_CONFIGURED": "1",
+        "MSWEA_COST_TRACKING": "ignore_errors",
+    }
+    with StubServer(script) as upstream, proxy_command(folder, upstream.url, "--json") as proxy:
+        environment["OPENAI_BASE_URL"] = proxy.url
+        done = subprocess.run(
+            command(proxy.url), cwd=work, env=environment, input="", capture_output=True, text=True, timeout=300
+        )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    assert (work / "trail.txt").read_text().split() == [*(f"clue_{n}.txt" for n in range(STEPS)), "password_tern"]
+    sent = [request["messages"] for request in upstream.requests]
+    assert len(sent) == STEPS + 2
+    assert "[cut " in json.dumps(sent[-1][3])
+    assert 1 <= sum(later[: len(earlier)] != earlier for earlier, later in pairwise(sent)) <= 6
+    figures = [json.loads(line) for line in proxy.out.read_text().splitlines()]
+    assert not any("unchanged" in line or "failure" in line for line in figures)
+    print(proxy.log.read_text().splitlines()[-1])
+    return done.stdout, figures
+
+
+@pytest.mark.parametrize("calls", ["native", "fenced"])
+def test_mini_swe_agent_finishes_and_replay_agrees_with_the_live_figures(calls, tmp_path, capsys):
+    python, saved = python_with("MINI"), tmp_path / "run.traj.json"
+
+    def script(body):
+        command = next_command(body) or "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+        fenced = f"THOUGHT: On to the next clue.\n\n```mswea_bash_command\n{command}\n```"
+        return native(body, "bash", command=command) if calls == "native" else fenced
+
+    def command(url):
+        config = ["mini.yaml"] if calls == "native" else ["mini_textbased.yaml", "--model-class", "litellm_textbased"]
+        options = ["-m", "openai/scripted", "-c", *config, "-c", f"model.model_kwargs.api_base={url}", "-o", saved]
+        return [python, "-m", "minisweagent", *options, "-t", "Follow the trail.", "--yolo", "--exit-immediately"]
+
+    _, live = follow_the_trail(tmp_path, script, command)
+    assert json.loads(saved.read_text())["info"]["exit_status"] == "Submitted"
+    capsys.readouterr()
+    assert main(["replay", str(saved), "--json"]) == 0
+    replayed = json.loads(capsys.readouterr().out)["total"]
+    assert sum(line["sent"] for line in live) == replayed["fold"]["sent"] < 0.6 * replayed["before"]["sent"]
+    assert sum(line["billed"] for line in live) == pytest.approx(replayed["fold"]["billed"], abs=len(live))
+
+
+@pytest.mark.parametrize("calls", ["native", "text"])
+def test_the_openhands_sdk_finishes(calls, tmp_path):
+    python = python_with("OPENHANDS")
+
+    def script(body):
+        command = next_command(body)
+        tool, name, value = ("terminal", "command", command) if command else ("finish", "message", "Done.")
+        text = f"On to the next clue.\n<function={tool}>\n<parameter={name}>{value}</parameter>\n"
+        return native(body, tool, **{name: value}) if calls == "native" else text
+
+    task = Path(__file__).with_name("openhands_task.py")
+    printed, _ = follow_the_trail(tmp_path, script, lambda url: [python, task, url, calls])
+    assert printed.split()[-1] == "finished"
