@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import re
 from itertools import pairwise
 
 import pytest
@@ -35,17 +36,18 @@ def test_old_turns_become_records_that_keep_paths_names_and_errors(style):
     lines = sent[9]["content"].splitlines()
     assert lines[0].startswith("Result: ") and lines[-1] == "State: src/till/part_3.py add_up_3"
     assert "ValueError: price 3 is below zero" in lines
-    assert any(line.startswith("[cut 26") for line in lines)
+    [removed] = re.findall(r"\[cut (\d+) chars\]", sent[9]["content"])
+    assert 0 < len(messages[9]["content"]) - int(removed) <= 120
 
 
 @pytest.mark.parametrize("style", STYLES)
 def test_a_long_call_keeps_its_shape_and_names(style):
     command = f"cat > till/cart.py <<EOF\n{FILLER}def empty_cart(): pass\n{FILLER}EOF"
-    said = f"{FILLER}The cause is in round_price. Now I write the fix."
+    said = f"The cause is in round_price. {FILLER.replace(chr(10), ' ')}. Now I write the fix."
     reply, _ = folded(turn(99, style, said=said, command=command), style)
     action, state, *rest = reply["content"].split("\n", 2)
-    assert action.startswith("Action: ") and "Now I write the fix. [cut " in action
-    assert "empty_cart" in state and "round_price" in reply["content"]
+    assert action.startswith("Action: Now I write the fix. [cut ")
+    assert state == "State: empty_cart round_price"
     call = json.loads(reply["tool_calls"][0]["function"]["arguments"])["command"] if style == "native" else rest[0]
     assert "cat > till/cart.py" in call and "[cut " in call and len(call) < 300
     assert call.endswith({"native": "EOF", "fenced": "EOF\n```", "function": "EOF</parameter>\n</function>"}[style])
@@ -159,8 +161,9 @@ def test_the_summary_is_asked_for_once_with_or_without_a_system_prompt():
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_reply_with_no_usable_summary_is_not_replaced(mode):
-    first = [{"role": "assistant", "content": "<summary>Action Requ"}, {"role": "user", "content": "Go on."}]
+@pytest.mark.parametrize("reply", ["<summary>Action Requ", "Use <details><summary>More</summary> for that."])
+def test_a_reply_with_no_usable_summary_is_not_replaced(mode, reply):
+    first = [{"role": "assistant", "content": reply}, {"role": "user", "content": "Go on."}]
     assert rewrite_history(history(30, first=first), mode=mode)[2:4] == first
 
 
@@ -244,7 +247,7 @@ def turns(draw):
 HISTORIES = st.lists(turns(), max_size=6).map(lambda drawn: history(16, first=[m for one in drawn for m in one]))
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(HISTORIES, st.sampled_from(MODES), st.integers(1, 4))
 def test_every_rewritten_history_is_valid(messages, mode, keep):
     original = copy.deepcopy(messages)

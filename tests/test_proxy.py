@@ -1,6 +1,7 @@
 """`pactgraph proxy`, over real sockets."""
 
 import asyncio
+import gzip
 import json
 import logging
 import socket
@@ -109,6 +110,13 @@ def test_a_request_that_is_not_rewritten_goes_byte_for_byte(body, measure_only, 
     with upstream_that(echo) as upstream, proxy_to(upstream, measure_only=measure_only) as url:
         assert http.post(f"{url}/chat/completions", content=data).json()["body"] == data.hex()
     assert logged in caplog.text
+
+
+def test_a_compressed_request_is_passed_on(http):
+    data = gzip.compress(json.dumps(CHAT).encode())
+    with upstream_that(echo) as upstream, proxy_to(upstream) as url:
+        seen = http.post(f"{url}/chat/completions", content=data, headers={"content-encoding": "gzip"}).json()
+    assert (seen["body"], seen["headers"]["content-encoding"]) == (data.hex(), "gzip")
 
 
 def test_a_failed_rewrite_leaves_the_history_untouched(http, caplog, monkeypatch):
@@ -270,12 +278,10 @@ def test_the_command_logs_and_traces_the_figures_of_replay_and_no_secrets(tmp_pa
     assert f"billed {before['billed']:,} -> {fold['billed']:,} (-" in said
     lines = [json.loads(line) for line in proxy.out.read_text().splitlines()]
     assert sum(line["input_tokens"] for line in lines) == upstream.usage["prompt_tokens"]
-    assert [span.attributes["pactgraph.proxy.billed"] for span in collector.spans] == [line["billed"] for line in lines]
+    assert [span.tags["pactgraph.proxy.billed"] for span in collector.spans] == [line["billed"] for line in lines]
     nested, *own = collector.spans
-    assert nested.trace == caller and "gen_ai.usage.input_tokens" not in nested.attributes
-    assert [span.attributes["gen_ai.usage.input_tokens"] for span in own] == [
-        line["input_tokens"] for line in lines[1:]
-    ]
+    assert nested.trace == caller and "gen_ai.usage.input_tokens" not in nested.tags
+    assert [span.tags["gen_ai.usage.input_tokens"] for span in own] == [line["input_tokens"] for line in lines[1:]]
 
 
 def test_stopping_lets_a_reply_in_flight_finish(tmp_path, http):

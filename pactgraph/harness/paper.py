@@ -34,6 +34,8 @@ def project(message: Message, turn: Turn) -> Message:
     text = spoken(whole)
     commands = find_commands(text) if turn.commands else []
     summary = summary_in(prose_of(text, commands))
+    if not (commands or message.get("tool_calls") or "action required" in summary.lower()):
+        summary = ""  # HTML has the same tag
     kept = [f"<summary>\n{summary}\n</summary>"] if summary else []
     kept += [text[start:end] for start, end in commands]
     if kept or message.get("tool_calls"):

@@ -1,0 +1,204 @@
+"""What `pactgraph proxy` adds to a request, by its size, and whether it keeps many streams whole.
+
+    python benchmarks/proxy.py [--requests N] [--streams N]
+
+The client, the proxy and a scripted upstream are three processes on loopback. Tool results are pieces of Python's
+standard library, so that they hold as many names as real code does. Wall time is the median of each request through
+the proxy, less that of the same request sent straight to the upstream. CPU time is all that the proxy's process used.
+"""
+
+import argparse
+import asyncio
+import json
+import multiprocessing
+import os
+import socket
+import statistics
+import sys
+import sysconfig
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+
+SIZES_KB = (125, 250, 500, 1000, 2000, 4000)
+CHUNKS = 100
+SOURCE = "".join(
+    path.read_text(encoding="utf-8", errors="replace")
+    for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+)
+
+Message = dict[str, Any]
+
+
+def turn(n: int) -> list[Message]:
+    """About 2 KB, as in recorded runs. Every fourth call writes a file."""
+    start = n * 2500 % (len(SOURCE) - 2500)
+    code = SOURCE[start : start + 2500]
+    command, result = (
+        (f"cat > src/part_{n}.py <<EOF\n{code[:1200]}\nEOF", "")
+        if n % 4 == 0
+        else (f"cat src/part_{n}.py", code[:1900])
+    )
+    call = {
+        "id": f"call_{n}",
+        "type": "function",
+        "function": {"name": "bash", "arguments": json.dumps({"command": command})},
+    }
+    said = "That did not show where the value is set. The next part may hold it, so let me look at that one now."
+    return [
+        {"role": "assistant", "content": said, "tool_calls": [call]},
+        {
+            "role": "tool",
+            "tool_call_id": f"call_{n}",
+            "content": f"<returncode>0</returncode>\n<output>\n{result}</output>",
+        },
+    ]
+
+
+def turns_of(kilobytes: int) -> list[Message]:
+    messages: list[Message] = []
+    size = 0
+    while size < kilobytes * 1000:
+        messages += turn(len(messages) // 2)
+        size += len(json.dumps(messages[-2:]))
+    return messages
+
+
+def body_of(task: str, turns: list[Message], **fields: Any) -> bytes:
+    opening = [{"role": "system", "content": "You fix bugs."}, {"role": "user", "content": task}]
+    return json.dumps({"model": "scripted", "messages": opening + turns, **fields}).encode()
+
+
+def events(stream: str) -> list[bytes]:
+    return [f'data: {{"stream": {stream}, "chunk": {n}}}\n\n'.encode() for n in range(CHUNKS)]
+
+
+def run_upstream(port: int, streams: int, _: Connection) -> None:
+    everyone = asyncio.Barrier(streams)
+
+    async def chat(request: web.Request) -> web.StreamResponse:
+        received = len(await request.read())
+        if "stream" not in request.query:
+            return web.json_response({"received": received, "usage": {"prompt_tokens": 1, "completion_tokens": 1}})
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        await everyone.wait()  # no stream goes on until all are open
+        for event in events(request.query["stream"]):
+            await response.write(event)
+            await asyncio.sleep(0.02)
+        return response
+
+    app = web.Application(client_max_size=2**26)
+    app.router.add_post("/v1/chat/completions", chat)
+    web.run_app(app, host="127.0.0.1", port=port, print=None, backlog=2048)
+
+
+def run_proxy(port: int, upstream: str, clock: Connection) -> None:
+    from pactgraph.cli import main
+
+    def tell_cpu_time() -> None:
+        while clock.recv():
+            clock.send(time.process_time())
+
+    threading.Thread(target=tell_cpu_time, daemon=True).start()
+    sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
+    main(["proxy", "--upstream", upstream, "--port", str(port)])
+
+
+@contextmanager
+def started(server: Callable[..., None], setting: object) -> Iterator[tuple[str, Callable[[], float]]]:
+    """A server's base URL, and a function for its CPU time."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(target=server, args=(port, setting, theirs))
+    process.start()
+
+    def cpu_time() -> float:
+        ours.send(True)
+        return float(ours.recv())
+
+    try:
+        while True:
+            with socket.socket() as probe:
+                if not probe.connect_ex(("127.0.0.1", port)):
+                    break
+            if not process.is_alive():
+                raise SystemExit(f"{server.__name__} stopped. The proxy needs the 'proxy' extra.")
+            time.sleep(0.1)
+        yield f"http://127.0.0.1:{port}/v1", cpu_time
+    finally:
+        process.terminate()
+        process.join()
+
+
+async def measure(upstream: str, proxy: str, cpu_time: Callable[[], float], requests: int, streams: int) -> bool:
+    tasks = (f"Fix bug {n}." for n in count())
+
+    async def timed(url: str, body: bytes) -> tuple[float, int]:
+        start = time.perf_counter()
+        async with session.post(f"{url}/chat/completions", data=memoryview(body)) as reply:
+            received = (await reply.json())["received"]
+        return time.perf_counter() - start, received
+
+    async def added(bodies: list[bytes]) -> tuple[float, float]:
+        """Milliseconds of wall time and of CPU time."""
+        direct, through, spent = [], [], cpu_time()
+        for body in bodies:
+            direct.append((await timed(upstream, body))[0])
+            seconds, received = await timed(proxy, body)
+            through.append(seconds)
+            if received > 0.6 * len(body):
+                raise SystemExit("The proxy did not fold the history, so its time means nothing.")
+        wall = statistics.median(through) - statistics.median(direct)
+        return 1000 * wall, 1000 * (cpu_time() - spent) / len(bodies)
+
+    async def is_whole(n: int, body: bytes) -> bool:
+        async with session.post(f"{proxy}/chat/completions?stream={n}", data=body) as reply:
+            return await reply.read() == b"".join(events(str(n)))
+
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+        print("Milliseconds added to a request. In a run each request has one more turn than the last. A new history")
+        print("is one that the proxy has not seen the start of, as after a restart.\n")
+        print("| Request | Turns | In a run: wall | CPU | CPU per 100 KB | New history: wall | CPU | CPU per 100 KB |")
+        print("|---|---|---|---|---|---|---|---|")
+        for kilobytes in SIZES_KB:
+            turns, task = turns_of(kilobytes), next(tasks)
+            # The run passes the stated size halfway through.
+            run = turns + [message for n in range(requests // 2) for message in turn(len(turns) // 2 + n)]
+            first, *growing = (body_of(task, run[: len(run) - 2 * n]) for n in range(requests, -1, -1))
+            await timed(proxy, first)
+            cells = [await added(growing), await added([body_of(next(tasks), turns) for _ in range(requests)])]
+            row = " | ".join(f"{wall:.1f} | {cpu:.1f} | {100 * cpu / kilobytes:.1f}" for wall, cpu in cells)
+            print(f"| {kilobytes:,} KB | {len(turns) // 2:,} | {row} |", flush=True)
+
+        bodies = [body_of(next(tasks), turns_of(100), stream=True) for _ in range(streams)]
+        start, spent = time.perf_counter(), cpu_time()
+        results = await asyncio.gather(*map(is_whole, count(), bodies), return_exceptions=True)
+        print(
+            f"\n{results.count(True)} of {streams} streams, all open at once, arrived whole and in order: {CHUNKS} "
+            f"chunks each, after a new 100 KB history. {time.perf_counter() - start:.1f} s of wall time, "
+            f"{cpu_time() - spent:.1f} s of the proxy's CPU."
+        )
+        return results.count(True) == streams
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=30, choices=range(2, 81), metavar="N", help="for each figure")
+    parser.add_argument("--streams", type=int, default=200)
+    args = parser.parse_args()
+    with started(run_upstream, args.streams) as (upstream, _), started(run_proxy, upstream) as (proxy, cpu_time):
+        return 0 if asyncio.run(measure(upstream, proxy, cpu_time, args.requests, args.streams)) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
