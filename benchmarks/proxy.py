@@ -3,8 +3,9 @@
     python benchmarks/proxy.py [--requests N] [--streams N]
 
 The client, the proxy and a scripted upstream are three processes on loopback. Tool results are pieces of Python's
-standard library, so that they hold as many names as real code does. Wall time is the median of each request through
-the proxy, less that of the same request sent straight to the upstream. CPU time is all that the proxy's process used.
+standard library, so that they hold as many names as real code does. Wall time is that of requests through the
+proxy, less that of the same requests sent straight to the upstream: between their medians, and between their fastest,
+which a busy machine disturbs less. CPU time is all that the proxy's process used, as a mean.
 """
 
 import argparse
@@ -149,8 +150,8 @@ async def measure(upstream: str, proxy: str, cpu_time: Callable[[], float], requ
             received = (await reply.json())["received"]
         return time.perf_counter() - start, received
 
-    async def added(bodies: list[bytes]) -> tuple[float, float]:
-        """Milliseconds of wall time and of CPU time."""
+    async def added(bodies: list[bytes]) -> list[float]:
+        """Milliseconds: the median and the fastest wall time, and CPU time."""
         direct, through, spent = [], [], cpu_time()
         for body in bodies:
             direct.append((await timed(upstream, body))[0])
@@ -159,7 +160,7 @@ async def measure(upstream: str, proxy: str, cpu_time: Callable[[], float], requ
             if received > 0.6 * len(body):
                 raise SystemExit("The proxy did not fold the history, so its time means nothing.")
         wall = statistics.median(through) - statistics.median(direct)
-        return 1000 * wall, 1000 * (cpu_time() - spent) / len(bodies)
+        return [1000 * wall, 1000 * (min(through) - min(direct)), 1000 * (cpu_time() - spent) / len(bodies)]
 
     async def is_whole(n: int, body: bytes) -> bool:
         async with session.post(f"{proxy}/chat/completions?stream={n}", data=body) as reply:
@@ -168,7 +169,7 @@ async def measure(upstream: str, proxy: str, cpu_time: Callable[[], float], requ
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         print("Milliseconds added to a request. In a run each request has one more turn than the last. A new history")
         print("is one that the proxy has not seen the start of, as after a restart.\n")
-        print("| Request | Turns | In a run: wall | CPU | CPU per 100 KB | New history: wall | CPU | CPU per 100 KB |")
+        print("| Request | Turns | In a run: wall | fastest | CPU | New history: wall | fastest | CPU |")
         print("|---|---|---|---|---|---|---|---|")
         for kilobytes in SIZES_KB:
             turns, task = turns_of(kilobytes), next(tasks)
@@ -177,7 +178,7 @@ async def measure(upstream: str, proxy: str, cpu_time: Callable[[], float], requ
             first, *growing = (body_of(task, run[: len(run) - 2 * n]) for n in range(requests, -1, -1))
             await timed(proxy, first)
             cells = [await added(growing), await added([body_of(next(tasks), turns) for _ in range(requests)])]
-            row = " | ".join(f"{wall:.1f} | {cpu:.1f} | {100 * cpu / kilobytes:.1f}" for wall, cpu in cells)
+            row = " | ".join(f"{figure:.1f}" for cell in cells for figure in cell)
             print(f"| {kilobytes:,} KB | {len(turns) // 2:,} | {row} |", flush=True)
 
         bodies = [body_of(next(tasks), turns_of(100), stream=True) for _ in range(streams)]
@@ -193,7 +194,7 @@ async def measure(upstream: str, proxy: str, cpu_time: Callable[[], float], requ
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=30, choices=range(2, 81), metavar="N", help="for each figure")
+    parser.add_argument("--requests", type=int, default=20, choices=range(2, 81), metavar="N", help="for each figure")
     parser.add_argument("--streams", type=int, default=200)
     args = parser.parse_args()
     with started(run_upstream, args.streams) as (upstream, _), started(run_proxy, upstream) as (proxy, cpu_time):

@@ -59,10 +59,10 @@ def add_rule_options(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from pactgraph.harness.replay import Tally, replay
 
-    rules = {rule.mode: rule for rule in (Rule("fold", args.keep, args.keep_tool), Rule("paper"))}
+    rules = {"fold": Rule("fold", args.keep, args.keep_tool), "paper": Rule("paper")}
     runs, total = [], Tally()
     for recording in _recordings(args.files):
-        tally = replay(recording.messages, {**rules})
+        tally = replay(recording.messages, rules)
         if not tally.requests:
             _note(f"Skipped {recording.name}: it has no reply from a model.")
             continue
@@ -82,16 +82,16 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _recordings(paths: Sequence[Path]) -> "Iterator[Recording]":
-    from pactgraph.harness.recordings import NoRun, files_in, read_recordings
+    from pactgraph.harness.recordings import EXPECTED, files_in, read_recordings
 
     named = {file: path.is_dir() for path in paths for file in (files_in(path) if path.is_dir() else [path])}
     for file, in_folder in named.items():
-        try:
-            yield from read_recordings(file)
-        except NoRun:
-            if not in_folder:
-                raise
+        if found := read_recordings(file):
+            yield from found
+        elif in_folder:
             _note(f"Skipped {file}: it holds no recorded run.")
+        else:
+            raise InputError(f"{file} holds no recorded run. {EXPECTED}")
 
 
 def _table(runs: "Sequence[tuple[str, Tally]]", total: "Tally", price: float) -> str:

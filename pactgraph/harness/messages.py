@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 
@@ -33,7 +33,7 @@ def rewritten(messages: Sequence[M], rule: Rule) -> list[M]:
         raise InputError(f"A history is a list of messages, not a {type(messages).__name__}.")
     given = [_as_dict(message) if isinstance(message, BaseMessage) else message for message in messages]
     try:
-        sent = rule.apply(cast(list[Message], given)).messages
+        sent = rule.apply(given).messages
     except NotUnderstood as error:
         _log.warning("The history was left as it is: %s.", error)
         return list(messages)

@@ -19,11 +19,7 @@ SUFFIXES = (".json", ".jsonl", ".traj")
 
 _HISTORY_KEYS = ("messages", "history", "traj")
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
-_EXPECTED = "Give a run of mini-swe-agent, SWE-agent or OpenHands, or OpenAI chat messages, as JSON or JSON Lines."
-
-
-class NoRun(InputError):
-    """Valid JSON that is something else."""
+EXPECTED = "Give a run of mini-swe-agent, SWE-agent or OpenHands, or OpenAI chat messages, as JSON or JSON Lines."
 
 
 @dataclass(frozen=True)
@@ -35,18 +31,18 @@ class Recording:
 def files_in(folder: Path) -> list[Path]:
     found = sorted(p for p in folder.rglob("*") if p.name.removesuffix(".gz").endswith(SUFFIXES) and p.is_file())
     if not found:
-        raise InputError(f"The folder {folder} has no {', '.join(SUFFIXES)} file. {_EXPECTED}")
+        raise InputError(f"The folder {folder} has no {', '.join(SUFFIXES)} file. {EXPECTED}")
     return found
 
 
 def read_recordings(path: Path) -> list[Recording]:
-    """The format is told from the content. A run with no history, as when its agent never started, has no messages."""
+    """Empty for JSON that is something else. A run whose agent never started has no messages."""
     values = list(_json_values(_text(path), path))
     if len(values) == 1 and isinstance(values[0], list):
         values = values[0]
     runs = [values] if values and _is_entry(values[0]) else values
     if not any(map(_history, runs)):
-        raise NoRun(f"{path} holds no recorded run. {_EXPECTED}")
+        return []
     recordings = []
     for number, run in enumerate(runs, 1):
         name = f"{path}#{number}" if len(runs) > 1 else str(path)
@@ -54,9 +50,9 @@ def read_recordings(path: Path) -> list[Recording]:
             messages = _messages(run)
             read_texts(messages)
         except NotUnderstood as error:
-            raise InputError(f"Cannot read the run {name}: {error}. {_EXPECTED}") from None
+            raise InputError(f"Cannot read the run {name}: {error}. {EXPECTED}") from None
         except (AttributeError, LookupError, TypeError):
-            raise InputError(f"Cannot read the run {name}: its history is malformed. {_EXPECTED}") from None
+            raise InputError(f"Cannot read the run {name}: its history is malformed. {EXPECTED}") from None
         recordings.append(Recording(name, messages))
     return recordings
 
@@ -73,7 +69,7 @@ def _text(path: Path) -> str:
     try:
         return data.decode(json.detect_encoding(data), "surrogatepass")
     except UnicodeDecodeError:
-        raise InputError(f"The recording {path} is not UTF-8 or UTF-16 text. {_EXPECTED}") from None
+        raise InputError(f"The recording {path} is not UTF-8 or UTF-16 text. {EXPECTED}") from None
 
 
 def _json_values(text: str, path: Path) -> Iterator[Any]:
