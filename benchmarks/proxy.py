@@ -91,7 +91,11 @@ def run_upstream(port: int, streams: int, _: Connection) -> None:
             return web.json_response({"received": received, "usage": {"prompt_tokens": 1, "completion_tokens": 1}})
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
-        await everyone.wait()  # no stream goes on until all are open
+        # No stream goes on until all are open. If one never opens, the rest end short.
+        try:
+            await asyncio.wait_for(everyone.wait(), 90)
+        except TimeoutError:
+            return response
         for event in events(request.query["stream"]):
             await response.write(event)
             await asyncio.sleep(0.02)
@@ -162,9 +166,10 @@ async def measure(upstream: str, proxy: str, cpu_time: Callable[[], float], requ
         wall = statistics.median(through) - statistics.median(direct)
         return [1000 * wall, 1000 * (min(through) - min(direct)), 1000 * (cpu_time() - spent) / len(bodies)]
 
-    async def is_whole(n: int, body: bytes) -> bool:
+    async def outcome(n: int, body: bytes) -> str:
         async with session.post(f"{proxy}/chat/completions?stream={n}", data=body) as reply:
-            return await reply.read() == b"".join(events(str(n)))
+            data = await reply.read()
+        return "whole" if data == b"".join(events(str(n))) else f"status {reply.status}, ending {data[-200:]!r}"
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         print("Milliseconds added to a request. In a run each request has one more turn than the last. A new history")
@@ -183,13 +188,15 @@ async def measure(upstream: str, proxy: str, cpu_time: Callable[[], float], requ
 
         bodies = [body_of(next(tasks), turns_of(100), stream=True) for _ in range(streams)]
         start, spent = time.perf_counter(), cpu_time()
-        results = await asyncio.gather(*map(is_whole, count(), bodies), return_exceptions=True)
+        results = await asyncio.gather(*map(outcome, count(), bodies), return_exceptions=True)
         print(
-            f"\n{results.count(True)} of {streams} streams, all open at once, arrived whole and in order: {CHUNKS} "
+            f"\n{results.count('whole')} of {streams} streams, all open at once, arrived whole and in order: {CHUNKS} "
             f"chunks each, after a new 100 KB history. {time.perf_counter() - start:.1f} s of wall time, "
             f"{cpu_time() - spent:.1f} s of the proxy's CPU."
         )
-        return results.count(True) == streams
+        for failure in {str(result) or repr(result) for result in results} - {"whole"}:
+            print(f"Lost: {failure}")
+        return results.count("whole") == streams
 
 
 def main() -> int:

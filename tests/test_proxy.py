@@ -7,6 +7,8 @@ import logging
 import socket
 import sys
 import threading
+import time
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import aiohttp
@@ -24,6 +26,7 @@ from stub_server import Raw, StubServer
 from pactgraph import rewrite_history
 from pactgraph.cli import main
 from pactgraph.harness.rewrite import Rule
+from pactgraph.harness.transcript import NotUnderstood
 
 CHAT = {"model": "stub", "messages": history(20)}
 EVENTS = [(b"content-type", b"text/event-stream")]
@@ -249,6 +252,26 @@ def test_more_streams_than_a_default_pool_holds_are_open_at_once():
 
     with upstream_that(answer) as upstream, proxy_to(upstream) as url:
         assert asyncio.run(ask_all(url)) == list(range(120))
+
+
+def test_a_burst_of_rewrites_holds_up_no_request_that_is_ready(monkeypatch):
+    request = b'POST /v1/chat/completions HTTP/1.1\r\nHost: x\r\nContent-Length: 17\r\n\r\n{"messages": [1]}'
+    all_sent, sent_on = threading.Event(), []
+
+    def slow(self, messages):
+        all_sent.wait(30)
+        time.sleep(0.02)
+        sent_on.append(len(upstream.paths))
+        raise NotUnderstood
+
+    monkeypatch.setattr(Rule, "apply", slow)
+    with StubServer(lambda body: Raw(200)) as upstream, proxy_to(upstream.url) as url, ExitStack() as stack:
+        clients = [stack.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(url).port))) for _ in range(40)]
+        for client in clients:
+            client.sendall(request)
+        all_sent.set()
+        assert all(client.recv(12) == b"HTTP/1.1 200" for client in clients)
+    assert sent_on[-1] > 1
 
 
 def test_the_command_logs_and_traces_the_figures_of_replay_and_no_secrets(tmp_path, http, capsys):

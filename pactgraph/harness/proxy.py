@@ -3,9 +3,8 @@
 import asyncio
 import json
 import operator
-from collections.abc import Callable, Coroutine
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Coroutine
+from typing import Any
 
 import aiohttp
 from starlette.applications import Starlette
@@ -18,8 +17,6 @@ from pactgraph.harness.journal import Exchange, Journal
 from pactgraph.harness.rewrite import Rule
 from pactgraph.harness.transcript import NotUnderstood
 from pactgraph.harness.upstream import Upstream, end_to_end
-
-T = TypeVar("T")
 
 _OFF_THE_LOOP = 2**20
 """A body of more bytes than this is worked on in a thread, so that other callers' streams keep flowing."""
@@ -36,6 +33,7 @@ class _Refusal(Exception):
 class Proxy:
     def __init__(self, upstream: Upstream, rule: Rule, journal: Journal, max_body: int) -> None:
         self.upstream, self.rule, self.journal, self.max_body = upstream, rule, journal, max_body
+        self._preparing = asyncio.Lock()
         self.app = Starlette(routes=[Mount("", self._serve)], lifespan=lambda _: upstream.connected())
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,7 +59,7 @@ class Proxy:
             if request.headers.get("content-encoding", "identity") != "identity":
                 exchange.model, exchange.unchanged = "", "the body is compressed"
             else:
-                body = await _sized(len(body), partial(self._prepare, body, exchange))
+                body = await self._prepare_in_turn(body, exchange)
         await _until_disconnect(request.receive, self._relay(request, body, exchange, send))
         await send({"type": "http.response.body"})
 
@@ -76,6 +74,14 @@ class Proxy:
             if (size := size + len(chunk)) > self.max_body:
                 raise too_large
         return b"".join(chunks)
+
+    async def _prepare_in_turn(self, body: bytes, exchange: Exchange) -> bytes:
+        if len(body) > _OFF_THE_LOOP:
+            return await asyncio.to_thread(self._prepare, body, exchange)
+        # One for each pass of the event loop. A burst done in one pass would stall streams and time connections out.
+        async with self._preparing:
+            await asyncio.sleep(0)
+            return self._prepare(body, exchange)
 
     def _prepare(self, body: bytes, exchange: Exchange) -> bytes:
         """The body to send. It is the caller's own bytes unless the history changes."""
@@ -134,10 +140,6 @@ class Proxy:
         cause = type(getattr(error, "os_error", error)).__name__
         what = "broke off its reply" if begun else "could not be reached, or gave no valid reply"
         return _Refusal(502, "upstream_error", f"{name} {what} ({cause}).")
-
-
-async def _sized(size: int, work: Callable[[], T]) -> T:
-    return await asyncio.to_thread(work) if size > _OFF_THE_LOOP else work()
 
 
 async def _until_disconnect(receive: Receive, work: Coroutine[Any, Any, None]) -> None:
