@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import logging
 import signal
 import sys
@@ -63,6 +64,7 @@ def execute(args: argparse.Namespace) -> int:
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         log.propagate = False
+        gc.freeze()  # or every full collection would walk all that was imported, in the middle of a request
         # uvicorn lets the replies in flight finish, and then raises the signal again.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
