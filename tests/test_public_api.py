@@ -30,6 +30,8 @@ SIGNATURES = {
     "evaluate": "dataset teams * data model limit seeds concurrency out progress paper ray",
     "rewrite_history": "messages * mode keep keep_tools",
     "HistoryMiddleware": "* mode keep keep_tools",
+    "diagnose": "dataset * data sender receiver stronger stronger_sender replay recode budgets message_budget "
+    "candidates context_chars limit concurrency out progress ray",
     "load_model": "spec * base_url max_tokens temperature top_p extra_body timeout vllm_args",
 }
 ATTRIBUTES = {

@@ -1,0 +1,68 @@
+"""The page for a diagnosis."""
+
+import os
+from pathlib import Path
+
+from pactgraph.report.markup import Content, Html, bar, fields, folded, html, name, prose, stylesheet, table, tag
+from pactgraph.report.results import write_page
+from pactgraph.report.sources import check_output
+from pactgraph.selector.diagnosis import wording
+from pactgraph.selector.diagnosis.diagnosis import Diagnosis
+from pactgraph.selector.diagnosis.stages import Example
+from pactgraph.selector.nextstep.folder import INDEX
+
+
+def as_diagnosis(source: object) -> Diagnosis | None:
+    if isinstance(source, str | os.PathLike):
+        return Diagnosis.load(source) if Path(source, INDEX).is_file() else None
+    return source if isinstance(source, Diagnosis) else None
+
+
+def write_diagnosis(diagnosis: Diagnosis, path: Path) -> None:
+    check_output(path, [diagnosis.folder / INDEX])
+    write_page(path, "diagnose", wording.title(diagnosis.figures), _cautions(diagnosis), _sections(diagnosis))
+
+
+def diagnosis_html(diagnosis: Diagnosis) -> str:
+    """For a notebook."""
+    style, title = tag("style", stylesheet("parts.css", "results.css")), wording.title(diagnosis.figures)
+    sections = ([tag("h4", heading), content] for heading, content in _sections(diagnosis).items())
+    return str(tag("div.pactgraph", style, tag("h3", title), _cautions(diagnosis), sections))
+
+
+def _sections(diagnosis: Diagnosis) -> dict[str, Content]:
+    return {section.title: _section(section, diagnosis) for section in wording.sections(diagnosis.figures)}
+
+
+def _cautions(diagnosis: Diagnosis) -> Html:
+    return html(tag("p.warning", caution) for caution in wording.cautions(diagnosis.figures))
+
+
+def _section(section: wording.Section, diagnosis: Diagnosis) -> Html:
+    found = diagnosis.figures
+    drawn = {
+        "Accuracy": [each.accuracy for each in found.conditions.values()],
+        "Errors": [each.share for each in found.stages.values()],
+        "Budgets": [each.accuracy for each in found.sweep],
+    }.get(section.title)
+    head: list[Content] = list(section.table[0]) if section.table else []
+    rows: list[list[Content]] = [[name(first), *rest] for first, *rest in section.table[1:]]
+    if drawn and rows:
+        head.insert(1, "")
+        for row, share in zip(rows, drawn, strict=True):
+            row.insert(1, bar([("share", share), ("rest", 1 - share)], 1))
+    return html(
+        table("standings", head, rows) if rows else None,
+        (tag("p", line) for line in section.lines),
+        map(_example, section.examples),
+    )
+
+
+def _example(example: Example) -> Html:
+    told = [
+        ("View", prose(example.view)),
+        ("Message", prose(example.message or "(empty)")),
+        ("Reply", prose(example.reply or "(empty)")),
+        ("Gold", prose(f"{example.action} {example.artifact}")),
+    ]
+    return folded(["Example: ", name(example.step)], fields(told))
