@@ -144,7 +144,7 @@ async def seconds_for(converse: Conversation, at_once: int) -> float:
 async def measure(address: str, repeats: int) -> None:
     both_ways: dict[str, Callable[..., Conversation]] = {"pactgraph": with_pactgraph, BASELINE: with_langgraph}
     frameworks = both_ways | ({"AutoGen": with_autogen} if find_spec("autogen_agentchat") else {})
-    sync = {name: partial(make, sync=True) for name, make in both_ways.items()}
+    sync: dict[str, Callable[..., Conversation]] = {name: partial(make, sync=True) for name, make in both_ways.items()}
     for (way, makers), turns in product({"async": frameworks, "sync": sync}.items(), (9, 64)):
         cpu = await cpu_per_turn({name: make(f"{address}/v1", turns) for name, make in makers.items()}, turns, repeats)
         for name, ms in cpu.items():

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from pactgraph.evaluation.runner import evaluate
     from pactgraph.form import Field, Form
     from pactgraph.graph import PactGraph
+    from pactgraph.harness.messages import rewrite_history
+    from pactgraph.harness.middleware import HistoryMiddleware
     from pactgraph.ledger import Ledger
     from pactgraph.measure import Measure
     from pactgraph.message import PactMessage
@@ -48,6 +50,8 @@ _EXPORTS = {
     "evaluation.runner": "evaluate",
     "form": "Field Form",
     "graph": "PactGraph",
+    "harness.messages": "rewrite_history",
+    "harness.middleware": "HistoryMiddleware",
     "ledger": "Ledger",
     "measure": "Measure",
     "message": "PactMessage",
@@ -76,48 +80,11 @@ _EXPORTS = {
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 __all__ = [
-    "Agent",
-    "Channel",
-    "Document",
-    "EdgeProtocol",
-    "Edit",
-    "Field",
-    "Form",
-    "InputError",
-    "Ledger",
-    "Measure",
-    "ModelError",
-    "Pact",
-    "PactError",
-    "PactGraph",
-    "PactMessage",
-    "Policy",
-    "Prices",
-    "Reply",
-    "Run",
-    "ScriptedModel",
-    "Selector",
-    "Step",
-    "Summary",
-    "TaskState",
-    "TaskUpdate",
-    "Team",
-    "TeamState",
-    "TurnView",
-    "Workspace",
-    "as_tool",
-    "calibrate",
-    "debate",
-    "diagnose",
-    "dialogue",
-    "enable_tracing",
-    "evaluate",
-    "load_model",
-    "pipeline",
-    "plan_tools",
-    "preset",
-    "supervisor",
-    "write_report",
+    "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form", "HistoryMiddleware", "InputError",
+    "Ledger", "Measure", "ModelError", "Pact", "PactError", "PactGraph", "PactMessage", "Policy", "Prices", "Reply",
+    "Run", "ScriptedModel", "Selector", "Step", "Summary", "TaskState", "TaskUpdate", "Team", "TeamState", "TurnView",
+    "Workspace", "as_tool", "calibrate", "debate", "diagnose", "dialogue", "enable_tracing", "evaluate", "load_model",
+    "pipeline", "plan_tools", "preset", "rewrite_history", "supervisor", "write_report",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -28,6 +28,8 @@ SIGNATURES = {
     "preset": "name * documents model template protocol history turns early_stop budget selector checkpointer",
     "enable_tracing": "url * format content agent_services ui",
     "evaluate": "dataset teams * data model limit seeds concurrency out progress paper ray",
+    "rewrite_history": "messages * mode keep keep_tools",
+    "HistoryMiddleware": "* mode keep keep_tools",
     "diagnose": "dataset * data sender receiver stronger stronger_sender replay recode budgets message_budget "
     "candidates context_chars limit concurrency out progress ray",
     "Selector": "policy * allow_raw stronger kind features",

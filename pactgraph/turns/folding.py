@@ -96,7 +96,7 @@ def latest_texts(texts: Sequence[str], room: int) -> list[str]:
 
 
 def chars(messages: Sequence[BaseMessage]) -> int:
-    calls = [m.tool_calls + m.invalid_tool_calls for m in messages if isinstance(m, AIMessage)]  # type: ignore[operator]
+    calls = [[*m.tool_calls, *m.invalid_tool_calls] for m in messages if isinstance(m, AIMessage)]
     return sum(len(m.text) + _FRAME // 2 for m in messages) + sum(len(json.dumps(c)) for c in calls if c)
 
 
