@@ -1,6 +1,7 @@
 """The selector in a running team."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -202,6 +203,42 @@ def test_a_supervisors_orders_are_never_skipped(ask):
     assert chosen(out) == ["lead w compress", "w lead compress"] and "dig" in seen_by(model, "w")
 
 
+@pytest.mark.parametrize(
+    ("action", "tools", "told"),
+    [("skip", (), True), ("skip", plan_tools(), True), ("raw", (), True), ("compress", (), False)],
+)
+def test_a_supervisor_is_told_whose_reply_will_not_come(ask, action, tools, told):
+    def lead(messages):
+        return "Final Answer: done" if re.search("FOUND|No reply will come from w", text_of(messages)) else "To w: dig"
+
+    model, selector = ScriptedModel({"lead": lead, "w": pact("FOUND")}), Selector(policy(action), allow_raw=True)
+    out = ask(supervisor([Agent("lead"), holder("w", tools=tools)], model=model, selector=selector))
+    assert (out["answer"], len(model.requests_by["lead"])) == ("done", 2)
+    assert ("No reply will come" in seen_by(model, "lead")) == told
+
+
+def test_a_refresh_without_a_message_leaves_the_history(ask):
+    model = ScriptedModel({"a": [pact("EARLIER"), "", ""], "b": [pact(), pact(answer="done")]})
+    rules = policy({"sender": "a", "at_least": {"turn": 3}, "action": "refresh"}, "compress")
+    out = ask(dialogue(agents(*"ab"), model=model, selector=rules))
+    assert out["channel"].decisions[-1].empty and "EARLIER" in text_of(model.requests_by["b"][-1])
+
+
+@pytest.mark.parametrize(
+    ("rule", "kind", "advice"),
+    [
+        ({"sender": "sender", "action": "raw"}, "", "No rule fits this team, so every message is sent."),
+        ({"kind": "sum", "action": "skip"}, "", "Name the kind with --kind (kind=). The policy has: sum."),
+        ({"kind": "", "action": "skip"}, "sum", "It was fitted without kinds."),
+        ({"below": {"contxt_tokens": 3}, "action": "skip"}, "", "context_tokens"),
+    ],
+)
+def test_a_policy_that_does_not_apply_warns_once_with_the_way_out(caplog, rule, kind, advice):
+    pipeline(agents(*"abc"), model=talking(), selector=Selector(policy(rule), kind=kind)).invoke({"question": "Q?"})
+    (warning,) = caplog.messages
+    assert advice in warning
+
+
 @pytest.mark.parametrize("history", ["all", "last", "round", "inbox"])
 @pytest.mark.parametrize("template", [pipeline, dialogue, debate, supervisor])
 def test_every_action_runs_in_every_shape(template, history, tmp_path):
@@ -261,7 +298,8 @@ def test_rules_depend_on_the_kind_and_on_features_and_an_unseen_kind_sends(ask, 
 
 
 def test_a_policy_for_other_models_or_edges_warns(caplog):
-    team = pipeline(agents(*"ac"), model=talking(), selector=policy("a z skip", models={"a": "old", "c": "scripted"}))
+    rules = policy("a z skip", "c a skip", models={"a": "old", "c": "scripted"})
+    team = pipeline(agents(*"ac"), model=talking(), selector=rules)
     out = team.invoke({"question": "Q?"})
     assert "this team lacks: a -> z" in caplog.text and "a had old and has scripted." in caplog.text
     assert chosen(out) == ["a c compress"] and "the edge a -> c" in caplog.text

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Collection, Mapping
 from math import isfinite
+from textwrap import shorten
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -54,6 +55,8 @@ class Selector:
         self._calibrating = False
         """Whether decisions keep their situations, and nothing is warned of."""
         self._warned: set[str] = set()
+        self._uncovered: set[tuple[str, str]] = set()
+        """The edges of teams that no rule fits. One warning stands for them all."""
 
     def _changed(self, *, calibrating: bool = False, **settings: Any) -> "Selector":
         """A copy with those of the settings that are not None."""
@@ -76,9 +79,18 @@ class Selector:
 
     def _choose(self, sender: str, receiver: str, situation: Situation) -> Choice:
         choice = self.policy.choose(sender, receiver, situation.kind, situation.features, situation.offered)
-        if choice.unknown and self.policy.rules:
-            self._warn(f"The policy has no rule for {choice.unknown}, so it falls back to compress there.")
+        if choice.unknown and self.policy.rules and (sender, receiver) not in self._uncovered:
+            way_out = self._way_out(sender, receiver, situation)
+            self._warn(f"The policy has no rule for {choice.unknown}, so it falls back to compress there.{way_out}")
         return choice
+
+    def _way_out(self, sender: str, receiver: str, situation: Situation) -> str:
+        kinds = {rule.kind for rule in self.policy.rules if rule.covers(sender, receiver)}
+        if kinds & {ANY, situation.kind}:
+            return f" The run's features are: {', '.join(situation.features)}."
+        if named := sorted({rule.kind for rule in self.policy.rules} - {ANY, ""}) if kinds else ():
+            return f" Name the kind with --kind (kind=). The policy has: {shorten(', '.join(named), 200)}."
+        return " It was fitted without kinds." if kinds else ""
 
     def _check(self, edges: Collection[tuple[str, str]], models: Mapping[str, str]) -> None:
         """Warn where a team is not the one that the policy was fitted on."""
@@ -87,13 +99,15 @@ class Selector:
         if named := dict.fromkeys(
             f"{r.sender} -> {r.receiver}" for r in strange if (r.sender, r.receiver) != (ANY, ANY)
         ):
-            self._warn(f"The policy has rules for edges that this team lacks: {', '.join(named)}. {again}")
+            useless = " No rule fits this team, so every message is sent." * (len(strange) == len(policy.rules))
+            self._uncovered.update(edges if useless else ())
+            self._warn(f"The policy has rules for edges that this team lacks: {', '.join(named)}.{useless} {again}")
         pairs = {name: (fitted, models.get(name, fitted)) for name, fitted in policy.models.items()}
         if policy.stronger and self.stronger:
             pairs["the stronger receiver"] = policy.stronger, model_name(self.stronger)
         if changes := [f"{name} had {old} and has {new}" for name, (old, new) in pairs.items() if old != new]:
             self._warn(f"The policy was fitted with other models: {'; '.join(changes)}. {again}")
-        if not self.allow_raw and any(rule.action == "raw" for rule in policy.rules):
+        if not self.allow_raw and any(rule.action == "raw" and rule not in strange for rule in policy.rules):
             self._warn(
                 "The policy would forward private documents (raw), and takes its next choice instead. "
                 "To let it, give --allow-raw (allow_raw=True)."

@@ -22,6 +22,7 @@ Messages = Sequence[tuple[Route, PactMessage]]
 
 _BRIEF = "Keep your message under {words} words."
 _AFRESH = "Set aside your earlier assumptions. Work from the question, your evidence and the task as it now stands."
+_SILENT = "No reply will come from {workers}. Do not delegate there again: go on with what you have."
 _ELLIPSIS = " […]"
 
 
@@ -77,15 +78,11 @@ class Gate:
         readers = (reader for route in sitting.seat.routes for reader in route.readers)
         self._actions = {decision.action for reader in readers if (decision := self._decision(reader))}
         self.since = history.last_turn_of(channel.turns, self.name)
-        asked = {
-            decision.action
-            for turn in channel.current
-            if turn.number >= self.since
-            for decision in turn.decisions
-            if decision.receiver == self.name
-        }
-        self.escalated, self.refreshed = "escalate" in asked, "refresh" in asked
-        """What the messages that it is about to read ask of this turn."""
+        self._inbound = [each for turn in channel.current for each in turn.decisions if each.receiver == self.name]
+        unread = [each for each in self._inbound if each.turn >= self.since]
+        self.escalated = any(each.action == "escalate" for each in unread)
+        # With no message to put in its place, the history stays.
+        self.refreshed = any(each.action == "refresh" and not each.empty for each in unread)
 
     @property
     def spares(self) -> bool:
@@ -98,7 +95,7 @@ class Gate:
     @property
     def ask(self) -> str:
         """What the decisions add to the sender's prompt."""
-        lines = []
+        lines = [_SILENT.format(workers=", ".join(silent))] if (silent := self._silent_workers) else []
         if "refresh" in self._actions:
             has_snapshot = self.refreshed or self.sitting.seat.history not in history.GROWING
             lines += ["" if has_snapshot else prompt.render_task(self.sitting.channel.task), _AFRESH]
@@ -106,6 +103,12 @@ class Gate:
         if self._budget and self._actions - {"skip", "raw"} and self.sitting.answering() == "no":
             lines.append(_BRIEF.format(words=max(1, self._budget * 3 // 4)))
         return "\n".join(filter(None, lines))
+
+    @property
+    def _silent_workers(self) -> list[str]:
+        """A leader that is not told of these gives them the same orders until the turns run out."""
+        latest = {each.sender: each for each in self._inbound} if self.name in self.selection.leaders else {}
+        return sorted(name for name, each in latest.items() if each.action == "skip" or each.call_saved)
 
     def passed(self, messages: Messages) -> tuple[Messages, tuple[Decision, ...]]:
         """The messages as their readers get them, and the decisions that made them so. None are given if it spares."""
