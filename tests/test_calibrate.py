@@ -5,6 +5,7 @@ import json
 import pickle
 import random
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -92,7 +93,7 @@ def test_of_two_edges_that_carry_the_same_fact_one_stays():
 def test_raw_and_escalate_are_tried_only_when_on_offer():
     team, settings = pipeline([Agent("a", documents=["SECRET"]), Agent("b")]), {**QUICK, "actions": ["raw", "escalate"]}
     model = receiver(lambda text: "SECRET" in text)
-    plain = calibrate(team, model=model, **settings)
+    plain = calibrate(team, model=model, score=lambda answer, expected: 1, **settings)
     assert list(plain.policy.rules[0].estimates) == ["skip", "compress"]
     assert not any("SECRET" in text_of(request) for request in model.requests_by["b"])
     assert found(calibrate(team, model=model, allow_raw=True, **settings)) == {"a b": "raw"}
@@ -167,14 +168,69 @@ def test_the_gold_answer_reaches_neither_the_selector_nor_a_prompt():
     Path("qa.csv").write_text("question,answer\n" + "".join(f"Question {n}?,GOLD\n" for n in range(12)))
     asked, model = set(), receiver(bool)
     team = pipeline(agents(*"ab"), model=model, selector=Selector(kind=lambda question: asked.add(question) or "any"))
-    assert found(calibrate(team, **QUICK)) == {"a b any": "skip"}
+    assert found(calibrate(team, score=lambda answer, expected: 1, **QUICK)) == {"a b any": "skip"}
     assert asked == {f"Question {n}?" for n in range(12)}
     assert not any("GOLD" in text_of(request) for request in model.requests)
 
 
 def test_a_team_without_edges_is_refused():
+    model = receiver(bool)
     with pytest.raises(PactError, match="no edge to calibrate"):
-        calibrate([Agent("solo")], model=receiver(bool), **QUICK)
+        calibrate([Agent("solo")], model=model, **QUICK)
+    assert not model.requests
+
+
+def test_many_small_kinds_cost_nothing_either():
+    questions(5, *"xyz")
+    model = receiver(bool)
+    done = calibrate(agents(*"ab"), model=model, **QUICK)
+    assert "at most 5 of each of 3 kinds" in done.notes[0] and not model.requests
+
+
+def test_a_team_that_never_scores_keeps_its_edges():
+    done = calibrate(agents(*"ab"), model=receiver(lambda text: False), **QUICK)
+    assert found(done) == {"* * *": "compress"} and "it said 'no', and 'yes' is right" in done.notes[0]
+
+
+def test_an_action_that_was_asked_for_and_not_tried_is_explained():
+    settings = {**QUICK, "model": receiver(bool)}
+    notes = " ".join(calibrate(agents(*"ab"), **settings | {"actions": ["raw", "escalate"]}).notes)
+    assert "raw was not tried. It needs --allow-raw" in notes and "escalate was not tried. It needs --stronger" in notes
+    del settings["actions"]
+    assert "not tried" not in " ".join(calibrate(agents(*"ab"), **settings).notes)
+
+
+def test_the_suggested_command_runs_the_team_that_was_calibrated(capsys):
+    rows = [{"question": f"Q{n}?", "answer": "yes", "kind": "x", "documents": ["ONE", "TWO"]} for n in range(12)]
+    Path("qa.json").write_text(json.dumps(rows))
+    Path("FILE").write_text("ONE TWO")
+
+    def reply(body):
+        return pact(answer="yes" if "ONE" in str(body) and "TWO" in str(body) else "no")
+
+    with StubServer(reply) as server:
+        options = ["--data", "qa.json", "--min-instances", "8", "--actions", "raw", "--allow-raw", "--out", "p.json"]
+        assert main(["calibrate", "pact,turns=2", *options, "--model", "openai:stub", "--base-url", server.url]) == 0
+        command = shlex.split(capsys.readouterr().err.partition("To use it: pactgraph")[2].replace("KIND", "x"))
+        assert main([*command, "--json"]) == 0
+    run = json.loads(capsys.readouterr().out)
+    assert [(each["sender"], each["action"]) for each in run["decisions"]] == [("a", "raw")] and "--turns" in command
+
+
+@pytest.mark.parametrize(("alone", "guesses"), [(0.25, True), (0.9, False)])
+def test_a_receiver_at_chance_is_pointed_out(alone, guesses):
+    data = planted_steps.write_steps(Path("steps.jsonl"), instances=20)
+    reader = planted_steps.simulated("r", lambda text, dice: planted_steps.choose(text, dice, artifact=alone))
+    done = calibrate("steps", data=data, sender=planted_steps.sender(), receiver=reader, progress=False)
+    assert any("beat guessing on: plain (25%)" in note for note in done.notes) == guesses
+
+
+def test_replies_that_choose_nothing_are_counted():
+    data = planted_steps.write_steps(Path("steps.jsonl"), instances=2)
+    models = {"sender": planted_steps.sender(), "receiver": ScriptedModel("I cannot say.")}
+    diagnosis = diagnose("steps", data=data, out="mute", progress=False, **models)
+    assert diagnosis.figures.conditions["none"].unreadable == 4
+    assert "12 of the receiver's 12 replies" in str(diagnosis) and "12 of the receiver's 12" in str(calibrate("mute"))
 
 
 def test_a_team_with_a_policy_can_be_sent_to_another_process():

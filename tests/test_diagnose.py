@@ -233,3 +233,8 @@ def test_the_command_when_every_step_fails(capsys):
 def test_the_stored_sample_has_a_page():
     assert main(["report", str(Path(__file__).parent / "fixtures" / "steps-v1"), "-o", "page.html"]) == 0
     assert "steps: 2 steps of 2 instances" in Path("page.html").read_text(encoding="utf-8")
+
+
+def test_a_tie_on_every_step_is_not_certainty():
+    net = diagnosed(sender(), receiver(alone=1), instances=20).figures.effect.net
+    assert (net.mean, net.verdict) == (0, "within noise") and net.ci == pytest.approx((-0.168, 0.168), abs=0.001)

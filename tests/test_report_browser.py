@@ -3,10 +3,11 @@
 import shutil
 from itertools import combinations
 
+import planted_steps
 import pytest
 from test_report import SPELLED, crowd, edited, hostile, question, run_of, talk
 
-from pactgraph import PactMessage, Run
+from pactgraph import PactMessage, Run, diagnose
 from pactgraph.channel import Turn
 from pactgraph.report import Prices, write_report
 
@@ -146,3 +147,13 @@ def test_a_notebook_keeps_its_styles_and_lends_its_colours(visit, tmp_path, ink,
     )
     assert page.eval_on_selector(".edges td", "e => getComputedStyle(e).color") == ink
     assert page.eval_on_selector(".graph .name", "e => getComputedStyle(e).fill") == ink
+
+
+def test_a_diagnosis_shows_every_column_on_a_small_laptop(visit, tmp_path):
+    data = planted_steps.write_steps(tmp_path / "steps.jsonl", instances=4)
+    models = {"sender": planted_steps.sender(), "receiver": planted_steps.receiver()}
+    probes = {"replay": [planted_steps.receiver("Qwen/Qwen3-32B")], "budgets": [8]}
+    found = diagnose("steps", data=data, out=tmp_path / "steps", progress=False, **models, **probes)
+    page = visit(write_report(found, tmp_path / "diagnosis.html"), width=1024)
+    hidden = page.eval_on_selector_all(".scroll", "all => all.map(each => each.scrollWidth - each.clientWidth)")
+    assert hidden == [0, 0, 0]

@@ -217,3 +217,10 @@ def test_a_damaged_policy_names_its_fault(tmp_path, text, fault):
 def test_the_first_rule_that_matches_decides():
     policy = Policy(rules=(Rule(sender="a", receiver="b", action="refresh"), Rule(sender="a", action="skip")))
     assert [policy.choose(*edge, "any").action for edge in ("ab", "ac", "bc")] == ["refresh", "skip", "compress"]
+
+
+def test_a_tie_on_every_instance_is_not_certainty():
+    done = calibrate_samples(simulated({"skip": 1, "compress": 1}, count=20))
+    gaps = {row.name: row.against_best_ci for row in done.comparison}
+    assert gaps["selector"] == gaps["always skip"] == (0, 0)
+    assert gaps["always compress"] == pytest.approx((-0.168, 0.168), abs=0.001)

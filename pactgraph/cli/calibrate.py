@@ -5,12 +5,16 @@ import json
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pactgraph.cli.options import add_model_options, chosen_servers, positive
 from pactgraph.cli.step_options import DATASETS, add_step_options, model_for
 from pactgraph.errors import InputError
-from pactgraph.text import printable
+from pactgraph.text import printable, redacted
+
+if TYPE_CHECKING:
+    from pactgraph.evaluation.entrant import Entrant
+    from pactgraph.selector.calibration import Calibration
 
 _PLAIN = (
     *("data", "dataset", "allow_raw", "actions", "thrift", "min_instances", "message_budget"),
@@ -83,10 +87,24 @@ def execute(args: argparse.Namespace) -> int:
         print(printable(note), file=sys.stderr)
     saved = f"Saved the policy in {args.out}."
     if kinds == {"team"}:
-        command = ["pactgraph", "run", target.partition(",")[0], "QUESTION", "--policy", str(args.out)]
-        saved += f" To use it: {shlex.join(command)}"
+        saved += f" To use it: {redacted(shlex.join(_run_command(args, Entrant.of(target, target), done)))}"
     print(printable(saved), file=sys.stderr)
     return 0
+
+
+def _run_command(args: argparse.Namespace, team: "Entrant", done: "Calibration") -> list[str]:
+    """The run of the team that was calibrated: without its documents or settings, a preset is another team."""
+    used = {action for rule in done.policy.rules for action in (rule.action, *rule.otherwise)}
+    options: dict[str, Any] = {"doc": "documents" in done._came_with and "FILE", **team.overrides, "policy": args.out}
+    options["no_early_stop"] = not options.pop("early_stop", True)
+    options["kind"] = "KIND" if "kind" in done._came_with else options.get("kind")
+    options["allow_raw"] = "raw" in used and (args.allow_raw or options.get("allow_raw"))
+    options["stronger"] = "escalate" in used and (args.stronger or options.get("stronger"))
+    options |= {"model": args.model, "base_url": args.base_url and args.base_url[0]}
+    command = ["pactgraph", "run", team.base, "QUESTION"]
+    for name, value in options.items():
+        command += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])] if value else []
+    return command
 
 
 def _check_out(path: Path) -> None:

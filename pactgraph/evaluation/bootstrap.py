@@ -29,6 +29,12 @@ def share_interval(values: Sequence[float]) -> Interval:
     return values[0] * (1 - unseen), values[0] + (1 - values[0]) * unseen
 
 
+def unanimous_interval(difference: float, count: int) -> Interval:
+    """For paired differences from -1 to 1 that are all the same, of which resampling would claim to be certain."""
+    low, high = share_interval([(difference + 1) / 2] * count)
+    return 2 * low - 1, 2 * high - 1
+
+
 def change_interval(values: Sequence[float], bases: Sequence[float]) -> Interval:
     """Of the relative change in the total, from `bases`, which are above 0."""
     return _resampled(len(values), lambda drawn: sum(values[n] for n in drawn) / sum(bases[n] for n in drawn) - 1)

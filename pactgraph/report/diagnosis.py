@@ -52,7 +52,7 @@ def _section(section: wording.Section, diagnosis: Diagnosis) -> Html:
         for row, share in zip(rows, drawn, strict=True):
             row.insert(1, bar([("share", share), ("rest", 1 - share)], 1))
     return html(
-        table("standings", head, rows) if rows else None,
+        table("diagnosed", head, rows) if rows else None,
         (tag("p", line) for line in section.lines),
         map(_example, section.examples),
     )

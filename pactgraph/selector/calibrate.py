@@ -1,7 +1,7 @@
 """Fit a policy: on a team with its own questions, on a next-step data set, or on folders of saved steps."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,8 +23,10 @@ from pactgraph.models import load_model
 from pactgraph.presets import PRESETS
 from pactgraph.selector.calibration import Calibration
 from pactgraph.selector.crossfit import calibrate_samples
+from pactgraph.selector.diagnosis.estimates import at_chance, chance, rates
 from pactgraph.selector.fit import FEWEST_INSTANCES, THRIFT, check_thrift
 from pactgraph.selector.nextstep import SOURCES, StepResults, run_steps
+from pactgraph.selector.nextstep.results import unreadable_warning
 from pactgraph.selector.policy import Policy
 from pactgraph.selector.team_runs import TeamRuns
 from pactgraph.selector.teams import calibrate_team
@@ -34,6 +36,12 @@ PathLike = str | os.PathLike[str]
 
 TEAM_FOLDER = Path("calibration-runs")
 TEAM_BUDGET = 256
+
+_NEEDS: dict[Action, str] = {
+    "raw": "--allow-raw, and a sender with documents or tools",
+    "escalate": "--stronger, with another model than the receiver's",
+    "refresh": "a receiver that is an agent, or steps that calibrate has run",
+}
 
 
 def calibrate(
@@ -75,14 +83,16 @@ def calibrate(
         raise InputError("min_instances must be at least 2.")
     if unknown := set([actions] if isinstance(actions, str) else actions) - set(ACTIONS):
         raise InputError(f"Unknown action {min(unknown)!r}. Choose from: {', '.join(ACTIONS)}.")
+    by_name = actions is not ACTIONS
     actions = {"skip", "compress", *([actions] if isinstance(actions, str) else actions)}
+    finished = partial(_with_untried, asked=actions if by_name else ())
     for_steps = {"sender": sender, "receiver": receiver, "candidates": candidates, "context_chars": context_chars}
     for_teams = {"dataset": dataset, "score": score}
     if kind == "folders":
         given = {"data": data, "model": model, "stronger": stronger, "runs": runs, "ray": ray}
         _refuse({**for_steps, **for_teams, **numbers, **given}, "folders of saved steps")
         folders = target if isinstance(target, list | tuple) else [target]
-        return _on_steps([StepResults.load(folder) for folder in folders], actions, thrift, min_instances)
+        return finished(_on_steps([StepResults.load(folder) for folder in folders], actions, thrift, min_instances))
     if kind == "steps":
         _refuse(for_teams, "a next-step data set")
         if isinstance(model, Sequence) and not isinstance(model, str):
@@ -90,7 +100,7 @@ def calibrate(
         settings: dict[str, Any] = {**for_steps, **numbers, "sender": sender or model, "receiver": receiver or model}
         settings = {name: value for name, value in settings.items() if value is not None}
         settings |= {"data": data, "stronger": stronger, "out": runs, "progress": progress, "ray": ray}
-        return _on_steps([run_steps(target, actions=actions, **settings)], actions, thrift, min_instances)
+        return finished(_on_steps([run_steps(target, actions=actions, **settings)], actions, thrift, min_instances))
     _refuse(for_steps, "a team")
     if data is None and dataset in (None, "qa"):
         raise InputError("A team is calibrated on questions with their answers. Name the file with --data (data=).")
@@ -103,7 +113,7 @@ def calibrate(
     batch = Batch(_servers(model), concurrency, progress, ray)
     team_runs = TeamRuns(replace(entrant, overrides=overrides), questions, batch, folder, sending)
     with locked(folder):
-        return calibrate_team(team_runs, actions, thrift, min_instances)
+        return finished(calibrate_team(team_runs, actions, thrift, min_instances))
 
 
 def target_kind(target: Any) -> str:
@@ -159,5 +169,33 @@ def _on_steps(folders: Sequence[StepResults], actions: Collection[Action], thrif
     if not samples:
         raise InputError(" ".join(["No step has been run under every action, so there is nothing to fit on.", *failed]))
     budget, stronger = models.pop("message budget"), models.pop("stronger", "")
-    base = Policy(message_tokens=budget, models=models, stronger=stronger, notes=tuple(failed))
+    base = Policy(message_tokens=budget, models=models, stronger=stronger, notes=(*failed, *_doubts(folders, actions)))
     return calibrate_samples(samples, thrift=thrift, fewest=fewest, base=base)
+
+
+def _doubts(folders: Sequence[StepResults], actions: Collection[Action]) -> Iterator[str]:
+    """Signs that the steps say little about the edge."""
+    guessed, unreadable, replies = [], 0, 0
+    for results in folders:
+        arms = [arm for action, arm in results.index.arms.items() if action in actions]
+        records = results.having(*arms)
+        for kind in dict.fromkeys(record.step.kind for record in records):
+            own = [record for record in records if record.step.kind == kind]
+            found = [rates(own, arm) for arm in arms]
+            guessed += [f"{kind} ({chance(own):.0%})"] * at_chance(found, chance(own))
+            unreadable, replies = unreadable + sum(each.unreadable for each in found), replies + len(own) * len(arms)
+    if unreadable:
+        yield unreadable_warning(unreadable, replies)
+    if guessed:
+        yield (
+            f"Under no action does the receiver clearly beat guessing on: {', '.join(guessed)}. A saving there says "
+            "nothing about a receiver that can do the task."
+        )
+
+
+def _with_untried(done: Calibration, asked: Collection[Action]) -> Calibration:
+    """Say why an action that was asked for by name is not in the comparison."""
+    tried = {action for rule in done.policy.rules for action in rule.estimates}
+    notes = [f"{a} was not tried. It needs {needs}." for a, needs in _NEEDS.items() if a in asked and a not in tried]
+    policy = done.policy.model_copy(update={"notes": (*done.policy.notes, *notes)})
+    return replace(done, policy=policy) if tried else done

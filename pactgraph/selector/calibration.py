@@ -1,6 +1,6 @@
 """What calibration gives: a policy, and how it did on examples that it was not fitted on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,6 +24,8 @@ class Calibration:
     _curve: Mapping[float, Sequence[Play]]
     _method: str
     """How the unseen examples were obtained."""
+    _came_with: Collection[str] = ()
+    """Of `documents` and `kind`, what the data gave beside each question, and a run must therefore be given too."""
 
     @cached_property
     def comparison(self) -> tuple[Standing, ...]:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from statistics import fmean
 
 from pactgraph.decision import ACTIONS, Action
-from pactgraph.evaluation.bootstrap import Interval, change_interval, share_interval
+from pactgraph.evaluation.bootstrap import Interval, change_interval, share_interval, unanimous_interval
 from pactgraph.record import Record
 
 SELECTOR = "selector"
@@ -70,6 +70,9 @@ def standings(plays: Mapping[str, Sequence[Play]]) -> tuple[Standing, ...]:
         scores, tokens = totals(play.score for play in own), totals(play.tokens + play.deciding for play in own)
         leads = totals(play.score - other.score for play, other in zip(own, best, strict=True))
         constant = len({play.score for play in own}) == 1
+        gaps = {lead / size for lead, size in zip(leads, sizes, strict=True)}
+        # One that took the best fixed action throughout does not differ from it, however few the instances.
+        unanimous = len(gaps) == 1 and any(play.actions != other.actions for play, other in zip(own, best, strict=True))
         least, most = _ratio_interval(tokens, base_tokens)
         taken = Counter(action for play in own for action in play.actions)
         return Standing(
@@ -79,7 +82,7 @@ def standings(plays: Mapping[str, Sequence[Play]]) -> tuple[Standing, ...]:
             score=sum(scores) / len(own),
             score_ci=share_interval([own[0].score] * len(sizes)) if constant else _ratio_interval(scores, sizes),
             against_best=sum(leads) / len(own),
-            against_best_ci=_ratio_interval(leads, sizes),
+            against_best_ci=unanimous_interval(gaps.pop(), len(sizes)) if unanimous else _ratio_interval(leads, sizes),
             tokens=sum(tokens) / len(own),
             deciding_tokens=fmean(play.deciding for play in own),
             saving=1 - sum(tokens) / sum(base_tokens),

@@ -4,6 +4,7 @@ Each edge is tried with the rules for the earlier ones in force. Tried apart, tw
 each look needless, and a sender's call would never be seen to be saved.
 """
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from math import ceil
@@ -29,28 +30,43 @@ UNBOUNDED = "no selector"
 
 _PARTS = 3
 """One part of the questions is held out."""
+_NO_EDGE = "No agent of this team passes a message to another, so there is no edge to calibrate."
 
 
 def calibrate_team(runs: TeamRuns, actions: Collection[Action], thrift: float, fewest: int) -> Calibration:
     items, base = list(runs.items.values()), _described(runs, thrift)
-    if len(items) < (needed := ceil(fewest * _PARTS / (_PARTS - 1))):
+    if len(runs.selection.ahead) < 2:
+        raise InputError(_NO_EDGE)
+    selector = runs.selection.selector
+    kinds = {item.id: selector._task(as_asked(item), item.kind)[0] for item in items}
+    sizes = Counter(kinds.values())
+    if (most := max(sizes.values())) < (needed := ceil(fewest * _PARTS / (_PARTS - 1))):
+        given = f"at most {most} of each of {len(sizes):,} kinds" if len(sizes) > 1 else most
         note = (
             f"Too few examples, so the policy always sends. Calibration needs {needed} questions of each kind, to fit "
-            f"on {fewest} and hold out the rest, and was given {len(items)}. No model was called."
+            f"on {fewest} and hold out the rest, and was given {given}. No model was called."
         )
-        rule = Rule(action="compress", why="too few examples to choose from, so it always sends")
-        return Calibration(Policy(rules=(rule,), notes=(note,)), {}, {}, "")
+        return _always_sending("too few examples to choose from", note)
     (plain,) = runs.under([(runs.sending, items)], "Sending every message")
     if not any(tried.run.stop != "error" for tried in plain.values()):
         raise PactError(f"Every run failed, so there is nothing to fit on. The first: {runs.errors[0]}")
-    kinds = {item.id: runs.selection.selector._task(as_asked(item), item.kind)[0] for item in items}
     part = folds(kinds, _PARTS)
     seen = [item for item in items if item.id in plain and part[item.id] < _PARTS - 1]
     unseen = [item for item in items if item.id in plain and part[item.id] == _PARTS - 1]
     tokens = fmean([plain[item.id].tokens for item in seen] or [0])
     samples, rules = _edge_by_edge(runs, seen, actions, Fitter.at(thrift, tokens, fewest))
     if not rules:
-        raise InputError("No agent of this team passed a message to another, so there is no edge to calibrate.")
+        raise InputError(_NO_EDGE)
+    if not any(each.score for each in (*plain.values(), *(o for sample in samples for o in sample.outcomes.values()))):
+        # Skip would win on cost alone, and go on cutting the team's edges once its real fault is mended.
+        first = next(iter(plain))
+        said, right = plain[first].run.answer, runs.items[first].answer
+        note = (
+            "The team scored 0 on every question under every action, so the policy always sends. Check its answers "
+            f"first. To {first}, it said {said!r:.80}, and {right!r:.80} is right."
+        )
+        notes = [note, *remarks(samples, Policy(), fewest), *_cautions(runs, plain, base)]
+        return _always_sending("no action scored on any example", *notes)
 
     def having(rules: Sequence[Rule]) -> Policy:
         return base.model_copy(update={"rules": tuple(rules)})
@@ -72,12 +88,24 @@ def calibrate_team(runs: TeamRuns, actions: Collection[Action], thrift: float, f
         for play in plays[baselines.SCORE_RULE]
     ]
     notes = [*remarks(samples, rivals[SELECTOR], fewest), *_cautions(runs, plain, base)]
+    if not any(tried.score for tried in plain.values()):
+        notes.append("With every message sent, the team scored 0 on every question. Check its answers first.")
     method = (
         f"The policy was fitted on {len(seen):,} questions, and every row is a set of real runs on the others. "
         "The curve's policies are fitted on the same runs, which were made for this thrift."
     )
     policy = rivals[SELECTOR].model_copy(update={"notes": tuple(notes)})
-    return Calibration(policy, plays, dict(zip(points, played[len(rivals) :], strict=True)), method)
+    came_with = {
+        "documents": any(item.documents for item in items),
+        "kind": not callable(selector.kind) and any(item.kind for item in items),
+    }
+    curve = dict(zip(points, played[len(rivals) :], strict=True))
+    return Calibration(policy, plays, curve, method, {name for name, given in came_with.items() if given})
+
+
+def _always_sending(why: str, *notes: str) -> Calibration:
+    rule = Rule(action="compress", why=f"{why}, so it always sends")
+    return Calibration(Policy(rules=(rule,), notes=notes), {}, {}, "")
 
 
 def _described(runs: TeamRuns, thrift: float) -> Policy:
@@ -173,6 +201,4 @@ def _cautions(runs: TeamRuns, plain: Mapping[str, Tried], base: Policy) -> list[
             f"On {cut:,} of {len(plain):,} questions a message was cut to {base.message_tokens} tokens. If always "
             f"compress scores below {UNBOUNDED}, raise --message-budget."
         )
-    if not any(tried.score for tried in plain.values()):
-        notes.append("With every message sent, the team scored 0 on every question. Check its answers first.")
     return notes

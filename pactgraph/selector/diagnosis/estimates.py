@@ -1,7 +1,7 @@
 """Rates and paired differences over steps. Intervals resample whole instances, whose steps are correlated."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
 from pactgraph.evaluation import bootstrap
@@ -26,6 +26,8 @@ class Rates(Record):
     """Among the steps with the right artifact."""
     closure_share: float | None
     tokens: float
+    unreadable: int
+    """Replies that chose no candidate or no action, even after their repair."""
 
 
 def rates(records: Sequence[StepRecord], arm: Arm) -> Rates:
@@ -39,7 +41,17 @@ def rates(records: Sequence[StepRecord], arm: Arm) -> Rates:
         action=right / found if found else None,
         closure_share=closure_share(found / len(records), right / found if found else 0),
         tokens=fmean(record.usage(arm).total_tokens for record in records),
+        unreadable=sum(record.trials[arm.key].unreadable for record in records),
     )
+
+
+def chance(records: Sequence[StepRecord]) -> float:
+    """Of guessing the artifact."""
+    return fmean(1 / len(record.step.candidates) for record in records)
+
+
+def at_chance(arms: Iterable[Rates], chance: float) -> bool:
+    return all(each.artifact_ci[0] <= chance for each in arms)
 
 
 def closure_share(artifact: float, action: float) -> float | None:
@@ -55,7 +67,8 @@ def effect(records: Sequence[StepRecord], arm: Arm, base: Arm) -> Difference:
 
 def difference(records: Sequence[StepRecord], value: Value) -> Difference:
     groups = _by_instance(records, value)
-    ci = _interval(groups)
+    means = {fmean(group) for group in groups}
+    ci = _interval(groups) if len(means) > 1 else bootstrap.unanimous_interval(means.pop(), len(groups))
     verdict = bootstrap.verdict([sum(group) for group in groups], ci)
     return Difference(mean=fmean(map(value, records)), ci=ci, verdict=verdict)
 

@@ -8,7 +8,7 @@ from pactgraph.evaluation.comparison import Difference
 from pactgraph.ledger import Usage
 from pactgraph.record import Record
 from pactgraph.selector.diagnosis import probes
-from pactgraph.selector.diagnosis.estimates import Rates, effect, rates
+from pactgraph.selector.diagnosis.estimates import Rates, chance, effect, rates
 from pactgraph.selector.diagnosis.probes import Budget, Reader, Upgrade, Variant
 from pactgraph.selector.diagnosis.stages import Stage, StageName, main_stage, stages
 from pactgraph.selector.nextstep.record import Arm, StepRecord
@@ -99,7 +99,7 @@ def figures_of(results: StepResults) -> Figures:
         **{name: value for name, value in counts if name in counts.model_fields_set - {"accuracy"}},
         accuracy={name: found.accuracy for name, found in conditions.items()},
         conditions=conditions,
-        chance=fmean(1 / len(record.step.candidates) for record in records),
+        chance=chance(records),
         effect=_effect(records, arms),
         against_full=effect(records, message, arms["full"]),
         kinds=tuple(_kind(kind, records, arms) for kind in kinds if len(kinds) > 1),

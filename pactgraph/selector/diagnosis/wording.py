@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from pactgraph.evaluation.comparison import Difference
 from pactgraph.evaluation.wording import counted, figure, interval
-from pactgraph.selector.diagnosis.estimates import Rates
+from pactgraph.selector.diagnosis.estimates import Rates, at_chance
 from pactgraph.selector.diagnosis.figures import Effect, Figures
 from pactgraph.selector.diagnosis.probes import Upgrade
 from pactgraph.selector.diagnosis.stages import Example, StageName
-from pactgraph.selector.nextstep.results import empty_warning
+from pactgraph.selector.nextstep.results import empty_warning, unreadable_warning
 
 _GIVEN = {"none": "No message", "full": "Full context", "message": "Message"}
 _STAGES: dict[StageName, str] = {
@@ -39,7 +39,9 @@ def cautions(found: Figures) -> Iterator[str]:
         yield empty_warning(found.messages.empty)
     if found.upgrade and found.upgrade.empty:
         yield f"The stronger sender wrote nothing on {counted(found.upgrade.empty, 'step')}."
-    if found.chance and all(each.artifact_ci[0] <= found.chance for each in found.conditions.values()):
+    if unreadable := sum(each.unreadable for each in found.conditions.values()):
+        yield unreadable_warning(unreadable, found.n * len(found.conditions))
+    if found.chance and at_chance(found.conditions.values(), found.chance):
         yield "In no condition does the receiver find the artifact clearly more often than by chance."
     if found.errors:
         yield f"{counted(found.errors, 'step')} failed. Running it again retries. The first: {found.first_error}"

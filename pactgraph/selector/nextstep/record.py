@@ -46,6 +46,10 @@ class Trial(Record):
     artifact: str
     usage: Usage
 
+    @property
+    def unreadable(self) -> bool:
+        return not (self.action and self.artifact)
+
 
 class StepRecord(Record):
     step: NextStep

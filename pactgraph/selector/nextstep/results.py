@@ -72,6 +72,13 @@ def empty_warning(count: int) -> str:
     )
 
 
+def unreadable_warning(count: int, replies: int) -> str:
+    return (
+        f"{count:,} of the receiver's {replies:,} replies chose no candidate or no action, even after a repair, and "
+        "count as wrong. If it spends its cap on reasoning, raise --max-tokens."
+    )
+
+
 def _sample(record: StepRecord, arms: Mapping[Action, Arm]) -> Sample:
     step = record.step
     outcomes = {action: _outcome(record, arm) for action, arm in arms.items()}
@@ -85,7 +92,7 @@ def _outcome(record: StepRecord, arm: Arm) -> Outcome:
         tokens=record.usage(arm).total_tokens,
         sender_tokens=message.usage.total_tokens if message else 0,
         empty=message is not None and not message.text,
-        malformed=not (trial.action and trial.artifact),
+        malformed=trial.unreadable,
     )
 
 
