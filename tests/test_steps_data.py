@@ -126,6 +126,40 @@ def test_tau_bench_follows_the_reference_and_counts_a_task_once():
     assert "refund" in step.context and step.state == 'Done: look {"id": 7}'
 
 
+def test_tau2_bench_is_read_from_a_results_file():
+    def task(name, brief, *tools):
+        actions = [{"name": tool, "arguments": {"id": 7}, "requestor": "assistant"} for tool in tools]
+        criteria = {"actions": [{"name": "reboot", "arguments": {}, "requestor": "user"}, *actions]}
+        return {"id": name, "user_scenario": {"instructions": brief}, "evaluation_criteria": criteria}
+
+    brief = {"domain": "retail", "reason_for_call": "You want a refund.", "known_info": "You are Mei."}
+    tasks = [task("0", brief, "look", "cancel"), task("1", "Book it.", "book"), task("2", "Never run.", "fly")]
+    chat = [{"role": "assistant", "content": "Hi!"}, {"role": "user", "content": "Hello"}]
+    runs = [{"id": f"run{n}", "task_id": name, "messages": chat} for n, name in enumerate("010")]
+    steps = by_id("tau-bench", written("results.json", {"info": {}, "tasks": tasks, "simulations": runs}, array=True))
+    assert {name: step.artifact for name, step in steps.items()} == {
+        "task-0/1": "look",
+        "task-0/2": "cancel",
+        "task-1/1": "book",
+    }
+    step = steps["task-0/2"]
+    assert step.view == "A customer says: Hello\nTools called so far: look." and step.state == 'Done: look {"id": 7}'
+    assert step.context == "The customer's brief: You want a refund. You are Mei."
+    with pytest.raises(InputError, match="Give a results file"):
+        load_steps("tau-bench", written("tasks.json", tasks, array=True))
+    with pytest.raises(InputError, match="task '0' is not among the tasks"):
+        load_steps("tau-bench", written("part.json", {"tasks": tasks[1:], "simulations": runs}, array=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [("possible_answer/BFCL_multiple.json", "Name its questions: BFCL_mul"), ("BFCL_irrelevance.json", "no next step")],
+)
+def test_a_bfcl_file_without_steps_says_which_to_give(name, fault):
+    with pytest.raises(InputError, match=fault):
+        load_steps("bfcl", written(name, [{"id": "x"}]))
+
+
 def function(name):
     return {"name": name, "description": f"Tool description: Does {name}.", "parameters": {"properties": {"x": {}}}}
 
@@ -259,6 +293,7 @@ def test_a_missing_or_foreign_file_is_refused(dataset):
         ("bfcl", "bfcl/BFCL_v4_multiple.json", 140),
         ("bfcl", "bfcl/BFCL_v4_multi_turn_base.json", 809),
         ("tau-bench", "tau_bench/gpt-4o-airline.json", 99),
+        ("tau-bench", "tau2_bench/retail_gpt-4.1_results.json", 127),
         ("contextbench", "contextbench/verified_test_sample.parquet", 44),
         ("swe-bench-lite", "swe_bench_lite/test_sample.json", 140),
     ],

@@ -48,9 +48,12 @@ def drafts(path: Path) -> Iterator[Draft]:
     """The receiver sees the request and the functions' names. The sender sees what they do, and earlier turns."""
     answers = path.parent / "possible_answer" / path.name
     if path.is_file() and not answers.is_file():
+        if path.parent.name == answers.parent.name:
+            raise InputError(f"{path} has BFCL's answers. Name its questions: {path.parent.parent / path.name}.")
+        if "irrelevance" in path.name:
+            raise InputError(f"In {path.name} no call is right, so it has no next step. Choose another of BFCL's sets.")
         raise InputError(
-            f"BFCL's answers to {path.name} belong in {answers}, and are not there. Keep its folders as published. "
-            "The irrelevance sets have no answers, so they have no next step."
+            f"BFCL's answers to {path.name} belong in {answers}, and are not there. Keep its folders as published."
         )
     truths = dict(parsed(answers, _ANSWERS, _truth)) if path.is_file() else {}
     docs = cache(partial(_documented, path.parent / "multi_turn_func_doc"))
