@@ -25,6 +25,7 @@ from pactgraph import (
     calibrate,
     diagnose,
     pipeline,
+    supervisor,
 )
 from pactgraph.cli import main
 from pactgraph.errors import ContextError
@@ -88,6 +89,19 @@ def test_of_two_edges_that_carry_the_same_fact_one_stays():
     model.requests.clear()
     out = pipeline(agents(*"abc"), model=model, selector=done.policy).invoke({"question": "Question 1?"})
     assert (out["answer"], len(model.requests)) == ("yes", 2)
+
+
+@pytest.mark.parametrize("actions", [["skip"], ["refresh"]])
+def test_a_supervisor_keeps_its_orders_and_the_worker_that_helps(actions):
+    def lead(messages):
+        if "FOUND" in text_of(messages):
+            return "Final Answer: yes"
+        return "Final Answer: no" if "No reply will come" in text_of(messages) else "To w: dig\nTo idle: dig"
+
+    model = ScriptedModel({"lead": lead, "w": pact("FOUND"), "idle": pact()})
+    done = calibrate(supervisor(agents("lead", "w", "idle"), model=model), **QUICK | {"actions": actions})
+    assert found(done) == {"lead w": "compress", "lead idle": "compress", "w lead": "compress", "idle lead": "skip"}
+    assert done.comparison[0].score == 1 and "orders are never skipped" in str(done)
 
 
 def test_raw_and_escalate_are_tried_only_when_on_offer():

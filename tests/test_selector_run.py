@@ -217,6 +217,12 @@ def test_a_supervisor_is_told_whose_reply_will_not_come(ask, action, tools, told
     assert ("No reply will come" in seen_by(model, "lead")) == told
 
 
+def test_raw_with_no_context_sends_the_message_that_was_paid_for(ask):
+    model, selector = talking(), Selector(policy("raw"), allow_raw=True)
+    out = ask(pipeline([Agent("a", tools=plan_tools()), Agent("c")], model=model, selector=selector))
+    assert chosen(out) == ["a c compress"] and "A-SAID" in seen_by(model, "c")
+
+
 def test_a_refresh_without_a_message_leaves_the_history(ask):
     model = ScriptedModel({"a": [pact("EARLIER"), "", ""], "b": [pact(), pact(answer="done")]})
     rules = policy({"sender": "a", "at_least": {"turn": 3}, "action": "refresh"}, "compress")

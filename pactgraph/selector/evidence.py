@@ -89,7 +89,9 @@ def at_least(share: float, count: int) -> float:
 
 def estimate(samples: Sequence[Sample], action: Action) -> Estimate:
     outcomes = [sample.outcomes[action] for sample in samples]
-    changes = [sample.outcomes[action].score - sample.outcomes["skip"].score for sample in samples]
+    # A supervisor's orders cannot be skipped.
+    base: Action = "skip" if "skip" in samples[0].outcomes else "compress"
+    changes = [sample.outcomes[action].score - sample.outcomes[base].score for sample in samples]
     return Estimate(
         score=round(fmean(outcome.score for outcome in outcomes), 3),
         gain=round(fmean(max(0, change) for change in changes), 3),

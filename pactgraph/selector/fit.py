@@ -144,6 +144,8 @@ def _between(low: float, high: float) -> float:
 
 def _early_skip(samples: Sequence[Sample]) -> str:
     """The reason, if the receiver is surely good enough alone and no action clearly helps it."""
+    if "skip" not in samples[0].outcomes:
+        return ""
     alone, count = fmean(sample.outcomes["skip"].score for sample in samples), instances(samples)
     least, others = evidence.at_least(alone, count), [action for action in samples[0].outcomes if action != "skip"]
     if least < EARLY_SKIP or any(_tokens(samples, action) < _tokens(samples, "skip") for action in others):
@@ -158,6 +160,8 @@ def _early_skip(samples: Sequence[Sample]) -> str:
 
 def _why(samples: Sequence[Sample], action: Action) -> str:
     other: Action = "skip" if action == "compress" else "compress"
+    if other not in samples[0].outcomes:
+        return f"orders are never skipped, and no other action did better, on {instances(samples)} instances"
     more = _tokens(samples, action) - _tokens(samples, other)
     return (
         f"against {other}, {_points(evidence.effect(samples, action, other))} and "

@@ -24,7 +24,7 @@ _Number = Annotated[float, Field(allow_inf_nan=False, strict=True)]
 
 
 class Estimate(Record):
-    """What an action did on the examples behind a rule. Gain and tax are against skip."""
+    """What an action did on the examples behind a rule. Gain and tax are against skip, or else compress."""
 
     score: _Number
     gain: _Number = 0

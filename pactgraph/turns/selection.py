@@ -117,7 +117,7 @@ class Gate:
             return messages, ()
         sent, decisions = [], []
         for route, message in messages:
-            made = [decision for reader in route.readers if (decision := self._decision(reader))]
+            made = [self._met(decision) for reader in route.readers if (decision := self._decision(reader))]
             written = [decision.receiver for decision in made if decision.action not in ("skip", "raw")]
             empty = bool(written) and _says_nothing(message) and self.name not in self.selection.leaders
             if empty:
@@ -131,6 +131,13 @@ class Gate:
         if not messages:
             decisions = [each.model_copy(update={"call_saved": True}) for each in self._decisions.values() if each]
         return [*sent, *self._raw(decisions, own)], tuple(decisions)
+
+    def _met(self, decision: Decision) -> Decision:
+        """Raw was offered for what the tools might return. If they returned nothing, the message is all there is."""
+        if decision.action != "raw" or self._context(decision.receiver):
+            return decision
+        reason = "the policy prefers raw, but the sender had no documents or tool results"
+        return decision.model_copy(update={"action": "compress", "reason": reason})
 
     def _decision(self, reader: str) -> Decision | None:
         if reader not in self._decisions:
