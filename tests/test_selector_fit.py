@@ -224,3 +224,8 @@ def test_a_tie_on_every_instance_is_not_certainty():
     gaps = {row.name: row.against_best_ci for row in done.comparison}
     assert gaps["selector"] == gaps["always skip"] == (0, 0)
     assert gaps["always compress"] == pytest.approx((-0.168, 0.168), abs=0.001)
+
+
+def test_a_message_is_never_said_to_be_worth_more_than_the_whole_score():
+    samples = [*simulated({"skip": 0, "compress": 1}, count=1), *simulated({"skip": 1, "compress": 1}, count=2)[1:]]
+    assert "worth up to 100 points" in " ".join(calibrate_samples(samples, fewest=2).notes)

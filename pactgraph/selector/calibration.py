@@ -110,7 +110,7 @@ def remarks(samples: Sequence[Sample], policy: Policy, fewest: int) -> list[str]
             s for s in samples if rule.covers(s.sender, s.receiver) and rule.kind == s.kind and rule.fits(s.features)
         ]
         helps = evidence.effect(own, "compress", "skip")
-        if helps.value > 0 and (most := helps.value + evidence.Z_95 * helps.error) >= _WORTH_A_WARNING:
+        if helps.value > 0 and (most := min(1, helps.value + evidence.Z_95 * helps.error)) >= _WORTH_A_WARNING:
             notes.append(
                 f"{rule.title} is skipped, though its message may be worth up to {100 * most:.0f} points. "
                 "More examples would tell."
