@@ -57,7 +57,8 @@ def calibrate_team(runs: TeamRuns, actions: Collection[Action], thrift: float, f
     samples, rules = _edge_by_edge(runs, seen, actions, Fitter.at(thrift, tokens, fewest))
     if not rules:
         raise InputError(_NO_EDGE)
-    if not any(each.score for each in (*plain.values(), *(o for sample in samples for o in sample.outcomes.values()))):
+    scores = [outcome.score for sample in samples for outcome in sample.outcomes.values()]
+    if not any([*scores, *(tried.score for tried in plain.values())]):
         # Skip would win on cost alone, and go on cutting the team's edges once its real fault is mended.
         first = next(iter(plain))
         said, right = plain[first].run.answer, runs.items[first].answer
