@@ -93,6 +93,14 @@ def test_named_tools_keep_their_results(style):
     assert folded(first, keep_tools=["read_plan"])[1] == first[1] != folded(first)[1]
 
 
+def test_half_an_emoji_in_escaped_json_stays_escaped():
+    broken = f"\ud83d é {FILLER}"
+    reply, record = folded(turn(99, command=broken, result=json.dumps({"output": broken})))
+    arguments = reply["tool_calls"][0]["function"]["arguments"]
+    assert arguments.encode().startswith('{"command": "\\ud83d é the quick'.encode()) and "[cut " in arguments
+    assert record["content"].encode().startswith("Result: output: \\ud83d é the quick".encode())
+
+
 def test_a_chat_about_code_is_left_alone():
     exchange = [{"role": "assistant", "content": f"{FILLER}```bash\nls\n```"}, {"role": "user", "content": FILLER}]
     assert rewrite_history(OPENING + exchange * 30) == OPENING + exchange * 30

@@ -21,8 +21,13 @@ def plain(result: str) -> str:
     """Without JSON's escapes or a terminal's colours, which would hide its lines and stick to its names."""
     if result.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            result = _spelled_out(json.loads(result))
+            result = encodable(_spelled_out(json.loads(result)))
     return _COLOUR.sub("", result) if "\x1b" in result else result
+
+
+def encodable(text: str) -> str:
+    """Decoded JSON may hold half of a surrogate pair, which clients and providers refuse. It gets its escape back."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
 def _spelled_out(value: Any) -> str:

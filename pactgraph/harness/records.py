@@ -116,7 +116,9 @@ class _Values:
         before = len(self.cut)
         try:
             shortened = self._value(json.loads(arguments))
-            return json.dumps(shortened, ensure_ascii=False, allow_nan=False) if len(self.cut) > before else arguments
+            if len(self.cut) == before:
+                return arguments
+            return cuts.encodable(json.dumps(shortened, ensure_ascii=False, allow_nan=False))
         except (ValueError, RecursionError):
             # The model wrote it so, and the result that follows says what was wrong with it.
             return arguments
