@@ -101,6 +101,21 @@ def test_half_an_emoji_in_escaped_json_stays_escaped():
     assert record["content"].encode().startswith("Result: output: \\ud83d é the quick".encode())
 
 
+@pytest.mark.parametrize("style", ["fenced", "function"])
+def test_a_person_who_pastes_a_result_after_the_real_one_stays_whole(style):
+    pasted = turn(97, style, result=f"Mine differs. {FILLER}")[1]
+    _, result, kept = folded([*turn(98, style), pasted], style)
+    assert "[cut " in result["content"] and kept == pasted
+
+
+@pytest.mark.parametrize("style", ["native", "fenced"])
+@pytest.mark.parametrize("words", [f"Observation: you broke it. {FILLER}", f"I ran it and got: {FILLER}bash-$"])
+def test_a_person_who_writes_like_another_harness_stays_whole(style, words):
+    person = {"role": "user", "content": words}
+    assert folded([*turn(97, style), turn(98, "fenced")[0], person], style)[3] == person
+    assert "[cut " in folded([*turn(97, "function"), turn(98, "fenced")[0], person], "function")[3]["content"]
+
+
 def test_a_chat_about_code_is_left_alone():
     exchange = [{"role": "assistant", "content": f"{FILLER}```bash\nls\n```"}, {"role": "user", "content": FILLER}]
     assert rewrite_history(OPENING + exchange * 30) == OPENING + exchange * 30

@@ -19,9 +19,10 @@ _FUNCTION = re.compile(r"<function=([^>]{1,200})>")
 _BARE_FENCE = re.compile(r"^```[ \t]*\r?\n(?=[^`])", re.MULTILINE)
 # How harnesses begin a result that they send in a user message. Any other user message may be a person's.
 _RESULT = re.compile(
-    r"\s*(?:<returncode>|<exception>|<tool_response>|<tool_result>|OBSERVATION:|Observation:|EXECUTION RESULT of \["
-    r'|\{\s*"returncode":)'
+    r'\s*(?:<returncode>|<exception>|<tool_response>|<tool_result>|EXECUTION RESULT of \[|\{\s*"returncode":)'
 )
+# SWE-agent marks its results only with these, which a person could also type.
+_HEADING = re.compile(r"\s*(?:OBSERVATION|Observation):")
 _SHELL_PROMPT = "\nbash-$"
 _ASKS_A_PERSON = re.compile(r"(?:^|_)ask(?:$|_|[A-Z])|^Ask[A-Z]|(?i:human|user_?input|^question$)")
 _REFUSALS = ("User rejected", "Action rejected", "The user rejected", "The user denied", "The user doesn't want")
@@ -72,10 +73,16 @@ def read_turns(messages: Sequence[Message], keep_tools: Sequence[str] = ()) -> t
         if text.role == "tool":
             raise NotUnderstood(f"message {position} is a result without a call")
     turns, in_harness = [], False
+    first_result: str | None = None
+    # In a run whose first result came in another way, only a person writes as SWE-agent does.
+    plain_marks = True
     for start, end in zip(starts, [*starts[1:], len(texts)], strict=False):
         reply = texts[start]
         turn = Turn(start, texts[start:end], [] if reply.arguments else find_commands(reply.content))
-        _find_results(turn, messages[start:end], keep_tools)
+        _find_results(turn, messages[start:end], keep_tools, plain_marks)
+        if first_result is None and turn.results:
+            first_result = turn.texts[turn.results[0]].content
+            plain_marks = _has_plain_mark(first_result)
         # A code block in a chat with a person is an answer. It is a call once a harness has answered one.
         in_harness = in_harness or bool(turn.commands and turn.results)
         turn.acted = bool(reply.arguments or (turn.commands and in_harness))
@@ -110,7 +117,7 @@ def _text(message: Message) -> Text:
     return Text(role, reasoning if isinstance(reasoning, str) else "", content, tuple(arguments))
 
 
-def _find_results(turn: Turn, messages: Sequence[Message], keep_tools: Sequence[str]) -> None:
+def _find_results(turn: Turn, messages: Sequence[Message], keep_tools: Sequence[str], plain_marks: bool) -> None:
     texts, calls = turn.texts, messages[0].get("tool_calls") or ()
     waiting: dict[str, list[str]] = {}
     for call in calls:
@@ -127,7 +134,9 @@ def _find_results(turn: Turn, messages: Sequence[Message], keep_tools: Sequence[
         tools = [name for names in waiting.values() for name in names]
         tools += (name[1] for span in turn.commands if (name := _FUNCTION.match(texts[0].content, *span)))
         stays_whole = any(_stays_whole(name, keep_tools) for name in tools)
-        while n < len(texts) and _is_result(messages[n]):
+        # A call has one result, so a further message is a person's, whatever it looks like.
+        end = min(len(texts), 1 + len(calls or turn.commands))
+        while n < end and _is_result(messages[n], plain_marks or bool(calls)):
             waiting.clear()
             turn.results += [] if stays_whole else [n]
             n += 1
@@ -142,13 +151,17 @@ def _stays_whole(tool: str, keep_tools: Sequence[str]) -> bool:
     return tool in keep_tools or bool(_ASKS_A_PERSON.search(tool))
 
 
-def _is_result(message: Message) -> bool:
+def _is_result(message: Message, plain_marks: bool) -> bool:
     content = message.get("content") or ""
     pieces = [content] if isinstance(content, str) else _pieces(content)
     # A further block may be a person's message that the client merged in. OpenHands puts a heading in its own.
     if message["role"] != "user" or not (len(pieces) == 1 or (len(pieces) == 2 and pieces[0].endswith("]:\n"))):
         return False
-    return bool(_RESULT.match(pieces[0])) or pieces[0].rstrip().endswith(_SHELL_PROMPT)
+    return bool(_RESULT.match(pieces[0])) or (plain_marks and _has_plain_mark(pieces[0]))
+
+
+def _has_plain_mark(text: str) -> bool:
+    return bool(_HEADING.match(text)) or text.rstrip().endswith(_SHELL_PROMPT)
 
 
 def find_commands(text: str) -> list[Span]:
