@@ -228,7 +228,10 @@ def test_a_history_that_is_not_understood_is_untouched(fault, mode, caplog):
     assert "left as it is" in caplog.text and "secret" not in caplog.text
 
 
-@pytest.mark.parametrize("options", [{"mode": "slide"}, {"keep": 0}, {"keep": True}, {"keep_tools": "bash"}])
+@pytest.mark.parametrize(
+    "options",
+    [{"mode": "slide"}, {"keep": 0}, {"keep": True}, *({"keep_tools": tools} for tools in ("ls", None, iter(["ls"])))],
+)
 def test_bad_options_are_named(options):
     with pytest.raises(InputError, match=next(iter(options))):
         rewrite_history(OPENING, **options)

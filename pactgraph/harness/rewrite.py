@@ -1,6 +1,6 @@
 """The rewrite: a pure function from one request's messages to the messages to send."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -36,8 +36,10 @@ class Rule:
             raise InputError(f"Unknown mode {self.mode!r}. Choose fold or paper.")
         if isinstance(self.keep, bool) or not isinstance(self.keep, int) or self.keep < 1:
             raise InputError(f"keep must be a whole number of at least 1, not {self.keep!r}.")
-        if isinstance(self.keep_tools, str) or not all(isinstance(name, str) for name in self.keep_tools):
-            raise InputError(f"keep_tools must be a list of tools' names, not {self.keep_tools!r:.60}.")
+        # Not any iterable: checking a generator would empty it, and the tools' results would be cut after all.
+        tools = self.keep_tools
+        if isinstance(tools, str) or not isinstance(tools, Collection) or not all(isinstance(t, str) for t in tools):
+            raise InputError(f"keep_tools must be a list of tools' names, not {tools!r:.60}.")
 
     def apply(self, messages: Sequence[Message]) -> Rewritten:
         """Raises `NotUnderstood` for a history that is not a valid chat."""
