@@ -115,6 +115,23 @@ def test_a_request_that_is_not_rewritten_goes_byte_for_byte(body, measure_only, 
     assert logged in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("details", "logged"),
+    [
+        ({"prompt_tokens_details": None}, "cache not reported"),
+        ({"prompt_tokens_details": {"cached_tokens": None}}, "cache not reported"),
+        ({"prompt_tokens_details": {"cached_tokens": 0}}, "0 cached"),
+        ({"prompt_cache_hit_tokens": 64}, "64 cached"),
+    ],
+)
+def test_a_cache_that_is_not_reported_is_not_logged_as_missed(details, logged, http, caplog):
+    caplog.set_level(logging.INFO, "pactgraph.proxy")
+    reply = Raw(200, {"usage": {"prompt_tokens": 90, "completion_tokens": 1, **details}})
+    with StubServer(lambda body: reply) as upstream, proxy_to(upstream.url) as url:
+        http.post(f"{url}/chat/completions", json=CHAT)
+    assert f"90 input tokens, {logged}" in caplog.text
+
+
 def test_a_compressed_request_is_passed_on(http):
     data = gzip.compress(json.dumps(CHAT).encode())
     with upstream_that(echo) as upstream, proxy_to(upstream) as url:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ log = logging.getLogger("pactgraph.proxy")
 
 _TAIL_BYTES = 16384
 _USAGE = '"usage"'
+_CACHE_COUNT = re.compile(r'cache\w*": \d')
 
 
 @dataclass
@@ -47,7 +49,11 @@ class Exchange:
         """The upstream's own count. It comes at the end of a reply, streamed or not, and the last one holds."""
         for piece in reversed(self.tail.decode("utf-8", "replace").split(_USAGE)[1:]):
             try:
-                if usage := read_usage(json.JSONDecoder().raw_decode(piece.lstrip(": \t\r\n"))[0]):
+                given, _ = json.JSONDecoder().raw_decode(piece.lstrip(": \t\r\n"))
+                if usage := read_usage(given):
+                    # vLLM says nothing of its cache unless told to, and a count of 0 would blame the rewrite.
+                    if not _CACHE_COUNT.search(json.dumps(given)):
+                        usage.pop("input_token_details", None)
                     return usage
             except (*MALFORMED, RecursionError):
                 continue
@@ -73,9 +79,8 @@ class Journal:
                 self.before += rewritten.before
                 self.after += rewritten.after
         if "input_tokens" in figures:
-            parts.append(
-                f"upstream counted {figures['input_tokens']:,} input tokens, {figures['cached_tokens']:,} cached"
-            )
+            cached = f"{figures['cached_tokens']:,} cached" if "cached_tokens" in figures else "cache not reported"
+            parts.append(f"upstream counted {figures['input_tokens']:,} input tokens, {cached}")
         parts += [f"history sent unchanged: {exchange.unchanged}"] if exchange.unchanged else []
         parts += [exchange.failure] if exchange.failure else []
         log.log(logging.WARNING if exchange.failure or exchange.unchanged else logging.INFO, " | ".join(parts))
@@ -98,7 +103,8 @@ class Journal:
                 figures |= {f"sent{when}": cost.sent, f"billed{when}": round(cost.billed())}
         if usage := exchange.usage():
             figures |= {"input_tokens": usage["input_tokens"], "output_tokens": usage["output_tokens"]}
-            figures["cached_tokens"] = usage.get("input_token_details", {}).get("cache_read", 0)
+            if "input_token_details" in usage:
+                figures["cached_tokens"] = usage["input_token_details"]["cache_read"]
         return figures | {key: why for key in ("unchanged", "failure") if (why := getattr(exchange, key))}
 
 
@@ -121,7 +127,8 @@ def _trace(exchange: Exchange, figures: Mapping[str, Any], headers: Mapping[str,
     if "input_tokens" in figures and not get_current_span(caller).get_span_context().is_valid:
         attributes["gen_ai.usage.input_tokens"] = figures["input_tokens"]
         attributes["gen_ai.usage.output_tokens"] = figures["output_tokens"]
-        attributes["gen_ai.usage.cache_read.input_tokens"] = figures["cached_tokens"]
+        if "cached_tokens" in figures:
+            attributes["gen_ai.usage.cache_read.input_tokens"] = figures["cached_tokens"]
     span = tracers.get_tracer("pactgraph").start_span(
         f"chat {exchange.model}".strip(), caller, SpanKind.CLIENT, attributes, start_time=exchange.started
     )
