@@ -64,6 +64,27 @@ def test_escapes_do_not_stick_to_names(result):
     assert "ValueError: price 99 is below zero" in lines
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        "error[E0308]: mismatched types",
+        "thread 'main' panicked at src/main.rs:2:5:",
+        "--- FAIL: TestTotal (0.00s)",
+        "FAIL\texample.com/till\t0.002s",
+        "panic: assignment to entry in nil map",
+        "src/till.ts(3,1): error TS2322: Type 'string' is not assignable to type 'number'.",
+        "FAIL src/till.test.js",
+        "npm ERR! code ELIFECYCLE",
+        "Till.cs(9,4): error CS1002: ; expected",
+        "BUILD FAILURE",
+        "FAIL: test_total (tests.TillTest)",
+        "Segmentation fault (core dumped)",
+    ],
+)
+def test_the_errors_of_other_tools_stay_in_view(error):
+    assert error in folded(turn(99, result=f"{FILLER}{error}\n{FILLER}"))[1]["content"].splitlines()
+
+
 def test_paths_outrank_other_names_and_the_rest_are_counted():
     names = " ".join(f"self.field_{n}" for n in range(500))
     record = folded(turn(99, result=f"{names} till/cart.py {names}"))[1]["content"]

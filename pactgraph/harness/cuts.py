@@ -12,7 +12,14 @@ _TO_WORDS = bytes(byte if byte in _NAME_BYTES else 32 for byte in range(256))
 _COINED = re.compile(rb"[_./][A-Za-z_\x80-\xff]|[A-Za-z][_./][0-9]|[a-z][A-Z]")
 _SHORTEST_NAME, _LONGEST_NAME = 5, 200
 _FILES = tuple(b".py .js .ts .tsx .go .rs .java .c .h .cpp .rb .md .rst .txt .json .toml .yaml .yml .cfg".split())
-_ERRORS = ("Error: ", "Exception: ", "error: ", "ERROR", "FAILED", "fatal: ", "No such file", "not found", "denied")
+# Under a part that they share, so that one search rules out several.
+_ERRORS = {
+    "rror": ("Error: ", "error: ", "error[E", "error TS", "error C", "error MSB"),
+    "ERR": ("ERROR", "npm ERR!"),
+    "FAIL": ("FAILED", "FAIL: ", "FAIL ", "FAIL\t", "FAILURE"),
+    "panic": ("panic: ", "panicked at"),
+    **{mark: (mark,) for mark in ("Exception: ", "fatal: ", "No such file", "not found", "denied", "Segmentation f")},
+}
 _ERROR_LINES, _ERROR_LENGTH = 3, 160
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 
@@ -75,7 +82,7 @@ def _rank(name: bytes) -> int:
 
 def error_lines(text: str) -> list[str]:
     """The first line that reports an error, and the last few."""
-    places = {text.find(mark): mark for mark in _ERRORS}
+    places = {text.find(mark): mark for part, marks in _ERRORS.items() if part in text for mark in marks}
     places.pop(-1, None)
     if not places:
         return []
