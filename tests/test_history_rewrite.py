@@ -137,6 +137,23 @@ def test_a_person_who_writes_like_another_harness_stays_whole(style, words):
     assert "[cut " in folded([*turn(97, "function"), turn(98, "fenced")[0], person], "function")[3]["content"]
 
 
+def test_a_custom_tools_free_text_is_cut_like_any_value():
+    first = turn(99)
+    patch = {"name": "apply_patch", "input": f"*** Begin Patch\n{FILLER}+ empty_cart()\n{FILLER}*** End Patch"}
+    first[0]["tool_calls"] = [{"id": "call_99", "type": "custom", "custom": patch}]
+    reply, result = folded(first, keep_tools=["apply_patch"])
+    [call] = reply["tool_calls"]
+    assert call.keys() == {"id", "type", "custom"} and call["custom"]["name"] == "apply_patch"
+    assert re.fullmatch(r"(?s)\*\*\* Begin Patch.{,99}\[cut \d+ chars\].{,40}End Patch", call["custom"]["input"])
+    assert "State: empty_cart" in reply["content"] and result == first[1]
+
+
+def test_broken_json_in_a_call_stays_as_the_model_wrote_it():
+    first = turn(99)
+    first[0]["tool_calls"][0]["function"]["arguments"] = f'{{"command": "{FILLER}'
+    assert folded(first)[0]["tool_calls"] == first[0]["tool_calls"]
+
+
 def test_a_chat_about_code_is_left_alone():
     exchange = [{"role": "assistant", "content": f"{FILLER}```bash\nls\n```"}, {"role": "user", "content": FILLER}]
     assert rewrite_history(OPENING + exchange * 30) == OPENING + exchange * 30

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pactgraph.harness import cuts, paper
-from pactgraph.harness.transcript import Message, Text, Turn, prose_of, with_text, without_reasoning
+from pactgraph.harness.transcript import Message, Text, Turn, keys_of, prose_of, with_text, without_reasoning
 
 # In characters.
 INTENT = 100
@@ -92,14 +92,11 @@ def written(message: Message, text: Text) -> Message:
 
 
 def _with_arguments(call: Message, arguments: str) -> Message:
-    function = call.get("function", {})
-    given = function.get("arguments")
+    kind, key = keys_of(call)
+    given = call.get(kind, {}).get(key)
     if not given or given == arguments:
         return call
-    return {
-        **call,
-        "function": {**function, "arguments": arguments if isinstance(given, str) else json.loads(arguments)},
-    }
+    return {**call, kind: {**call[kind], key: arguments if isinstance(given, str) else json.loads(arguments)}}
 
 
 class _Values:
@@ -113,6 +110,8 @@ class _Values:
         if len(arguments) <= ARGUMENT:
             self.kept.append(arguments.replace("\\n", " "))
             return arguments
+        if not arguments.lstrip().startswith(("{", "[", '"')):
+            return self._text(arguments)
         before = len(self.cut)
         try:
             shortened = self._value(json.loads(arguments))

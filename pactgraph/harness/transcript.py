@@ -109,7 +109,8 @@ def _text(message: Message) -> Text:
     if role != "assistant":
         return Text(role, "", content, ())
     for call in message.get("tool_calls") or ():
-        given = call.get("function", {}).get("arguments") or ""
+        kind, key = keys_of(call)
+        given = call.get(kind, {}).get(key) or ""
         arguments.append(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
         if not isinstance(call["id"], str):
             raise ValueError
@@ -117,11 +118,16 @@ def _text(message: Message) -> Text:
     return Text(role, reasoning if isinstance(reasoning, str) else "", content, tuple(arguments))
 
 
+def keys_of(call: Message) -> tuple[str, str]:
+    """Where a call has its arguments. A custom tool, such as `apply_patch`, takes free text."""
+    return ("custom", "input") if call.get("type") == "custom" else ("function", "arguments")
+
+
 def _find_results(turn: Turn, messages: Sequence[Message], keep_tools: Sequence[str], plain_marks: bool) -> None:
     texts, calls = turn.texts, messages[0].get("tool_calls") or ()
     waiting: dict[str, list[str]] = {}
     for call in calls:
-        waiting.setdefault(call["id"], []).append(str(call.get("function", {}).get("name")))
+        waiting.setdefault(call["id"], []).append(str(call.get(keys_of(call)[0], {}).get("name")))
     n = 1
     while n < len(texts) and texts[n].role == "tool":
         names = waiting.get(messages[n].get("tool_call_id") or "")
