@@ -104,6 +104,7 @@ def test_other_routes_keep_their_method_path_query_headers_and_bytes(http):
         (CHAT, True, "turns would be rewritten"),
         ({"messages": history(20)[:-1]}, False, "unchanged: message 40 has a call without a result"),
         ({"messages": "hello"}, False, "unchanged: the request has no list"),
+        ({**CHAT, "top_p": float("inf")}, False, "unchanged: the request has a number that is not finite"),
         ([], False, "unchanged: the request has no list"),
     ],
 )

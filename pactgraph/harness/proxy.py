@@ -99,7 +99,7 @@ class Proxy:
             same = len(messages) == len(rewritten.messages) and all(map(operator.is_, messages, rewritten.messages))
             if not (same or self.journal.measure_only):
                 fields["messages"] = rewritten.messages
-                body = json.dumps(fields, separators=(",", ":"), allow_nan=False, check_circular=False).encode()
+                body = _encoded(fields)
             exchange.rewritten = rewritten
         except NotUnderstood as error:
             exchange.unchanged = str(error)
@@ -140,6 +140,13 @@ class Proxy:
         cause = type(getattr(error, "os_error", error)).__name__
         what = "broke off its reply" if begun else "could not be reached, or gave no valid reply"
         return _Refusal(502, "upstream_error", f"{name} {what} ({cause}).")
+
+
+def _encoded(fields: dict[str, Any]) -> bytes:
+    try:
+        return json.dumps(fields, separators=(",", ":"), allow_nan=False, check_circular=False).encode()
+    except ValueError:
+        raise NotUnderstood("the request has a number that is not finite") from None
 
 
 async def _until_disconnect(receive: Receive, work: Coroutine[Any, Any, None]) -> None:
