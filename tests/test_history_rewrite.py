@@ -85,6 +85,12 @@ def test_the_errors_of_other_tools_stay_in_view(error):
     assert error in folded(turn(99, result=f"{FILLER}{error}\n{FILLER}"))[1]["content"].splitlines()
 
 
+def test_a_windows_path_stays_in_view_with_its_folders_and_an_escape_is_no_path():
+    result = f'{FILLER}C:\\till\\src\\cart.py:3: print("total\\nself.price")\n{FILLER}'
+    names = folded(turn(99, result=result))[1]["content"].splitlines()[-1].split()
+    assert [name for name in names if "\\" in name] == ["\\till\\src\\cart.py"]
+
+
 def test_paths_outrank_other_names_and_the_rest_are_counted():
     names = " ".join(f"self.field_{n}" for n in range(500))
     record = folded(turn(99, result=f"{names} till/cart.py {names}"))[1]["content"]

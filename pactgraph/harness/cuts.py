@@ -12,6 +12,9 @@ _TO_WORDS = bytes(byte if byte in _NAME_BYTES else 32 for byte in range(256))
 _COINED = re.compile(rb"[_./][A-Za-z_\x80-\xff]|[A-Za-z][_./][0-9]|[a-z][A-Z]")
 _SHORTEST_NAME, _LONGEST_NAME = 5, 200
 _FILES = tuple(b".py .js .ts .tsx .go .rs .java .c .h .cpp .rb .md .rst .txt .json .toml .yaml .yml .cfg".split())
+# Most backslashes are escapes, so one joins a path only where the name of a file follows it.
+_TO_WINDOWS_WORDS = bytes(byte if byte in _NAME_BYTES or byte == ord("\\") else 32 for byte in range(256))
+_WINDOWS_FILE = re.compile(rb"\\[\w\x80-\xff.-]{1,200}(?:%b)\b" % b"|".join(map(re.escape, _FILES)))
 # Under a part that they share, so that one search rules out several.
 _ERRORS = {
     "rror": ("Error: ", "error: ", "error[E", "error TS", "error C", "error MSB"),
@@ -45,7 +48,11 @@ def _spelled_out(value: Any) -> str:
 
 def words(text: str) -> list[bytes]:
     """Splitting bytes is several times faster than a pattern, and every request does it for the whole history."""
-    return text.encode("utf-8", "replace").translate(_TO_WORDS).split()
+    data = text.encode("utf-8", "replace")
+    found = data.translate(_TO_WORDS).split()
+    if "\\" in text and _WINDOWS_FILE.search(data):
+        found += [word for word in data.translate(_TO_WINDOWS_WORDS).split() if _WINDOWS_FILE.search(word)]
+    return found
 
 
 class NamesInView:
