@@ -3,13 +3,17 @@
 import json
 import re
 import string
+from bisect import bisect
 from contextlib import suppress
+from itertools import accumulate, filterfalse
 from typing import Any
 
 _NAME_BYTES = frozenset((string.ascii_letters + string.digits + "_./-").encode()) | frozenset(range(128, 256))
 _TO_WORDS = bytes(byte if byte in _NAME_BYTES else 32 for byte in range(256))
 # A word that no dictionary has: a path, a dotted or snake_case name, or camelCase.
-_COINED = re.compile(rb"[_./][A-Za-z_\x80-\xff]|[A-Za-z][_./][0-9]|[a-z][A-Z]")
+# It starts with one class of bytes and then looks back, as `re` can skip ahead to such a class.
+_COINED = re.compile(rb"[_./A-Z](?:(?<=[_./])[A-Za-z_\x80-\xff]|(?<=[a-z][A-Z])|(?<=[A-Za-z][_./])[0-9])")
+_SLASH, _DOT = b"/."  # as numbers, which `in` finds several times faster than bytes
 _SHORTEST_NAME, _LONGEST_NAME = 5, 200
 _FILES = tuple(b".py .js .ts .tsx .go .rs .java .c .h .cpp .rb .md .rst .txt .json .toml .yaml .yml .cfg".split())
 # Most backslashes are escapes, so one joins a path only where the name of a file follows it.
@@ -17,7 +21,8 @@ _TO_WINDOWS_WORDS = bytes(byte if byte in _NAME_BYTES or byte == ord("\\") else 
 _WINDOWS_FILE = re.compile(rb"\\[\w\x80-\xff.-]{1,200}(?:%b)\b" % b"|".join(map(re.escape, _FILES)))
 # Under a part that they share, so that one search rules out several.
 _ERRORS = {
-    "rror": ("Error: ", "error: ", "error[E", "error TS", "error C", "error MSB"),
+    "rror: ": ("Error: ", "error: "),
+    "error": ("error[E", "error TS", "error C", "error MSB"),
     "ERR": ("ERROR", "npm ERR!"),
     "FAIL": ("FAILED", "FAIL: ", "FAIL ", "FAIL\t", "FAILURE"),
     "panic": ("panic: ", "panicked at"),
@@ -67,24 +72,23 @@ class NamesInView:
     def rescue(self, text: str, room: int) -> str:
         """The names in `text` that are not yet in view, as far as `room` characters go."""
         seen = self._seen
-        new = [word for word in dict.fromkeys(words(text)) if word not in seen]
+        new = dict.fromkeys(filterfalse(seen.__contains__, words(text)))
         names = [word for word in new if _SHORTEST_NAME <= len(word) <= _LONGEST_NAME and _COINED.search(word)]
-        listed = [name for name in dict.fromkeys([word.rstrip(b".-") for word in names]) if name not in seen]
-        left_out: set[bytes] = set()
-        if sum(map(len, listed)) + len(listed) > room:
-            for name in sorted(listed, key=_rank):
-                room -= len(name) + 1
-                if room < 0:
-                    left_out.add(name)
-            listed = [name for name in listed if name not in left_out]
-            new = [word for word in new if word.rstrip(b".-") not in left_out]
+        listed = [*dict.fromkeys([name for word in names if (name := word.rstrip(b".-")) not in seen])]
         seen.update(new, listed)
-        return b" ".join([*listed, b"(+%d more)" % len(left_out)] if left_out else listed).decode()
+        line = b" ".join(listed)
+        if len(line) >= room:
+            ranked = sorted(listed, key=_rank)
+            fitting = bisect([*accumulate([len(name) + 1 for name in ranked])], room)
+            left_out = set(ranked[fitting:])
+            seen.difference_update(left_out, [word for word in names if word.rstrip(b".-") in left_out])
+            line = b" ".join([*filterfalse(left_out.__contains__, listed), b"(+%d more)" % len(left_out)])
+        return line.decode()
 
 
 def _rank(name: bytes) -> int:
     """Paths go first, then names that stand alone, then attributes such as `self.size`."""
-    return 0 if b"/" in name or name.endswith(_FILES) else 2 if b"." in name else 1
+    return 0 if _SLASH in name else 1 if _DOT not in name else 0 if name.endswith(_FILES) else 2
 
 
 def error_lines(text: str) -> list[str]:

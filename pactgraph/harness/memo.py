@@ -22,7 +22,9 @@ def records_of(opening: Sequence[Text], turns: Sequence[Turn]) -> tuple[list[lis
     """The record of each turn, and its size."""
     digest, keys, characters = hashlib.sha256(), [], 0
     for turn in [Turn(0, list(opening), []), *turns]:
-        pieces = [piece for text in turn.texts for piece in (str(len(text.arguments)), *text[:3], *text.arguments)]
+        pieces: list[str] = []
+        for text in turn.texts:
+            pieces += str(len(text.arguments)), text.role, text.reasoning, text.content, *text.arguments
         read = f"{[*map(len, pieces)]}{turn.acted}{turn.results}{''.join(pieces)}"
         digest.update(read.encode("utf-8", "surrogatepass"))
         keys.append(digest.digest())

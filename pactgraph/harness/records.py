@@ -74,7 +74,7 @@ class Recorder:
         errors = [line for line in cuts.error_lines(text) if line not in start and line not in end]
         lines = [f"Result: {start}", cuts.mark(len(result.content) - len(start) - len(end)), *errors, end]
         self._view.show("\n".join(lines))
-        return result._replace(content="\n".join(filter(None, [*lines, self._rescue(text)])))
+        return Text(result.role, "", "\n".join(filter(None, [*lines, self._rescue(text)])))
 
     def _rescue(self, text: str) -> str:
         names = text and self._view.rescue(text, min(MOST_NAMES, NAMES + int(len(text) * NAMES_SHARE)))

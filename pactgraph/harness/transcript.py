@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 Message = dict[str, Any]
 Span = tuple[int, int]
@@ -32,7 +32,8 @@ class NotUnderstood(ValueError):
     """The history is not a valid chat. The message gives a position and never any content."""
 
 
-class Text(NamedTuple):
+@dataclass(slots=True)
+class Text:
     """What a model reads of one message."""
 
     role: str
@@ -40,14 +41,15 @@ class Text(NamedTuple):
     content: str
     arguments: tuple[str, ...]
     """Those of each native call."""
+    size: int
+    """Its length in a prompt, with the line break that follows it."""
+
+    def __init__(self, role: str, reasoning: str, content: str, arguments: tuple[str, ...] = ()) -> None:
+        self.role, self.reasoning, self.content, self.arguments = role, reasoning, content, arguments
+        self.size = len(role) + len(reasoning) + len(content) + (sum(map(len, arguments)) if arguments else 0) + 3
 
     def __str__(self) -> str:
         return f"<{self.role}>{self.reasoning}{self.content}{''.join(self.arguments)}"
-
-    @property
-    def size(self) -> int:
-        """Its length in a prompt, with the line break that follows it."""
-        return len(self.role) + len(self.reasoning) + len(self.content) + sum(map(len, self.arguments)) + 3
 
 
 @dataclass(slots=True)
@@ -107,7 +109,7 @@ def _text(message: Message) -> Text:
     if role not in _ROLES or not isinstance(message.get("tool_call_id") or "", str):
         raise ValueError
     if role != "assistant":
-        return Text(role, "", content, ())
+        return Text(role, "", content)
     for call in message.get("tool_calls") or ():
         kind, key = keys_of(call)
         given = call.get(kind, {}).get(key) or ""
@@ -192,6 +194,8 @@ def find_commands(text: str) -> list[Span]:
 
 def prose_of(text: str, commands: Sequence[Span]) -> str:
     """A reply without its calls."""
+    if not commands:
+        return text.strip()
     edges = [0, *(edge for span in commands for edge in span), len(text)]
     return "\n".join([text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]).strip()
 
