@@ -65,6 +65,7 @@ def execute(args: argparse.Namespace) -> int:
         log.setLevel(logging.INFO)
         log.propagate = False
         gc.freeze()  # or every full collection would walk all that was imported, in the middle of a request
+        gc.set_threshold(10_000)  # more objects than a request makes, and frees again without a collection
         # uvicorn lets the replies in flight finish, and then raises the signal again.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
