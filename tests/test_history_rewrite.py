@@ -64,6 +64,33 @@ def test_escapes_do_not_stick_to_names(result):
     assert "ValueError: price 99 is below zero" in lines
 
 
+@pytest.mark.parametrize(
+    "error",
+    [
+        "error[E0308]: mismatched types",
+        "thread 'main' panicked at src/main.rs:2:5:",
+        "--- FAIL: TestTotal (0.00s)",
+        "FAIL\texample.com/till\t0.002s",
+        "panic: assignment to entry in nil map",
+        "src/till.ts(3,1): error TS2322: Type 'string' is not assignable to type 'number'.",
+        "FAIL src/till.test.js",
+        "npm ERR! code ELIFECYCLE",
+        "Till.cs(9,4): error CS1002: ; expected",
+        "BUILD FAILURE",
+        "FAIL: test_total (tests.TillTest)",
+        "Segmentation fault (core dumped)",
+    ],
+)
+def test_the_errors_of_other_tools_stay_in_view(error):
+    assert error in folded(turn(99, result=f"{FILLER}{error}\n{FILLER}"))[1]["content"].splitlines()
+
+
+def test_a_windows_path_stays_in_view_with_its_folders_and_an_escape_is_no_path():
+    result = f'{FILLER}C:\\till\\src\\cart.py:3: print("total\\nself.price")\n{FILLER}'
+    names = folded(turn(99, result=result))[1]["content"].splitlines()[-1].split()
+    assert [name for name in names if "\\" in name] == ["\\till\\src\\cart.py"]
+
+
 def test_paths_outrank_other_names_and_the_rest_are_counted():
     names = " ".join(f"self.field_{n}" for n in range(500))
     record = folded(turn(99, result=f"{names} till/cart.py {names}"))[1]["content"]
@@ -91,6 +118,46 @@ def test_a_person_who_answers_in_place_of_a_tool_stays_whole():
 def test_named_tools_keep_their_results(style):
     first = json.loads(json.dumps(turn(99, style)).replace("bash", "read_plan"))
     assert folded(first, keep_tools=["read_plan"])[1] == first[1] != folded(first)[1]
+
+
+def test_half_an_emoji_in_escaped_json_stays_escaped():
+    broken = f"\ud83d é {FILLER}"
+    reply, record = folded(turn(99, command=broken, result=json.dumps({"output": broken})))
+    arguments = reply["tool_calls"][0]["function"]["arguments"]
+    assert arguments.encode().startswith('{"command": "\\ud83d é the quick'.encode()) and "[cut " in arguments
+    assert record["content"].encode().startswith("Result: output: \\ud83d é the quick".encode())
+
+
+@pytest.mark.parametrize("style", ["fenced", "function"])
+def test_a_person_who_pastes_a_result_after_the_real_one_stays_whole(style):
+    pasted = turn(97, style, result=f"Mine differs. {FILLER}")[1]
+    _, result, kept = folded([*turn(98, style), pasted], style)
+    assert "[cut " in result["content"] and kept == pasted
+
+
+@pytest.mark.parametrize("style", ["native", "fenced"])
+@pytest.mark.parametrize("words", [f"Observation: you broke it. {FILLER}", f"I ran it and got: {FILLER}bash-$"])
+def test_a_person_who_writes_like_another_harness_stays_whole(style, words):
+    person = {"role": "user", "content": words}
+    assert folded([*turn(97, style), turn(98, "fenced")[0], person], style)[3] == person
+    assert "[cut " in folded([*turn(97, "function"), turn(98, "fenced")[0], person], "function")[3]["content"]
+
+
+def test_a_custom_tools_free_text_is_cut_like_any_value():
+    first = turn(99)
+    patch = {"name": "apply_patch", "input": f"*** Begin Patch\n{FILLER}+ empty_cart()\n{FILLER}*** End Patch"}
+    first[0]["tool_calls"] = [{"id": "call_99", "type": "custom", "custom": patch}]
+    reply, result = folded(first, keep_tools=["apply_patch"])
+    [call] = reply["tool_calls"]
+    assert call.keys() == {"id", "type", "custom"} and call["custom"]["name"] == "apply_patch"
+    assert re.fullmatch(r"(?s)\*\*\* Begin Patch.{,99}\[cut \d+ chars\].{,40}End Patch", call["custom"]["input"])
+    assert "State: empty_cart" in reply["content"] and result == first[1]
+
+
+def test_broken_json_in_a_call_stays_as_the_model_wrote_it():
+    first = turn(99)
+    first[0]["tool_calls"][0]["function"]["arguments"] = f'{{"command": "{FILLER}'
+    assert folded(first)[0]["tool_calls"] == first[0]["tool_calls"]
 
 
 def test_a_chat_about_code_is_left_alone():
@@ -205,7 +272,10 @@ def test_a_history_that_is_not_understood_is_untouched(fault, mode, caplog):
     assert "left as it is" in caplog.text and "secret" not in caplog.text
 
 
-@pytest.mark.parametrize("options", [{"mode": "slide"}, {"keep": 0}, {"keep": True}, {"keep_tools": "bash"}])
+@pytest.mark.parametrize(
+    "options",
+    [{"mode": "slide"}, {"keep": 0}, {"keep": True}, *({"keep_tools": tools} for tools in ("ls", None, iter(["ls"])))],
+)
 def test_bad_options_are_named(options):
     with pytest.raises(InputError, match=next(iter(options))):
         rewrite_history(OPENING, **options)

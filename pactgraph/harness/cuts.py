@@ -3,16 +3,31 @@
 import json
 import re
 import string
+from bisect import bisect
 from contextlib import suppress
+from itertools import accumulate, filterfalse
 from typing import Any
 
 _NAME_BYTES = frozenset((string.ascii_letters + string.digits + "_./-").encode()) | frozenset(range(128, 256))
 _TO_WORDS = bytes(byte if byte in _NAME_BYTES else 32 for byte in range(256))
 # A word that no dictionary has: a path, a dotted or snake_case name, or camelCase.
-_COINED = re.compile(rb"[_./][A-Za-z_\x80-\xff]|[A-Za-z][_./][0-9]|[a-z][A-Z]")
+# It starts with one class of bytes and then looks back, as `re` can skip ahead to such a class.
+_COINED = re.compile(rb"[_./A-Z](?:(?<=[_./])[A-Za-z_\x80-\xff]|(?<=[a-z][A-Z])|(?<=[A-Za-z][_./])[0-9])")
+_SLASH, _DOT = b"/."  # as numbers, which `in` finds several times faster than bytes
 _SHORTEST_NAME, _LONGEST_NAME = 5, 200
 _FILES = tuple(b".py .js .ts .tsx .go .rs .java .c .h .cpp .rb .md .rst .txt .json .toml .yaml .yml .cfg".split())
-_ERRORS = ("Error: ", "Exception: ", "error: ", "ERROR", "FAILED", "fatal: ", "No such file", "not found", "denied")
+# Most backslashes are escapes, so one joins a path only where the name of a file follows it.
+_TO_WINDOWS_WORDS = bytes(byte if byte in _NAME_BYTES or byte == ord("\\") else 32 for byte in range(256))
+_WINDOWS_FILE = re.compile(rb"\\[\w\x80-\xff.-]{1,200}(?:%b)\b" % b"|".join(map(re.escape, _FILES)))
+# Under a part that they share, so that one search rules out several.
+_ERRORS = {
+    "rror: ": ("Error: ", "error: "),
+    "error": ("error[E", "error TS", "error C", "error MSB"),
+    "ERR": ("ERROR", "npm ERR!"),
+    "FAIL": ("FAILED", "FAIL: ", "FAIL ", "FAIL\t", "FAILURE"),
+    "panic": ("panic: ", "panicked at"),
+    **{mark: (mark,) for mark in ("Exception: ", "fatal: ", "No such file", "not found", "denied", "Segmentation f")},
+}
 _ERROR_LINES, _ERROR_LENGTH = 3, 160
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 
@@ -21,8 +36,13 @@ def plain(result: str) -> str:
     """Without JSON's escapes or a terminal's colours, which would hide its lines and stick to its names."""
     if result.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            result = _spelled_out(json.loads(result))
+            result = encodable(_spelled_out(json.loads(result)))
     return _COLOUR.sub("", result) if "\x1b" in result else result
+
+
+def encodable(text: str) -> str:
+    """Decoded JSON may hold half of a surrogate pair, which clients and providers refuse. It gets its escape back."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
 def _spelled_out(value: Any) -> str:
@@ -33,7 +53,11 @@ def _spelled_out(value: Any) -> str:
 
 def words(text: str) -> list[bytes]:
     """Splitting bytes is several times faster than a pattern, and every request does it for the whole history."""
-    return text.encode("utf-8", "replace").translate(_TO_WORDS).split()
+    data = text.encode("utf-8", "replace")
+    found = data.translate(_TO_WORDS).split()
+    if "\\" in text and _WINDOWS_FILE.search(data):
+        found += [word for word in data.translate(_TO_WINDOWS_WORDS).split() if _WINDOWS_FILE.search(word)]
+    return found
 
 
 class NamesInView:
@@ -48,29 +72,28 @@ class NamesInView:
     def rescue(self, text: str, room: int) -> str:
         """The names in `text` that are not yet in view, as far as `room` characters go."""
         seen = self._seen
-        new = [word for word in dict.fromkeys(words(text)) if word not in seen]
+        new = dict.fromkeys(filterfalse(seen.__contains__, words(text)))
         names = [word for word in new if _SHORTEST_NAME <= len(word) <= _LONGEST_NAME and _COINED.search(word)]
-        listed = [name for name in dict.fromkeys([word.rstrip(b".-") for word in names]) if name not in seen]
-        left_out: set[bytes] = set()
-        if sum(map(len, listed)) + len(listed) > room:
-            for name in sorted(listed, key=_rank):
-                room -= len(name) + 1
-                if room < 0:
-                    left_out.add(name)
-            listed = [name for name in listed if name not in left_out]
-            new = [word for word in new if word.rstrip(b".-") not in left_out]
+        listed = [*dict.fromkeys([name for word in names if (name := word.rstrip(b".-")) not in seen])]
         seen.update(new, listed)
-        return b" ".join([*listed, b"(+%d more)" % len(left_out)] if left_out else listed).decode()
+        line = b" ".join(listed)
+        if len(line) >= room:
+            ranked = sorted(listed, key=_rank)
+            fitting = bisect([*accumulate([len(name) + 1 for name in ranked])], room)
+            left_out = set(ranked[fitting:])
+            seen.difference_update(left_out, [word for word in names if word.rstrip(b".-") in left_out])
+            line = b" ".join([*filterfalse(left_out.__contains__, listed), b"(+%d more)" % len(left_out)])
+        return line.decode()
 
 
 def _rank(name: bytes) -> int:
     """Paths go first, then names that stand alone, then attributes such as `self.size`."""
-    return 0 if b"/" in name or name.endswith(_FILES) else 2 if b"." in name else 1
+    return 0 if _SLASH in name else 1 if _DOT not in name else 0 if name.endswith(_FILES) else 2
 
 
 def error_lines(text: str) -> list[str]:
     """The first line that reports an error, and the last few."""
-    places = {text.find(mark): mark for mark in _ERRORS}
+    places = {text.find(mark): mark for part, marks in _ERRORS.items() if part in text for mark in marks}
     places.pop(-1, None)
     if not places:
         return []

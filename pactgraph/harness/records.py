@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pactgraph.harness import cuts, paper
-from pactgraph.harness.transcript import Message, Text, Turn, prose_of, with_text, without_reasoning
+from pactgraph.harness.transcript import Message, Text, Turn, keys_of, prose_of, with_text, without_reasoning
 
 # In characters.
 INTENT = 100
@@ -74,7 +74,7 @@ class Recorder:
         errors = [line for line in cuts.error_lines(text) if line not in start and line not in end]
         lines = [f"Result: {start}", cuts.mark(len(result.content) - len(start) - len(end)), *errors, end]
         self._view.show("\n".join(lines))
-        return result._replace(content="\n".join(filter(None, [*lines, self._rescue(text)])))
+        return Text(result.role, "", "\n".join(filter(None, [*lines, self._rescue(text)])))
 
     def _rescue(self, text: str) -> str:
         names = text and self._view.rescue(text, min(MOST_NAMES, NAMES + int(len(text) * NAMES_SHARE)))
@@ -92,14 +92,11 @@ def written(message: Message, text: Text) -> Message:
 
 
 def _with_arguments(call: Message, arguments: str) -> Message:
-    function = call.get("function", {})
-    given = function.get("arguments")
+    kind, key = keys_of(call)
+    given = call.get(kind, {}).get(key)
     if not given or given == arguments:
         return call
-    return {
-        **call,
-        "function": {**function, "arguments": arguments if isinstance(given, str) else json.loads(arguments)},
-    }
+    return {**call, kind: {**call[kind], key: arguments if isinstance(given, str) else json.loads(arguments)}}
 
 
 class _Values:
@@ -113,10 +110,14 @@ class _Values:
         if len(arguments) <= ARGUMENT:
             self.kept.append(arguments.replace("\\n", " "))
             return arguments
+        if not arguments.lstrip().startswith(("{", "[", '"')):
+            return self._text(arguments)
         before = len(self.cut)
         try:
             shortened = self._value(json.loads(arguments))
-            return json.dumps(shortened, ensure_ascii=False, allow_nan=False) if len(self.cut) > before else arguments
+            if len(self.cut) == before:
+                return arguments
+            return cuts.encodable(json.dumps(shortened, ensure_ascii=False, allow_nan=False))
         except (ValueError, RecursionError):
             # The model wrote it so, and the result that follows says what was wrong with it.
             return arguments

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 Message = dict[str, Any]
 Span = tuple[int, int]
@@ -19,9 +19,10 @@ _FUNCTION = re.compile(r"<function=([^>]{1,200})>")
 _BARE_FENCE = re.compile(r"^```[ \t]*\r?\n(?=[^`])", re.MULTILINE)
 # How harnesses begin a result that they send in a user message. Any other user message may be a person's.
 _RESULT = re.compile(
-    r"\s*(?:<returncode>|<exception>|<tool_response>|<tool_result>|OBSERVATION:|Observation:|EXECUTION RESULT of \["
-    r'|\{\s*"returncode":)'
+    r'\s*(?:<returncode>|<exception>|<tool_response>|<tool_result>|EXECUTION RESULT of \[|\{\s*"returncode":)'
 )
+# SWE-agent marks its results only with these, which a person could also type.
+_HEADING = re.compile(r"\s*(?:OBSERVATION|Observation):")
 _SHELL_PROMPT = "\nbash-$"
 _ASKS_A_PERSON = re.compile(r"(?:^|_)ask(?:$|_|[A-Z])|^Ask[A-Z]|(?i:human|user_?input|^question$)")
 _REFUSALS = ("User rejected", "Action rejected", "The user rejected", "The user denied", "The user doesn't want")
@@ -31,7 +32,8 @@ class NotUnderstood(ValueError):
     """The history is not a valid chat. The message gives a position and never any content."""
 
 
-class Text(NamedTuple):
+@dataclass(slots=True)
+class Text:
     """What a model reads of one message."""
 
     role: str
@@ -39,14 +41,15 @@ class Text(NamedTuple):
     content: str
     arguments: tuple[str, ...]
     """Those of each native call."""
+    size: int
+    """Its length in a prompt, with the line break that follows it."""
+
+    def __init__(self, role: str, reasoning: str, content: str, arguments: tuple[str, ...] = ()) -> None:
+        self.role, self.reasoning, self.content, self.arguments = role, reasoning, content, arguments
+        self.size = len(role) + len(reasoning) + len(content) + (sum(map(len, arguments)) if arguments else 0) + 3
 
     def __str__(self) -> str:
         return f"<{self.role}>{self.reasoning}{self.content}{''.join(self.arguments)}"
-
-    @property
-    def size(self) -> int:
-        """Its length in a prompt, with the line break that follows it."""
-        return len(self.role) + len(self.reasoning) + len(self.content) + sum(map(len, self.arguments)) + 3
 
 
 @dataclass(slots=True)
@@ -72,10 +75,16 @@ def read_turns(messages: Sequence[Message], keep_tools: Sequence[str] = ()) -> t
         if text.role == "tool":
             raise NotUnderstood(f"message {position} is a result without a call")
     turns, in_harness = [], False
+    first_result: str | None = None
+    # In a run whose first result came in another way, only a person writes as SWE-agent does.
+    plain_marks = True
     for start, end in zip(starts, [*starts[1:], len(texts)], strict=False):
         reply = texts[start]
         turn = Turn(start, texts[start:end], [] if reply.arguments else find_commands(reply.content))
-        _find_results(turn, messages[start:end], keep_tools)
+        _find_results(turn, messages[start:end], keep_tools, plain_marks)
+        if first_result is None and turn.results:
+            first_result = turn.texts[turn.results[0]].content
+            plain_marks = _has_plain_mark(first_result)
         # A code block in a chat with a person is an answer. It is a call once a harness has answered one.
         in_harness = in_harness or bool(turn.commands and turn.results)
         turn.acted = bool(reply.arguments or (turn.commands and in_harness))
@@ -100,9 +109,10 @@ def _text(message: Message) -> Text:
     if role not in _ROLES or not isinstance(message.get("tool_call_id") or "", str):
         raise ValueError
     if role != "assistant":
-        return Text(role, "", content, ())
+        return Text(role, "", content)
     for call in message.get("tool_calls") or ():
-        given = call.get("function", {}).get("arguments") or ""
+        kind, key = keys_of(call)
+        given = call.get(kind, {}).get(key) or ""
         arguments.append(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
         if not isinstance(call["id"], str):
             raise ValueError
@@ -110,11 +120,16 @@ def _text(message: Message) -> Text:
     return Text(role, reasoning if isinstance(reasoning, str) else "", content, tuple(arguments))
 
 
-def _find_results(turn: Turn, messages: Sequence[Message], keep_tools: Sequence[str]) -> None:
+def keys_of(call: Message) -> tuple[str, str]:
+    """Where a call has its arguments. A custom tool, such as `apply_patch`, takes free text."""
+    return ("custom", "input") if call.get("type") == "custom" else ("function", "arguments")
+
+
+def _find_results(turn: Turn, messages: Sequence[Message], keep_tools: Sequence[str], plain_marks: bool) -> None:
     texts, calls = turn.texts, messages[0].get("tool_calls") or ()
     waiting: dict[str, list[str]] = {}
     for call in calls:
-        waiting.setdefault(call["id"], []).append(str(call.get("function", {}).get("name")))
+        waiting.setdefault(call["id"], []).append(str(call.get(keys_of(call)[0], {}).get("name")))
     n = 1
     while n < len(texts) and texts[n].role == "tool":
         names = waiting.get(messages[n].get("tool_call_id") or "")
@@ -127,7 +142,9 @@ def _find_results(turn: Turn, messages: Sequence[Message], keep_tools: Sequence[
         tools = [name for names in waiting.values() for name in names]
         tools += (name[1] for span in turn.commands if (name := _FUNCTION.match(texts[0].content, *span)))
         stays_whole = any(_stays_whole(name, keep_tools) for name in tools)
-        while n < len(texts) and _is_result(messages[n]):
+        # A call has one result, so a further message is a person's, whatever it looks like.
+        end = min(len(texts), 1 + len(calls or turn.commands))
+        while n < end and _is_result(messages[n], plain_marks or bool(calls)):
             waiting.clear()
             turn.results += [] if stays_whole else [n]
             n += 1
@@ -142,13 +159,17 @@ def _stays_whole(tool: str, keep_tools: Sequence[str]) -> bool:
     return tool in keep_tools or bool(_ASKS_A_PERSON.search(tool))
 
 
-def _is_result(message: Message) -> bool:
+def _is_result(message: Message, plain_marks: bool) -> bool:
     content = message.get("content") or ""
     pieces = [content] if isinstance(content, str) else _pieces(content)
     # A further block may be a person's message that the client merged in. OpenHands puts a heading in its own.
     if message["role"] != "user" or not (len(pieces) == 1 or (len(pieces) == 2 and pieces[0].endswith("]:\n"))):
         return False
-    return bool(_RESULT.match(pieces[0])) or pieces[0].rstrip().endswith(_SHELL_PROMPT)
+    return bool(_RESULT.match(pieces[0])) or (plain_marks and _has_plain_mark(pieces[0]))
+
+
+def _has_plain_mark(text: str) -> bool:
+    return bool(_HEADING.match(text)) or text.rstrip().endswith(_SHELL_PROMPT)
 
 
 def find_commands(text: str) -> list[Span]:
@@ -173,6 +194,8 @@ def find_commands(text: str) -> list[Span]:
 
 def prose_of(text: str, commands: Sequence[Span]) -> str:
     """A reply without its calls."""
+    if not commands:
+        return text.strip()
     edges = [0, *(edge for span in commands for edge in span), len(text)]
     return "\n".join([text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]).strip()
 
