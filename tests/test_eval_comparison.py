@@ -25,6 +25,10 @@ def test_equal_scores_claim_no_certainty():
     assert standings(["a"], rows("a", [0] * 10), 10)[0].score_ci == pytest.approx((0, 0.3085), abs=1e-4)
 
 
+def test_ties_claim_no_certainty():
+    assert compared(rows("a", [0] * 20), rows("b", [0] * 20)).score.ci == pytest.approx((-0.1684, 0.1684), abs=1e-4)
+
+
 def test_more_seeds_are_not_more_items():
     once, often = rows("a", [0, 1] * 10), [row for seed in range(8) for row in rows("a", [0, 1] * 10, seed=seed)]
     assert standings(["a"], once, 20)[0].score_ci == standings(["a"], often, 160)[0].score_ci

@@ -100,9 +100,10 @@ def _compared(done: Sequence[Row], first: Sequence[Row]) -> Comparison | None:
         return None
     theirs = [partners[row.item, row.seed] for row in ours]
 
-    def difference(measure: Measure) -> Difference:
+    def difference(measure: Measure, share: bool = True) -> Difference:
         gaps = [a - b for a, b in zip(_by_item(ours, measure), _by_item(theirs, measure), strict=True)]
-        interval = bootstrap.mean_interval(gaps)
+        unanimous = share and len(set(gaps)) == 1
+        interval = bootstrap.unanimous_interval(gaps[0], len(gaps)) if unanimous else bootstrap.mean_interval(gaps)
         return Difference(mean=fmean(gaps), ci=interval, verdict=bootstrap.verdict(gaps, interval))
 
     spent, base = _by_item(ours, _tokens), _by_item(theirs, _tokens)
@@ -110,7 +111,7 @@ def _compared(done: Sequence[Row], first: Sequence[Row]) -> Comparison | None:
         against=theirs[0].team,
         n=len(spent),
         score=difference(_score),
-        tokens=difference(_tokens),
+        tokens=difference(_tokens, share=False),
         tokens_change=sum(spent) / sum(base) - 1 if all(base) else None,
         tokens_change_ci=bootstrap.change_interval(spent, base) if all(base) else None,
         support=difference(_support) if _by_item(ours, _support) else None,
