@@ -16,7 +16,7 @@ from pactgraph.workspace.matching import differences
 
 ASKS: Mapping[Answering, str] = {
     "no": "Your turn.",
-    "may": 'Your turn. End with "Final Answer:" and the answer, or leave that line blank if a fact is still missing.',
+    "may": 'Your turn. If you now know the answer to the question, end with "Final Answer:" and the answer.',
     "must": 'Answer the question now. End with "Final Answer:" and the answer.',
 }
 ASK_FOR_FACTS = "Your turn. Share the facts from your documents that bear on the question."
