@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +14,11 @@ for name in ("PACTGRAPH_MODEL", "PACTGRAPH_TIMEOUT", "PACTGRAPH_DEBUG", "OPENAI_
 for name in [name for name in os.environ if name.startswith("OTEL_")]:
     del os.environ[name]
 os.environ["LANGSMITH_TRACING"] = "false"
+
+
+def pytest_sessionstart():
+    # A shell's background job ignores SIGINT, and the commands that the tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

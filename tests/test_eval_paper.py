@@ -178,7 +178,8 @@ def test_the_flag_before_the_data_set_and_bad_usage(server, capsys):
     rest = ["--data", "q.csv", "--limit", "1", "--team", "solo", "--model", f"openai:stub@{server.url}"]
     assert [main(["eval", *args, *rest]) for args in (["--paper", "qa"], ["qa", "--paper", "all"], [])] == [0, 2, 2]
     out, err = capsys.readouterr()
-    assert "main comparison" in out and "no study 'all'" in err and "Name a data set" in err
+    assert "did not run this study on qa" in out and "Beside the paper" not in out
+    assert "no study 'all'" in err and "Name a data set" in err
 
 
 def test_every_team_of_every_study_has_its_figures():
