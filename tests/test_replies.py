@@ -105,6 +105,8 @@ def test_latex_in_json_keeps_its_backslashes():
         (r"Final Answer: $\boxed{025}$", True, "025"),
         ("So the final answer is: Oslo", True, "Oslo"),
         ("No label here.", True, None),
+        ("Final Answer: Final Answer: Oslo", False, "Oslo"),
+        ("Final Answer: Final Answer:", False, None),
     ],
 )
 def test_the_final_answer(text, required, answer):

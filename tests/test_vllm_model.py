@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from stub_server import Raw, StubServer, tokens
 
+from pactgraph import load_model
 from pactgraph.errors import ContextError, InputError, ModelError
 from pactgraph.form import Field, Form
 from pactgraph.models import vllm_launch
@@ -324,3 +325,9 @@ def test_the_server_stops_however_its_owner_ends(bin_, ending):
         owner.communicate()
     eventually(lambda: not any(map(alive, pids)))
     assert not list(bin_.glob("*.log"))
+
+
+def test_flags_may_be_one_string():
+    assert load_model("vllm:m", vllm_args="--x 'a b'").serve_args == ("--x", "a b")
+    with pytest.raises(InputError, match="vllm_args cannot be split"):
+        load_model("vllm:m", vllm_args="--x 'a")

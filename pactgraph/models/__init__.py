@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ def load_model(
     top_p: float | None = None,
     extra_body: dict[str, Any] | None = None,
     timeout: float | None = None,
-    vllm_args: Sequence[str] = (),
+    vllm_args: str | Sequence[str] = (),
     **options: Any,
 ) -> BaseChatModel:
     """The model for `local:HUB_ID_OR_FOLDER`, `vllm:NAME[@URL]` `openai:NAME[@URL]`, or whatever LangChain's
@@ -49,7 +50,7 @@ def load_model(
         "top_p": top_p,
         "extra_body": extra_body,
         "timeout": timeout,
-        "serve_args": tuple(vllm_args) or None,
+        "serve_args": _flags(vllm_args) or None,
     }
     settings = {**{name: value for name, value in given.items() if value is not None}, **options}
     try:
@@ -89,3 +90,10 @@ def _unknown(spec: str) -> InputError:
         f"Unknown model {spec.partition('@')[0]!r}. Write local:HUB_ID_OR_FOLDER, vllm:NAME[@URL] or "
         "openai:NAME[@URL]; or, with langchain and the provider's package installed, PROVIDER:NAME."
     )
+
+
+def _flags(given: str | Sequence[str]) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(given) if isinstance(given, str) else given)
+    except ValueError as error:
+        raise InputError(f"vllm_args cannot be split into flags: {error}.") from None

@@ -16,6 +16,7 @@ _HARMONY = re.compile(
 _QUOTES = "`'\"‘’“”"
 _INLINE_ANSWER = re.compile(r"\bfinal answer(?:(?: is)?[*_]*\s*:| is\b)[*_]*(.+)", re.IGNORECASE)
 _ANSWER_LINE = re.compile(r"[*_]*answer[*_]*:[*_]*(.+)", re.IGNORECASE)
+_LABEL_AGAIN = re.compile(r"^(?:final answer:\s*)+", re.IGNORECASE)
 # A single word declines only when it stands alone: "Unknown Pleasures" is an answer.
 _NO_ANSWER = re.compile(
     r"\W*((still )?(none|null|blank|missing|n/?a|unknown|unclear|undetermined|tbd|pending)"
@@ -65,7 +66,8 @@ def find_answer(
     text: str, quoted: Collection[str] = (), *, required: bool, labelled: bool = False, prose: bool = False
 ) -> str | None:
     """The final answer that a reply states. Unless one is `required`, only a labelled and definite one counts."""
-    answer = read_fields(text, quoted, prose=prose).get("answer")
+    # Where the engine has written the label for it, a small model may write the label again.
+    answer = _LABEL_AGAIN.sub("", read_fields(text, quoted, prose=prose).get("answer") or "")
     if not required:
         return None if not answer or _NO_ANSWER.match(answer) else _unwrap(answer)
     if not answer and not labelled:
