@@ -67,7 +67,7 @@ def find_answer(
 ) -> str | None:
     """The final answer that a reply states. Unless one is `required`, only a labelled and definite one counts."""
     # Where the engine has written the label for it, a small model may write the label again.
-    answer = _LABEL_AGAIN.sub("", read_fields(text, quoted, prose=prose).get("answer") or "")
+    answer: str | None = _LABEL_AGAIN.sub("", read_fields(text, quoted, prose=prose).get("answer") or "")
     if not required:
         return None if not answer or _NO_ANSWER.match(answer) else _unwrap(answer)
     if not answer and not labelled:
