@@ -35,9 +35,15 @@ def unanimous_interval(difference: float, count: int) -> Interval:
     return 2 * low - 1, 2 * high - 1
 
 
+def ratio_interval(values: Sequence[float], bases: Sequence[float]) -> Interval:
+    """Of the total of `values` over that of `bases`, which are above 0."""
+    return _resampled(len(values), lambda drawn: sum(values[n] for n in drawn) / sum(bases[n] for n in drawn))
+
+
 def change_interval(values: Sequence[float], bases: Sequence[float]) -> Interval:
     """Of the relative change in the total, from `bases`, which are above 0."""
-    return _resampled(len(values), lambda drawn: sum(values[n] for n in drawn) / sum(bases[n] for n in drawn) - 1)
+    low, high = ratio_interval(values, bases)
+    return low - 1, high - 1
 
 
 def verdict(differences: Sequence[float], interval: Interval) -> Verdict:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from statistics import fmean
 
 from pactgraph.decision import ACTIONS, Action
-from pactgraph.evaluation.bootstrap import Interval, change_interval, share_interval, unanimous_interval
+from pactgraph.evaluation.bootstrap import Interval, ratio_interval, share_interval, unanimous_interval
 from pactgraph.record import Record
 
 SELECTOR = "selector"
@@ -95,5 +95,4 @@ def standings(plays: Mapping[str, Sequence[Play]]) -> tuple[Standing, ...]:
 
 @lru_cache(maxsize=64)
 def _ratio_interval(values: tuple[float, ...], bases: tuple[float, ...]) -> Interval:
-    low, high = change_interval(values, bases)
-    return low + 1, high + 1
+    return ratio_interval(values, bases)

@@ -88,5 +88,4 @@ def _by_instance(records: Sequence[StepRecord], value: Value) -> list[list[float
 
 def _interval(groups: Sequence[Sequence[float]]) -> Interval:
     # The mean over steps is a ratio of two totals over instances.
-    low, high = bootstrap.change_interval([sum(group) for group in groups], [len(group) for group in groups])
-    return round(low + 1, 12), round(high + 1, 12)
+    return bootstrap.ratio_interval([sum(group) for group in groups], [len(group) for group in groups])
