@@ -8,9 +8,9 @@ that make no difference, and a policy that splits on one counts as wrong.
 
 import random
 
+from pactgraph.calibration.fit import THRIFT, Fitter
+from pactgraph.calibration.sample import Outcome, Sample
 from pactgraph.decision import Action
-from pactgraph.selector.fit import THRIFT, Fitter
-from pactgraph.selector.sample import Outcome, Sample
 
 SEEDS = 200
 SIZES = (20, 50, 150)

@@ -5,14 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pactgraph.agent import Agent
+    from pactgraph.calibration.calibrate import calibrate
+    from pactgraph.calibration.diagnosis.diagnosis import diagnose
     from pactgraph.channel import Channel
+    from pactgraph.compaction.messages import rewrite_history
+    from pactgraph.compaction.middleware import HistoryMiddleware
     from pactgraph.document import Document
     from pactgraph.errors import InputError, ModelError, PactError
     from pactgraph.evaluation.runner import evaluate
-    from pactgraph.form import Field, Form
-    from pactgraph.graph import PactGraph
-    from pactgraph.harness.messages import rewrite_history
-    from pactgraph.harness.middleware import HistoryMiddleware
+    from pactgraph.graph.as_tool import as_tool
+    from pactgraph.graph.builder import PactGraph
+    from pactgraph.graph.state import TeamState
+    from pactgraph.graph.team import Team
     from pactgraph.ledger import Ledger
     from pactgraph.measure import Measure
     from pactgraph.message import PactMessage
@@ -21,22 +25,18 @@ if TYPE_CHECKING:
     from pactgraph.presets import preset
     from pactgraph.protocols.base import EdgeProtocol, TurnView
     from pactgraph.protocols.baselines import Summary
+    from pactgraph.protocols.form import Field, Form
     from pactgraph.protocols.pact import Pact
     from pactgraph.protocols.reply import Reply
     from pactgraph.report import Prices, write_report
     from pactgraph.run import Run
-    from pactgraph.selector.calibrate import calibrate
-    from pactgraph.selector.diagnosis.diagnosis import diagnose
     from pactgraph.selector.policy import Policy
     from pactgraph.selector.selector import Selector
-    from pactgraph.state import TeamState
     from pactgraph.task import Edit, Step, TaskState, TaskUpdate
-    from pactgraph.team import Team
     from pactgraph.templates.debate import debate
     from pactgraph.templates.dialogue import dialogue
     from pactgraph.templates.pipeline import pipeline
     from pactgraph.templates.supervisor import supervisor
-    from pactgraph.tool import as_tool
     from pactgraph.tracing.setup import enable_tracing
     from pactgraph.workspace.folder import Workspace
     from pactgraph.workspace.plan import plan_tools
@@ -48,10 +48,10 @@ _EXPORTS = {
     "document": "Document",
     "errors": "InputError ModelError PactError",
     "evaluation.runner": "evaluate",
-    "form": "Field Form",
-    "graph": "PactGraph",
-    "harness.messages": "rewrite_history",
-    "harness.middleware": "HistoryMiddleware",
+    "protocols.form": "Field Form",
+    "graph.builder": "PactGraph",
+    "compaction.messages": "rewrite_history",
+    "compaction.middleware": "HistoryMiddleware",
     "ledger": "Ledger",
     "measure": "Measure",
     "message": "PactMessage",
@@ -64,15 +64,15 @@ _EXPORTS = {
     "protocols.reply": "Reply",
     "report": "Prices write_report",
     "run": "Run",
-    "selector.diagnosis.diagnosis": "diagnose",
-    "selector.calibrate": "calibrate",
+    "calibration.diagnosis.diagnosis": "diagnose",
+    "calibration.calibrate": "calibrate",
     "selector.policy": "Policy",
     "selector.selector": "Selector",
-    "state": "TeamState",
+    "graph.state": "TeamState",
     "task": "Edit Step TaskState TaskUpdate",
-    "team": "Team",
+    "graph.team": "Team",
     "templates": "debate dialogue pipeline supervisor",
-    "tool": "as_tool",
+    "graph.as_tool": "as_tool",
     "tracing.setup": "enable_tracing",
     "workspace.folder": "Workspace",
     "workspace.plan": "plan_tools",

@@ -13,9 +13,9 @@ from pydantic import BaseModel
 from pactgraph.channel import History
 from pactgraph.document import as_documents
 from pactgraph.errors import InputError
-from pactgraph.history import check_history
 from pactgraph.message import USER
 from pactgraph.models import load_model
+from pactgraph.protocols.history import check_history
 
 
 class Agent:

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, ValidationError, computed_field
 
+from pactgraph.base.record import Record
 from pactgraph.decision import Decision
 from pactgraph.ledger import Charge, Ledger
 from pactgraph.message import USER, PactMessage
-from pactgraph.record import Record
 from pactgraph.task import TaskState, apply_updates
 
 VERSION = 1

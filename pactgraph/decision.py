@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from pactgraph.record import Record
+from pactgraph.base.record import Record
 
 Action = Literal["skip", "compress", "raw", "escalate", "refresh"]
 ACTIONS: tuple[Action, ...] = get_args(Action)

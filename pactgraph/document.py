@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from pactgraph.base.files import read_bytes
+from pactgraph.base.record import Record
+from pactgraph.base.text import well_formed
 from pactgraph.errors import InputError
-from pactgraph.files import read_bytes
-from pactgraph.record import Record
-from pactgraph.text import well_formed
 
 MAX_BYTES = 10 * 2**20
 

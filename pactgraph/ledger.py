@@ -1,14 +1,16 @@
 """Tokens per edge and per agent, added up from what each turn was charged."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
 
 from pydantic import Field
 
-from pactgraph.record import Record
-from pactgraph.text import printable
+from pactgraph.base.record import Record
+from pactgraph.base.text import printable
+from pactgraph.message import PactMessage, qualify
 
 Split = Literal["tokenizer", "length"]
 
@@ -56,6 +58,44 @@ class Charge(Record):
     private_tokens: int = 0
     reads: tuple[Read, ...] = ()
     split: Split = "length"
+
+
+@dataclass(slots=True)
+class Reading:
+    """What one message cost in one turn's prompt. The ledger keeps it by sender, and a trace by message."""
+
+    message: PactMessage
+    text: str
+    new: bool
+    size: int = 0
+    tokens: int = 0
+    whole_tokens: int = 0
+
+
+def reads_of(readings: Sequence[Reading]) -> tuple[Read, ...]:
+    by_sender: dict[str, list[Reading]] = {}
+    for reading in readings:
+        by_sender.setdefault(reading.message.sender, []).append(reading)
+    return tuple(
+        Read(
+            sender=sender,
+            protocol=group[-1].message.protocol,
+            tokens=sum(reading.tokens for reading in group),
+            whole_tokens=sum(reading.whole_tokens for reading in group),
+            first={reading.message.id: reading.size for reading in group if reading.new},
+        )
+        for sender, group in by_sender.items()
+    )
+
+
+def seen_from_outside(charge: Charge, path: tuple[str, ...], turn: str) -> Charge:
+    """An inner team's charge, with its names under `path`, and its message ids made unique by the outer `turn`."""
+
+    def outside(read: Read) -> Read:
+        first = {qualify((turn,), message_id): size for message_id, size in read.first.items()}
+        return read.model_copy(update={"sender": qualify(path, read.sender), "first": first})
+
+    return charge.model_copy(update={"agent": qualify(path, charge.agent), "reads": tuple(map(outside, charge.reads))})
 
 
 class Edge(Record):

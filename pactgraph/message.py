@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, field_serializer, model_validator
 
-from pactgraph.record import Record
+from pactgraph.base.record import Record
 from pactgraph.task import TaskUpdate
 
 USER = "user"

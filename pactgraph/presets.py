@@ -9,9 +9,9 @@ from pactgraph.agent import Agent
 from pactgraph.channel import History
 from pactgraph.document import as_documents, deal
 from pactgraph.errors import InputError
+from pactgraph.graph.team import Team
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.selector.selector import SelectorLike
-from pactgraph.team import Team
 from pactgraph.templates import arrange
 
 

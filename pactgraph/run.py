@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from pactgraph.base.files import read_bytes, write_text
+from pactgraph.base.record import Record, check_version
+from pactgraph.base.text import printable
 from pactgraph.channel import VERSION as TURN_VERSION
 from pactgraph.channel import Channel, as_channel, reduce_channel
 from pactgraph.document import decode_text
 from pactgraph.errors import InputError
-from pactgraph.files import read_bytes, write_text
 from pactgraph.message import USER
-from pactgraph.record import Record, check_version
-from pactgraph.text import printable
 
 FORMAT = "pactgraph.run"
 VERSION = 1

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pactgraph.merge import merge_lines
-from pactgraph.record import Record
+from pactgraph.base.merge import merge_lines
+from pactgraph.base.record import Record
 
 Encoding = Literal["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252", "latin-1"]
 """UTF-16 and UTF-32 files start with a byte order mark. The mark is never part of a text."""

@@ -13,9 +13,9 @@ from typing import Any
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 
+from pactgraph.base.files import check_writable
 from pactgraph.checkpoints.store import Inline, in_use
 from pactgraph.errors import InputError, PactError
-from pactgraph.files import check_writable
 
 _HEADER = b"SQLite format 3\0"
 _BUSY_SECONDS = 30

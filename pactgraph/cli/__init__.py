@@ -5,9 +5,9 @@ import os
 import sys
 from collections.abc import Sequence
 
+from pactgraph.base.text import describe, printable
 from pactgraph.cli import apply, calibrate, diagnose, eval, proxy, replay, report, run
 from pactgraph.errors import InputError
-from pactgraph.text import describe, printable
 
 COMMANDS = (run, apply, eval, diagnose, calibrate, report, proxy, replay)
 INTERRUPTED = 130

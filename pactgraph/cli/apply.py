@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from pactgraph.text import printable
+from pactgraph.base.text import printable
 
 
 def add_parser(commands: Any) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 
 from langgraph.types import Interrupt
 
+from pactgraph.base.text import redacted
 from pactgraph.document import decode_text
 from pactgraph.errors import InputError
-from pactgraph.text import redacted
 
 _NOT_REPEATED = ("execute", "team", "question", "reply", "checkpoint", "thread")
 _SETTINGS = ("PACTGRAPH_MODEL", "PACTGRAPH_WORKSPACE", "PACTGRAPH_TEST_COMMAND")

@@ -7,14 +7,14 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pactgraph.base.text import printable, redacted
 from pactgraph.cli.options import add_model_options, chosen_servers, positive
 from pactgraph.cli.step_options import DATASETS, add_step_options, model_for
 from pactgraph.errors import InputError
-from pactgraph.text import printable, redacted
 
 if TYPE_CHECKING:
+    from pactgraph.calibration.result import Calibration
     from pactgraph.evaluation.entrant import Entrant
-    from pactgraph.selector.calibration import Calibration
 
 _PLAIN = (
     *("data", "dataset", "allow_raw", "actions", "thrift", "min_instances", "message_budget"),
@@ -58,9 +58,9 @@ def add_parser(commands: Any) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from pactgraph.calibration.calibrate import calibrate, target_kind
     from pactgraph.cli.display import Display
     from pactgraph.evaluation.entrant import Entrant
-    from pactgraph.selector.calibrate import calibrate, target_kind
 
     kinds = {target_kind(each) for each in args.target}
     if len(args.target) > 1 and kinds != {"folders"}:
@@ -109,7 +109,7 @@ def _run_command(args: argparse.Namespace, team: "Entrant", done: "Calibration")
 
 def _check_out(path: Path) -> None:
     """Only a policy, even a damaged one, is replaced: the name may be a slip for the data or the team."""
-    from pactgraph.files import check_writable
+    from pactgraph.base.files import check_writable
     from pactgraph.selector.policy import FORMAT
 
     check_writable(path)

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from pactgraph.base.text import printable
 from pactgraph.cli.options import add_model_options, positive
 from pactgraph.cli.step_options import DATASETS, add_step_options, model_for, step_settings
-from pactgraph.text import printable
 
 
 def add_parser(commands: Any) -> None:
@@ -34,9 +34,9 @@ def add_parser(commands: Any) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from pactgraph.calibration.diagnosis.diagnosis import diagnose
+    from pactgraph.calibration.diagnosis.wording import cautions
     from pactgraph.cli.display import Display
-    from pactgraph.selector.diagnosis.diagnosis import diagnose
-    from pactgraph.selector.diagnosis.wording import cautions
 
     settings = step_settings(args)
     settings["replay"] = [model_for(args, spec) for spec in args.replay]

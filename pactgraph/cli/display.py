@@ -10,12 +10,12 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from pactgraph.base.text import printable, redacted
 from pactgraph.channel import Turn
 from pactgraph.decision import Decision
 from pactgraph.ledger import Ledger
 from pactgraph.message import USER, PactMessage
 from pactgraph.run import Run
-from pactgraph.text import printable, redacted
 from pactgraph.turns.prompt import render_task, render_update
 
 _PATIENCE = 30

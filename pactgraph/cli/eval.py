@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from pactgraph.base.text import printable
 from pactgraph.cli.options import add_model_options, chosen_servers, positive
 from pactgraph.errors import InputError
-from pactgraph.text import printable
 
 
 def add_parser(commands: Any) -> None:

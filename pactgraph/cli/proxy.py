@@ -43,13 +43,13 @@ def add_parser(commands: Any) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     try:
-        from pactgraph.harness.proxy import Proxy
-        from pactgraph.harness.server import listen, server_for, url_of
+        from pactgraph.proxy.app import Proxy
+        from pactgraph.proxy.server import listen, server_for, url_of
     except ImportError:
         raise missing_extra("The proxy", "proxy") from None
-    from pactgraph.harness.journal import Journal, log
-    from pactgraph.harness.rewrite import Rule
-    from pactgraph.harness.upstream import Upstream
+    from pactgraph.compaction.rewrite import Rule
+    from pactgraph.proxy.journal import Journal, log
+    from pactgraph.proxy.upstream import Upstream
 
     upstream = Upstream(args.upstream, args.timeout)
     journal = Journal(args.mode, measure_only=args.measure_only, as_json=args.json)

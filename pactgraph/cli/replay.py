@@ -9,15 +9,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pactgraph.base.text import printable
 from pactgraph.cli.options import positive
+from pactgraph.compaction.cost import CACHE_PRICE, change
+from pactgraph.compaction.rewrite import KEEP, Rule
 from pactgraph.errors import InputError
-from pactgraph.harness.cost import CACHE_PRICE, change
-from pactgraph.harness.rewrite import KEEP, Rule
-from pactgraph.text import printable
 
 if TYPE_CHECKING:
-    from pactgraph.harness.recordings import Recording
-    from pactgraph.harness.replay import Tally
+    from pactgraph.compaction.recordings import Recording
+    from pactgraph.compaction.replay import Tally
 
 _CAVEAT = """\
 Sizes are characters, with a cached prefix billed at {price:g} of the price. "names" is the share of the paths and
@@ -57,7 +57,7 @@ def add_rule_options(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from pactgraph.harness.replay import Tally, replay
+    from pactgraph.compaction.replay import Tally, replay
 
     rules = {"fold": Rule("fold", args.keep, args.keep_tool), "paper": Rule("paper")}
     runs, total = [], Tally()
@@ -82,7 +82,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _recordings(paths: Sequence[Path]) -> "Iterator[Recording]":
-    from pactgraph.harness.recordings import EXPECTED, files_in, read_recordings
+    from pactgraph.compaction.recordings import EXPECTED, files_in, read_recordings
 
     named = {file: path.is_dir() for path in paths for file in (files_in(path) if path.is_dir() else [path])}
     for file, in_folder in named.items():

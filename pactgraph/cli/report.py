@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pactgraph.base.text import printable
 from pactgraph.errors import InputError
-from pactgraph.text import printable
 
 if TYPE_CHECKING:
     from pactgraph.report.figures import Figures
@@ -40,7 +40,7 @@ def execute(args: argparse.Namespace) -> int:
     if not (args.out or args.json):
         raise InputError("Name the page to write with -o FILE.html, or ask for the figures with --json.")
 
-    from pactgraph.files import write_text
+    from pactgraph.base.files import write_text
     from pactgraph.report.figures import figures_of, to_json
     from pactgraph.report.page import page
     from pactgraph.report.prices import PriceList, is_file

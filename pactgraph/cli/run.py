@@ -68,13 +68,13 @@ def execute(args: argparse.Namespace) -> int:
     documents = [Document.from_file(path) for path in args.doc]
     _check_options(args)
 
+    from pactgraph.base.text import well_formed
     from pactgraph.checkpoints import store_at
     from pactgraph.checkpoints.sqlite import Memory, Sqlite
     from pactgraph.cli.display import Display
     from pactgraph.cli.teams import build_team
     from pactgraph.cli.thread import Thread
     from pactgraph.cli.watch import Watch
-    from pactgraph.text import well_formed
 
     store = Memory() if args.checkpoint is None else store_at(args.checkpoint)
     if args.out and isinstance(store, Sqlite) and args.out.resolve() == store.path.resolve():
@@ -111,7 +111,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _check_options(args: argparse.Namespace) -> None:
-    from pactgraph.files import check_writable
+    from pactgraph.base.files import check_writable
 
     if args.thread is not None:
         if args.checkpoint is None:
@@ -153,8 +153,8 @@ def _say_how_to_resume(
 
 def _question(args: argparse.Namespace) -> str | None:
     """None where a thread is named and there is no question: that goes on with the thread's own."""
+    from pactgraph.base.text import well_formed
     from pactgraph.document import decode_text
-    from pactgraph.text import well_formed
 
     question: str | None = args.question
     wanted = question == "-" or (question is None and not args.reply)

@@ -8,11 +8,11 @@ from pactgraph.cli.options import chosen_model
 from pactgraph.cli.step_options import model_for
 from pactgraph.document import Document
 from pactgraph.errors import InputError
-from pactgraph.evaluation.own_teams import load_object, own_model, own_selector, remade, takes_documents
-from pactgraph.history import check_history
+from pactgraph.graph.team import Team
 from pactgraph.presets import PRESETS, preset
 from pactgraph.protocols import as_protocol
-from pactgraph.team import Team
+from pactgraph.protocols.history import check_history
+from pactgraph.templates.loading import load_object, own_model, own_selector, remade, takes_documents
 
 
 def build_team(args: argparse.Namespace, documents: Sequence[Document]) -> tuple[Team, dict[str, Any]]:

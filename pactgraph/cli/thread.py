@@ -12,16 +12,16 @@ from langgraph.constants import START
 from langgraph.pregel._checkpoint import LATEST_VERSION
 from langgraph.types import Command, Interrupt, StateSnapshot
 
+from pactgraph.base.record import check_version
+from pactgraph.base.text import describe, well_formed
 from pactgraph.channel import VERSION as TURN_VERSION
 from pactgraph.channel import Channel
 from pactgraph.cli.approval import resume_value
 from pactgraph.cli.thread_folder import check_folder, folder_stamp
 from pactgraph.document import Document
 from pactgraph.errors import InputError, PactError
-from pactgraph.record import check_version
-from pactgraph.team import Team
-from pactgraph.text import describe, well_formed
-from pactgraph.turns.ends import QUESTION
+from pactgraph.graph.io_nodes import QUESTION
+from pactgraph.graph.team import Team
 
 STAMP = "pactgraph_team"
 """In each checkpoint's metadata: the team that wrote it, as JSON."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from pactgraph.channel import Channel
 from pactgraph.errors import InputError
-from pactgraph.team import Team
+from pactgraph.graph.team import Team
 from pactgraph.workspace.apply import listed
 from pactgraph.workspace.folder import FOLDER, Workspace
 from pactgraph.workspace.versions import changed_by_others, from_the_disk

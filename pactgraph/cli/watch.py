@@ -9,15 +9,15 @@ from typing import Any
 
 from langgraph.types import Command, Durability, Interrupt
 
+from pactgraph.base.text import describe
 from pactgraph.channel import Turn, reduce_channel
 from pactgraph.cli import approval
 from pactgraph.cli.display import Display
 from pactgraph.cli.thread import Start
 from pactgraph.errors import InputError
+from pactgraph.graph.team import Team
 from pactgraph.models.engine import Engine
 from pactgraph.run import Run
-from pactgraph.team import Team
-from pactgraph.text import describe
 
 
 class Watch:

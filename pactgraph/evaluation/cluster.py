@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from pactgraph.base.text import describe
 from pactgraph.errors import InputError, PactError, missing_extra
 from pactgraph.evaluation.batch import Stopped
-from pactgraph.graph import PactGraph
-from pactgraph.team import Team
-from pactgraph.text import describe
+from pactgraph.graph.builder import PactGraph
+from pactgraph.graph.team import Team
 
 try:
     import ray

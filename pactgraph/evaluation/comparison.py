@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
+from pactgraph.base.record import Record
 from pactgraph.evaluation import bootstrap
 from pactgraph.evaluation.bootstrap import Interval, Verdict
 from pactgraph.evaluation.row import Row
-from pactgraph.record import Record
 
 Measure = Callable[[Row], float | None]
 

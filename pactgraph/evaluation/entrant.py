@@ -14,16 +14,16 @@ from pactgraph.agent import Agent
 from pactgraph.document import Document
 from pactgraph.errors import InputError
 from pactgraph.evaluation.fingerprint import digest
-from pactgraph.evaluation.own_teams import load_object, own_model, own_selector, remade, takes_documents
 from pactgraph.evaluation.paper.study import Study
 from pactgraph.evaluation.paper.teams import as_in_paper
-from pactgraph.history import check_history
+from pactgraph.graph.team import Team
 from pactgraph.models import load_model
 from pactgraph.models.engine import Engine
 from pactgraph.presets import _SHORT, PRESETS, preset
 from pactgraph.protocols import as_protocol
+from pactgraph.protocols.history import check_history
 from pactgraph.selector.selector import Selector
-from pactgraph.team import Team
+from pactgraph.templates.loading import load_object, own_model, own_selector, remade, takes_documents
 
 SOLOS = {"solo": slice(None), "solo-half": slice(None, None, 2)}
 """The reference teams of one agent, with the documents that it holds."""

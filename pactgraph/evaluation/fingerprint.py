@@ -9,12 +9,14 @@ from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
 
 from pactgraph.agent import Agent
+from pactgraph.graph.team import Team
+from pactgraph.models.usage import model_name
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.selector.selector import Selector
-from pactgraph.team import Team
-from pactgraph.turns.speaker import model_name
 
 _SHOWN = ("max_tokens", "temperature", "top_p")
+_RELEASED_NAMES = {"EffectsRunnable": "StepsRunnable"}
+"""Stored keys hold the names that pactgraph's private classes had when they were released."""
 
 
 def digest(value: Any) -> str:
@@ -79,4 +81,5 @@ def _plain(value: Any) -> Any:
             return getattr(value, "__qualname__", "")
     if isinstance(value, set | frozenset):
         return sorted(map(digest, value))
-    return dict(value) if isinstance(value, BaseModel) else type(value).__qualname__
+    name = type(value).__qualname__
+    return dict(value) if isinstance(value, BaseModel) else _RELEASED_NAMES.get(name, name)

@@ -12,10 +12,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
+from pactgraph.base.files import read_bytes, write_text
+from pactgraph.base.record import Record, check_version
 from pactgraph.errors import InputError
 from pactgraph.evaluation.row import Row
-from pactgraph.files import read_bytes, write_text
-from pactgraph.record import Record, check_version
 from pactgraph.run import MAX_BYTES, Run
 
 FORMAT = "pactgraph.results"

@@ -8,7 +8,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 
-from pactgraph.turns.speaker import read_usage, reasoning_of
+from pactgraph.models.usage import read_usage, reasoning_of
 
 
 @dataclass

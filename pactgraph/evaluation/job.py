@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
+from pactgraph.base.text import describe
 from pactgraph.channel import Channel
 from pactgraph.errors import PactError
 from pactgraph.evaluation.batch import Fault, fault_of
@@ -17,7 +18,6 @@ from pactgraph.evaluation.row import Row
 from pactgraph.evaluation.support import support_reached
 from pactgraph.run import Run
 from pactgraph.selector.selector import KIND, QUESTION
-from pactgraph.text import describe
 
 
 @dataclass(frozen=True)

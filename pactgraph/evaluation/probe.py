@@ -19,8 +19,8 @@ from pactgraph.document import Document
 from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.fingerprint import digest
 from pactgraph.evaluation.paper.study import Study
+from pactgraph.graph.team import Team
 from pactgraph.models.scripted import ScriptedModel
-from pactgraph.team import Team
 from pactgraph.turns.scope import SCOPE
 
 # Listed here, so that a release that adds a preset or a protocol leaves the version as it is.

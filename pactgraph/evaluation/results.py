@@ -8,11 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pactgraph.base.text import printable, well_formed
 from pactgraph.evaluation import wording
 from pactgraph.evaluation.comparison import Standing, standings
 from pactgraph.evaluation.folder import Index, read_index, read_rows
 from pactgraph.evaluation.row import Row
-from pactgraph.text import printable, well_formed
 
 if TYPE_CHECKING:
     from pactgraph.evaluation.paper.published import Published

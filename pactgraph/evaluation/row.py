@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
+from pactgraph.base.record import Record
 from pactgraph.ledger import Usage
-from pactgraph.record import Record
 
 
 class Row(Record):

@@ -9,6 +9,8 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from pactgraph.agent import check_positive
+from pactgraph.base.files import write_text
+from pactgraph.base.text import redacted
 from pactgraph.document import Document
 from pactgraph.errors import InputError, PactError
 from pactgraph.evaluation.batch import Batch, Stopped
@@ -21,10 +23,8 @@ from pactgraph.evaluation.job import Attempt, TeamJob
 from pactgraph.evaluation.paper.study import Study
 from pactgraph.evaluation.probe import prompts_version, template_version
 from pactgraph.evaluation.results import Results
-from pactgraph.files import write_text
 from pactgraph.models import load_model
 from pactgraph.models.engine import Engine
-from pactgraph.text import redacted
 
 DEFAULT_FOLDER = Path("eval-results")
 

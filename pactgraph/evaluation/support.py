@@ -5,10 +5,10 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from pactgraph import history
 from pactgraph.channel import Channel, Turn
 from pactgraph.evaluation.item import Item
 from pactgraph.message import USER
+from pactgraph.protocols import history
 
 _COMMON = frozenset(
     re.findall(

@@ -14,6 +14,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.outputs import LLMResult
 from opentelemetry.trace import Span
 
+from pactgraph.base.text import describe
 from pactgraph.errors import InputError
 from pactgraph.ledger import Ledger
 from pactgraph.measure import frames, names
@@ -23,7 +24,6 @@ from pactgraph.measure.provenance import Past
 from pactgraph.measure.transcript import Transcript, as_run
 from pactgraph.measure.watch import Watch
 from pactgraph.run import Run
-from pactgraph.text import describe
 
 _log = logging.getLogger("pactgraph")
 _Handler = TypeVar("_Handler", bound=Callable[..., None])

@@ -10,11 +10,11 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, LLMResult
 
-from pactgraph.ledger import Usage
+from pactgraph.base.text import estimate_tokens
+from pactgraph.ledger import Reading, Usage
 from pactgraph.measure import parts
 from pactgraph.measure.provenance import Source
-from pactgraph.reading import Reading
-from pactgraph.turns.speaker import estimate_tokens, estimate_usage, read_usage
+from pactgraph.models.usage import estimate_usage, read_usage
 
 _FRAME_CHARS = 16
 """About what a chat template puts around each message."""

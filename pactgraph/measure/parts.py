@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from pactgraph.channel import Channel
 from pactgraph.message import USER
-from pactgraph.turns.speaker import reasoning_of
+from pactgraph.models.usage import reasoning_of
 
 Role = Literal["system", "human", "ai", "call", "tool", "value", "relayed"]
 """A message's type; `call` for a tool call; `relayed` for a message in a team's channel; `value` for other text."""

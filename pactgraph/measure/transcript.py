@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage
 
+from pactgraph.base.text import well_formed
 from pactgraph.channel import Channel, Turn
 from pactgraph.measure import parts
 from pactgraph.measure.provenance import Source
 from pactgraph.message import USER, PactMessage
 from pactgraph.protocols.reply import split_reasoning
 from pactgraph.run import Run
-from pactgraph.text import well_formed
 
 _QUESTION_CHARS = 1000
 """The input of a bare model call is a whole prompt, which is not to be kept."""

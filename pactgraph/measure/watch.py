@@ -12,7 +12,8 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 from opentelemetry.trace import Span
 
-from pactgraph.ledger import Charge, Usage
+from pactgraph.base.text import describe, well_formed
+from pactgraph.ledger import Charge, Usage, reads_of
 from pactgraph.measure import parts
 from pactgraph.measure.calls import Call, replies_in, reported_apart
 from pactgraph.measure.frames import Actor, Frame
@@ -21,10 +22,8 @@ from pactgraph.measure.parts import Part
 from pactgraph.measure.provenance import PRIVATE, UNATTRIBUTED, Layout, Past, Provenance, Rest, Source
 from pactgraph.measure.transcript import Transcript, public
 from pactgraph.message import PactMessage
-from pactgraph.reading import reads_of
-from pactgraph.text import describe, well_formed
+from pactgraph.models.usage import read_reply, reasoning_of
 from pactgraph.tracing.spans import RunTrace
-from pactgraph.turns.speaker import read_reply, reasoning_of
 
 _STREAMED_INPUT = {"input": ""}
 """What LangChain announces as the input of a chain that is being streamed."""

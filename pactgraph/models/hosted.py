@@ -6,8 +6,8 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
+from pactgraph.base.text import describe
 from pactgraph.errors import InputError, ModelError
-from pactgraph.text import describe
 
 CACHE = {"type": "ephemeral"}
 _UNKNOWN = ("Unable to infer model provider", "Unsupported provider", "Unsupported model_provider")

@@ -17,13 +17,13 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from pydantic import Field, PrivateAttr, SecretStr, ValidationError
 
 from pactgraph.errors import ContextError, InputError
-from pactgraph.form import Form
 from pactgraph.models import wire
 from pactgraph.models.address import Address
 from pactgraph.models.endpoint import Endpoint
 from pactgraph.models.engine import Engine
 from pactgraph.models.refusal import Overflow, Refusal
 from pactgraph.models.transport import Steps, arun, is_event_stream, run
+from pactgraph.protocols.form import Form
 
 logger = logging.getLogger("pactgraph")
 

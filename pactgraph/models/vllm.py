@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 from pydantic import Field, PrivateAttr, SecretStr
 
 from pactgraph.errors import InputError
-from pactgraph.form import Form
 from pactgraph.models import vllm_launch
 from pactgraph.models.endpoint import QUICK_TIMEOUT, Endpoint
 from pactgraph.models.server import Call, ServerModel
 from pactgraph.models.transport import Steps, run
+from pactgraph.protocols.form import Form
 
 _MARKERS = ("<think>", "[THINK]", "<|channel|>", "<|channel>", "<seed:think>", "<|START_THINKING|>", "<|think|>")
 # Models that think with no token of their own for it, or with one that is not listed.

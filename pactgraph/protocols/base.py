@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from pactgraph.document import Document
-from pactgraph.form import Form
 from pactgraph.message import PactMessage
+from pactgraph.protocols.form import Form
 from pactgraph.protocols.labels import labelled_lines
 from pactgraph.protocols.reply import Reply
 

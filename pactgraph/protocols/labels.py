@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from pactgraph.text import well_formed
+from pactgraph.base.text import well_formed
 
 LABELS = {
     "action": "action",

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 
 from pactgraph.errors import InputError
-from pactgraph.form import Field, Form
 from pactgraph.message import PactMessage
 from pactgraph.protocols import evidence
 from pactgraph.protocols.base import EdgeProtocol, TurnView, labelled
+from pactgraph.protocols.form import Field, Form
 from pactgraph.protocols.labels import read_fields
 from pactgraph.protocols.reply import Reply
 

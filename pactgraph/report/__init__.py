@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pactgraph.base.files import write_text
 from pactgraph.evaluation.results import Results
-from pactgraph.files import write_text
 from pactgraph.report.figures import figures_of
 from pactgraph.report.page import page
 from pactgraph.report.prices import PriceList, Prices, Pricing
@@ -14,7 +14,7 @@ from pactgraph.report.results import is_results, results_among, write_results
 from pactgraph.report.sources import Source, check_output, listed, load
 
 if TYPE_CHECKING:
-    from pactgraph.selector.diagnosis.diagnosis import Diagnosis
+    from pactgraph.calibration.diagnosis.diagnosis import Diagnosis
 
 __all__ = ["Prices", "write_report"]
 

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
+from pactgraph.calibration.diagnosis import wording
+from pactgraph.calibration.diagnosis.diagnosis import Diagnosis
+from pactgraph.calibration.diagnosis.stages import Example
+from pactgraph.calibration.nextstep.folder import INDEX
 from pactgraph.report.markup import Content, Html, bar, fields, folded, html, name, prose, stylesheet, table, tag
 from pactgraph.report.results import write_page
 from pactgraph.report.sources import check_output
-from pactgraph.selector.diagnosis import wording
-from pactgraph.selector.diagnosis.diagnosis import Diagnosis
-from pactgraph.selector.diagnosis.stages import Example
-from pactgraph.selector.nextstep.folder import INDEX
 
 
 def as_diagnosis(source: object) -> Diagnosis | None:

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pactgraph.base.text import printable
 from pactgraph.ledger import Edge, Ledger
 from pactgraph.report.amounts import compact, count
 from pactgraph.report.figures import pair, ranked
 from pactgraph.report.markup import Html, html, name, shortened, tag
-from pactgraph.text import printable
 
 _MAX_NODES = 32
 _STRONG_EDGES = 12

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
 
-from pactgraph.text import printable, well_formed
+from pactgraph.base.text import printable, well_formed
 
 _LONG_CHARS = 1500
 _LONG_LINES = 20

@@ -7,9 +7,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from pactgraph.base.files import read_bytes
 from pactgraph.document import decode_text
 from pactgraph.errors import InputError
-from pactgraph.files import read_bytes
 from pactgraph.ledger import Usage
 
 OTHERS = "*"

@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pactgraph import history
 from pactgraph.channel import History, Turn
 from pactgraph.message import USER
+from pactgraph.protocols import history
 
 Place = tuple[int, int]
 """A message: the index of its turn, and its index in that turn."""

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pactgraph.base.files import write_text
 from pactgraph.errors import InputError
 from pactgraph.evaluation import wording
 from pactgraph.evaluation.folder import INDEX, SUMMARY
 from pactgraph.evaluation.results import Results
 from pactgraph.evaluation.row import Row
-from pactgraph.files import write_text
 from pactgraph.report.markup import Content, Html, fields, folded, html, name, prose, shortened, stylesheet, table, tag
 from pactgraph.report.plot import plot
 from pactgraph.report.sources import check_output
@@ -21,7 +21,7 @@ from pactgraph.report.transcript import Transcript
 from pactgraph.run import Run
 
 if TYPE_CHECKING:
-    from pactgraph.selector.diagnosis.diagnosis import Diagnosis
+    from pactgraph.calibration.diagnosis.diagnosis import Diagnosis
 
 TRANSCRIPTS = 500
 """The most that a page holds. A whole benchmark's would be more than a browser can open."""

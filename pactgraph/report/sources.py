@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from pactgraph.base.files import check_writable
 from pactgraph.errors import InputError
-from pactgraph.files import check_writable
 from pactgraph.run import FORMAT, Run
 
 Source = Run | Mapping[str, Any] | str | os.PathLike[str]

@@ -1,1 +1,1 @@
-"""When an edge is worth using: the selector, its calibration, and diagnosis."""
+"""When an edge is worth using: the policy and the selector that a team consults as it runs."""

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+from pactgraph.base.text import estimate_tokens
 from pactgraph.document import Document
-from pactgraph.turns.speaker import estimate_tokens
 
 TURN = "turn"
 

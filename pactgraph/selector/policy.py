@@ -8,12 +8,12 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, ValidationError
 
+from pactgraph.base.files import read_bytes, write_text
+from pactgraph.base.record import Record, check_version
+from pactgraph.base.text import printable
 from pactgraph.decision import ACTIONS, Action
 from pactgraph.document import decode_text
 from pactgraph.errors import InputError
-from pactgraph.files import read_bytes, write_text
-from pactgraph.record import Record, check_version
-from pactgraph.text import printable
 
 FORMAT = "pactgraph.policy"
 VERSION = 1

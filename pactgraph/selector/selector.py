@@ -9,12 +9,12 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
+from pactgraph.base.text import printable, well_formed
 from pactgraph.decision import Situation
 from pactgraph.errors import InputError
 from pactgraph.models import load_model
+from pactgraph.models.usage import model_name
 from pactgraph.selector.policy import ANY, Choice, Policy
-from pactgraph.text import printable, well_formed
-from pactgraph.turns.speaker import model_name
 
 KIND = "pactgraph_kind"
 """In a run's `configurable`: its kind of task."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pactgraph.errors import InputError
-from pactgraph.team import Team
+from pactgraph.graph.team import Team
 from pactgraph.templates.common import Member
 from pactgraph.templates.debate import debate
 from pactgraph.templates.dialogue import dialogue

@@ -7,7 +7,7 @@ from langchain_core.runnables import Runnable
 
 from pactgraph.agent import Agent
 from pactgraph.errors import InputError
-from pactgraph.graph import Arrangement, PactGraph
+from pactgraph.graph.builder import Arrangement, PactGraph
 
 Member = Agent | Runnable[Any, Any] | Callable[..., Any]
 

@@ -9,11 +9,11 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END, START
 from langgraph.types import Checkpointer
 
+from pactgraph.base.effects import inline
 from pactgraph.channel import History, Turn
+from pactgraph.graph.team import Team
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.selector.selector import SelectorLike
-from pactgraph.steps import inline
-from pactgraph.team import Team
 from pactgraph.templates.common import Member, seat
 from pactgraph.templates.vote import vote
 

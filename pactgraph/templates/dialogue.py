@@ -9,11 +9,11 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END, START
 from langgraph.types import Checkpointer
 
+from pactgraph.base.effects import inline
 from pactgraph.channel import Channel, History
+from pactgraph.graph.team import Team
 from pactgraph.protocols.base import Answering, EdgeProtocol
 from pactgraph.selector.selector import SelectorLike
-from pactgraph.steps import inline
-from pactgraph.team import Team
 from pactgraph.templates.common import Member, listed, seat
 from pactgraph.turns.scope import read_state
 

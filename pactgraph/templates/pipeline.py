@@ -8,9 +8,9 @@ from langgraph.constants import END, START
 from langgraph.types import Checkpointer
 
 from pactgraph.channel import History
+from pactgraph.graph.team import Team
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.selector.selector import SelectorLike
-from pactgraph.team import Team
 from pactgraph.templates.common import Member, listed, seat
 
 

@@ -10,19 +10,19 @@ from langgraph.constants import END, START
 from langgraph.types import Checkpointer
 
 from pactgraph.agent import Agent
+from pactgraph.base.effects import Effects, inline
 from pactgraph.channel import Channel, History, Turn
 from pactgraph.errors import InputError
-from pactgraph.form import Form
+from pactgraph.graph.routes import Route
+from pactgraph.graph.team import Team
 from pactgraph.message import PactMessage
 from pactgraph.protocols.base import Answering, EdgeProtocol
+from pactgraph.protocols.form import Form
 from pactgraph.protocols.reply import Reply, find_answer
 from pactgraph.selector.selector import SelectorLike
-from pactgraph.steps import Steps, inline
-from pactgraph.team import Team
 from pactgraph.templates.common import Member, seat
 from pactgraph.templates.orders import Orders, read_orders
-from pactgraph.turns.agent_node import AgentTurn
-from pactgraph.turns.audience import Route
+from pactgraph.turns.turn import AgentTurn
 
 _FORMAT = """Your workers:
 {workers}
@@ -101,7 +101,7 @@ class _Leading(AgentTurn):
         answer = find_answer(text, required=False, prose=True)
         return answer if answer and read_orders(text, self.node.teammates) == Orders() else None
 
-    def _deliver(self, first: Reply) -> Steps[Any]:
+    def _deliver(self, first: Reply) -> Effects[Any]:
         yield from ()
         orders, protocol = read_orders(first.text, self.node.teammates), self.node.lead
         report = self._latest(orders.forward)

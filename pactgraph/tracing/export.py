@@ -12,7 +12,7 @@ from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_NAMESPACE, Resourc
 from opentelemetry.sdk.trace import ReadableSpan, Span
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
-from pactgraph.text import redacted
+from pactgraph.base.text import redacted
 
 AGENT = "gen_ai.agent.name"
 PATIENCE = 1.5

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from opentelemetry import metrics, trace
 
+from pactgraph.base.text import describe, redacted
 from pactgraph.errors import InputError
-from pactgraph.text import describe, redacted
 
 Format = Literal["otlp", "zipkin"]
 

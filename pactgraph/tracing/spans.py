@@ -15,11 +15,10 @@ from langgraph.errors import GraphBubbleUp
 from opentelemetry import context, metrics, trace
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode
 
+from pactgraph.base.text import describe
 from pactgraph.decision import Decision
-from pactgraph.ledger import Usage
+from pactgraph.ledger import Reading, Usage
 from pactgraph.message import PactMessage, qualify
-from pactgraph.reading import Reading
-from pactgraph.text import describe
 from pactgraph.tracing import setup
 
 _OPERATION = "gen_ai.operation.name"

@@ -8,7 +8,7 @@ from langgraph.constants import START
 from langgraph.pregel import Pregel
 from langgraph.pregel._write import ChannelWrite, ChannelWriteTupleEntry
 
-from pactgraph import steps
+from pactgraph.base import effects
 from pactgraph.turns.tool_loop import call_in_graph
 
 CARRIED = "__pactgraph_carried"
@@ -35,10 +35,10 @@ def _watched(tools: Any) -> Any:
     """The same tools, with our wrapper around the user's: their middleware sees an exception before the agent does."""
     sync, asynchronous, tools = tools._wrap_tool_call, tools._awrap_tool_call, copy.copy(tools)
     tools.func, tools.afunc = tools._func, tools._afunc
-    tools._wrap_tool_call = _around(sync, steps.run)
+    tools._wrap_tool_call = _around(sync, effects.run)
     # With only a sync wrapper, LangGraph uses that one in async runs too.
     if asynchronous or not sync:
-        tools._awrap_tool_call = _around(asynchronous, steps.arun)
+        tools._awrap_tool_call = _around(asynchronous, effects.arun)
     return tools
 
 

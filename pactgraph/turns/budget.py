@@ -2,8 +2,8 @@
 
 import threading
 
-from pactgraph import steps
-from pactgraph.steps import Steps
+from pactgraph.base import effects
+from pactgraph.base.effects import Effects
 
 _SHORTEST_REPLY = 16
 _LOCK = threading.Lock()
@@ -13,26 +13,26 @@ class BudgetSpent(Exception):
     """The next call does not fit in what is left. The node that made it ends the run."""
 
 
-class Purse:
+class Budget:
     """Tokens are set aside before a call and settled after it, so that calls in parallel cannot overspend together."""
 
-    def __init__(self, budget: int | None, parent: "Purse | None" = None) -> None:
+    def __init__(self, budget: int | None, parent: "Budget | None" = None) -> None:
         self.budget = budget
         self.spent = 0
         self.held = 0
         self.emptied = False
-        self.limits: list[Purse] = [*([self] if budget else []), *(parent.limits if parent else [])]
+        self.limits: list[Budget] = [*([self] if budget else []), *(parent.limits if parent else [])]
 
     def catch_up(self, recorded: int) -> None:
         """A resumed run starts with what the channel says was spent."""
         with _LOCK:
             self.spent = max(self.spent, recorded)
 
-    def reserve(self, prompt: int, cap: int) -> Steps[int]:
+    def reserve(self, prompt: int, cap: int) -> Effects[int]:
         """Set aside a prompt and a reply, and return the reply's cap: `cap`, or less if that is all there is."""
         while True:
             with _LOCK:
-                tightest = min(self.limits, key=Purse._left)
+                tightest = min(self.limits, key=Budget._left)
                 granted = min(cap, tightest._left() - prompt)
                 if granted < min(cap, _SHORTEST_REPLY):
                     tightest.emptied = True
@@ -42,7 +42,7 @@ class Purse:
                         purse.held += prompt + granted
                     return granted
             # Calls in flight hold the rest, and will give back what they do not use.
-            yield from steps.sleep(0.02)
+            yield from effects.sleep(0.02)
 
     def check(self, prompt: int) -> None:
         """For a call that pactgraph does not make itself, and so cannot cap."""

@@ -14,18 +14,20 @@ from langgraph.pregel import Pregel
 from opentelemetry.trace import Span
 from pydantic import BaseModel
 
+from pactgraph._langgraph.durability import UNCHECKPOINTED
+from pactgraph.base.effects import Blocking, Effects
+from pactgraph.base.text import estimate_tokens
 from pactgraph.errors import PactError
 from pactgraph.ledger import Usage
 from pactgraph.models.hosted import as_model_error
+from pactgraph.models.usage import estimate_usage, read_reply, read_usage
 from pactgraph.protocols.reply import Reply
-from pactgraph.steps import Blocking, Steps
-from pactgraph.turns import chat
+from pactgraph.turns import streaming
 from pactgraph.turns.agent_graph import CARRIED
-from pactgraph.turns.durability import UNCHECKPOINTED
+from pactgraph.turns.client import Request
 from pactgraph.turns.meter import Meter
 from pactgraph.turns.scope import TEAM
 from pactgraph.turns.seat import Sitting
-from pactgraph.turns.speaker import Request, estimate_tokens, estimate_usage, read_reply, read_usage
 from pactgraph.turns.tab import in_a_tool
 from pactgraph.turns.thinking import Thinking
 from pactgraph.turns.tool_loop import WORK
@@ -57,7 +59,7 @@ class GraphThinking(Thinking):
         self.carried: dict[str, Any] = {k: v for k, v in next(earlier, {}).items() if k in graph.channels}
         """The graph's own state. A repair is the same turn, so counts and limits go on from where they were."""
 
-    def think(self, request: Request, rounds: int) -> Steps[Reply | None]:
+    def think(self, request: Request, rounds: int) -> Effects[Reply | None]:
         sitting, watcher = self.sitting, _Watcher(self)
         state: dict[str, Any] = {}
         asked: set[str | None] = set()
@@ -92,7 +94,7 @@ class GraphThinking(Thinking):
                     step(values)
 
         try:
-            with chat.unstreamed(merge_configs(sitting.config, extra)) as config:
+            with streaming.unstreamed(merge_configs(sitting.config, extra)) as config:
                 yield Blocking(follow, afollow)
         except _OutOfRounds:
             return None
@@ -115,7 +117,7 @@ class GraphThinking(Thinking):
                     watcher.count(message.response_metadata.get("model_name") or watcher.model, request, message)
         return _last_reply(state)
 
-    def conclude(self, request: Request) -> Steps[Reply]:
+    def conclude(self, request: Request) -> Effects[Reply]:
         # Through the graph again, so that its middleware sees this request too.
         return (yield from self.think(request, 2)) or Reply("")
 
@@ -182,7 +184,7 @@ class _Watcher(BaseCallbackHandler):
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **kwargs: Any) -> None:
         if self._is_ours(kwargs.get("metadata") or {}):
             tool, arguments = serialized["name"], kwargs.get("inputs") or input_str
-            chat.report_tool_call(self.thinking.sitting.caller, tool, arguments)
+            streaming.report_tool_call(self.thinking.sitting.caller, tool, arguments)
             self.spans[run_id] = self.trace.start_tool(
                 self.name, tool, kwargs.get("tool_call_id"), arguments, self.thinking.sitting.span
             )

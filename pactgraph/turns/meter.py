@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pactgraph.ledger import Charge, Split, Usage
-from pactgraph.reading import Reading, reads_of
+from pactgraph.ledger import Charge, Reading, Split, Usage, reads_of
 
 Count = Callable[[str], int | None]
 

@@ -6,13 +6,13 @@ from functools import lru_cache
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
+from pactgraph.base.diff import differences
 from pactgraph.channel import Turn
 from pactgraph.document import Document
 from pactgraph.message import OUTER, USER, PactMessage
 from pactgraph.protocols.base import Answering, EdgeProtocol
 from pactgraph.protocols.labels import defuse, defuse_value
 from pactgraph.task import Conflict, Edit, Step, TaskState, TaskUpdate
-from pactgraph.workspace.matching import differences
 
 ASKS: Mapping[Answering, str] = {
     "no": "Your turn.",

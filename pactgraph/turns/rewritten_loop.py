@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage
 
+from pactgraph.turns.client import ModelClient, Request
 from pactgraph.turns.meter import Meter
 from pactgraph.turns.seat import Sitting
-from pactgraph.turns.speaker import Request, Speaker
 from pactgraph.turns.thinking import OwnThinking
 from pactgraph.turns.tool_loop import Toolbox
 
@@ -22,7 +22,7 @@ class RewrittenLoop(OwnThinking):
     cuts_results = True
 
     def __init__(
-        self, rewriter: LoopRewriter, speaker: Speaker, toolbox: Toolbox | None, sitting: Sitting, meter: Meter
+        self, rewriter: LoopRewriter, speaker: ModelClient, toolbox: Toolbox | None, sitting: Sitting, meter: Meter
     ) -> None:
         super().__init__(speaker, toolbox, sitting, meter)
         self.rewriter = rewriter

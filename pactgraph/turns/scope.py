@@ -8,9 +8,9 @@ from langchain_core.runnables import RunnableConfig
 
 from pactgraph.channel import Turn
 from pactgraph.tracing.spans import RunTrace
-from pactgraph.turns.budget import Purse
-from pactgraph.turns.chat import AnswerStream
+from pactgraph.turns.budget import Budget
 from pactgraph.turns.prompt import Exchanges
+from pactgraph.turns.streaming import AnswerStream
 
 SCOPE = "__pactgraph_scope"
 TEAM = "pactgraph_run"
@@ -33,7 +33,7 @@ class Opening:
 class Scope:
     """Lives for one `invoke` or `stream`. Nothing in it is needed to resume a run."""
 
-    purse: Purse
+    purse: Budget
     trace: RunTrace
     inner: bool
     """Whether it runs inside another team, and so has no user to answer."""

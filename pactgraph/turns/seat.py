@@ -8,24 +8,24 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Send
 from opentelemetry.trace import INVALID_SPAN, Span
 
+from pactgraph._langgraph.durability import spare_other_graphs
+from pactgraph.base.text import well_formed
 from pactgraph.channel import Channel, History, Turn
 from pactgraph.document import Document, as_documents, deal
 from pactgraph.errors import InputError
+from pactgraph.graph.routes import Route
+from pactgraph.graph.state import Stop
+from pactgraph.ledger import Reading
 from pactgraph.message import PactMessage
 from pactgraph.protocols.base import Answering, EdgeProtocol, labelled
 from pactgraph.protocols.labels import defuse_value
-from pactgraph.reading import Reading
-from pactgraph.state import Stop
-from pactgraph.text import well_formed
 from pactgraph.turns import prompt
-from pactgraph.turns.audience import Route
-from pactgraph.turns.chat import report_turn
-from pactgraph.turns.durability import spare_other_graphs
+from pactgraph.turns.client import Caller
 from pactgraph.turns.scope import Scope, read_state, scope_of, send_index
-from pactgraph.turns.speaker import Caller
+from pactgraph.turns.streaming import report_turn
 
 if TYPE_CHECKING:
-    from pactgraph.turns.selection import Gate
+    from pactgraph.turns.decisions import Gate
 
 AnswerRule = Callable[[str, Channel, frozenset[str]], Answering]
 """From an agent's name, the channel and the names of those who hold documents: is it asked for the answer?"""

@@ -12,10 +12,12 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 from opentelemetry.trace import Span
 
+from pactgraph.base.text import estimate_tokens
 from pactgraph.ledger import Charge, Usage
+from pactgraph.models.usage import estimate_usage, read_usage
+from pactgraph.turns.client import Request
 from pactgraph.turns.scope import TEAM
 from pactgraph.turns.seat import Sitting
-from pactgraph.turns.speaker import Request, estimate_tokens, estimate_usage, read_usage
 
 _open: ContextVar["Tab | None"] = ContextVar("pactgraph_tab", default=None)
 

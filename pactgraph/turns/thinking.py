@@ -6,12 +6,12 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from pactgraph.base.effects import Effects
 from pactgraph.protocols.reply import Reply
-from pactgraph.steps import Steps
-from pactgraph.turns.chat import AnswerFeed
+from pactgraph.turns.client import Generation, ModelClient, Request
 from pactgraph.turns.meter import Meter
 from pactgraph.turns.seat import Sitting
-from pactgraph.turns.speaker import Generation, Request, Speaker
+from pactgraph.turns.streaming import AnswerFeed
 from pactgraph.turns.tool_loop import Toolbox, ToolWork
 
 
@@ -49,11 +49,11 @@ class Thinking:
     def recall_only(self, messages: list[BaseMessage]) -> None:
         self._recalled, self._recalled_up_to = messages, len(self.work.exchange)
 
-    def think(self, request: Request, rounds: int) -> Steps[Reply | None]:
+    def think(self, request: Request, rounds: int) -> Effects[Reply | None]:
         """The reply, or None if `rounds` rounds of tool calls brought none."""
         raise NotImplementedError
 
-    def conclude(self, request: Request) -> Steps[Reply]:
+    def conclude(self, request: Request) -> Effects[Reply]:
         """A reply without tools."""
         raise NotImplementedError
 
@@ -62,7 +62,7 @@ class OwnThinking(Thinking):
     resumes_its_loop = True
     cuts_results = False
 
-    def __init__(self, speaker: Speaker, toolbox: Toolbox | None, sitting: Sitting, meter: Meter) -> None:
+    def __init__(self, speaker: ModelClient, toolbox: Toolbox | None, sitting: Sitting, meter: Meter) -> None:
         super().__init__(sitting, meter)
         self.speaker, self.toolbox = speaker, toolbox
         self.tools = toolbox.schemas if toolbox else ()
@@ -71,7 +71,7 @@ class OwnThinking(Thinking):
     def context(self) -> int | None:
         return self.speaker.context
 
-    def think(self, request: Request, rounds: int) -> Steps[Reply | None]:
+    def think(self, request: Request, rounds: int) -> Effects[Reply | None]:
         # Tool calls come after a reply's text, so until a reply with tools ends, its answer may be only a draft.
         feed = None if self.tools else self.feed
         while self.rounds < rounds:
@@ -84,7 +84,7 @@ class OwnThinking(Thinking):
             self.rounds += 1
         return None
 
-    def conclude(self, request: Request) -> Steps[Reply]:
+    def conclude(self, request: Request) -> Effects[Reply]:
         generation = yield from self.speaker.call(request, self.sitting.caller)
         self._count(request, generation)
         return generation.reply

@@ -15,19 +15,18 @@ from langgraph.channels import BinaryOperatorAggregate
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.types import Command
 
-from pactgraph import steps
+from pactgraph.base import effects
+from pactgraph.base.effects import Effects
+from pactgraph.base.text import well_formed
 from pactgraph.document import Document
 from pactgraph.errors import InputError
-from pactgraph.ledger import Charge
+from pactgraph.graph.state import TeamState
+from pactgraph.ledger import Charge, Reading, seen_from_outside
 from pactgraph.message import PactMessage
-from pactgraph.reading import Reading, seen_from_outside
-from pactgraph.state import TeamState
-from pactgraph.steps import Steps
 from pactgraph.task import TaskState, TaskUpdate, apply_updates
-from pactgraph.text import well_formed
-from pactgraph.turns.chat import report_tool_call
 from pactgraph.turns.meter import Meter
 from pactgraph.turns.seat import Sitting
+from pactgraph.turns.streaming import report_tool_call
 from pactgraph.turns.tab import Tab
 
 ARTIFACT = "pactgraph.message"
@@ -54,8 +53,8 @@ class Toolbox:
         self.node = ToolNode(
             tools,
             handle_tool_errors=tool_error,
-            wrap_tool_call=lambda *args: steps.run(_traced(*args)),
-            awrap_tool_call=lambda *args: steps.arun(_traced(*args)),
+            wrap_tool_call=lambda *args: effects.run(_traced(*args)),
+            awrap_tool_call=lambda *args: effects.arun(_traced(*args)),
         )
 
 
@@ -102,7 +101,7 @@ class ToolWork:
         else:
             self.state[key] = value
 
-    def run(self, toolbox: Toolbox, asked: AIMessage) -> Steps[None]:
+    def run(self, toolbox: Toolbox, asked: AIMessage) -> Effects[None]:
         """Run the calls in `asked`. Every call gets a result, even one whose arguments could not be read."""
         self.exchange.append(asked)
         self.called = True
@@ -116,9 +115,9 @@ class ToolWork:
             error = "Error: the arguments are not a valid JSON object. Call the tool again."
             self.exchange.append(ToolMessage(error, tool_call_id=bad["id"] or "", status="error"))
 
-    def _call(self, toolbox: Toolbox, earlier: list[BaseMessage], asked: AIMessage) -> Steps[None]:
+    def _call(self, toolbox: Toolbox, earlier: list[BaseMessage], asked: AIMessage) -> Effects[None]:
         config = merge_configs(self.sitting.config, {"configurable": {WORK: self}})
-        outputs = yield from steps.invoke(toolbox.node, {**self.seen_state(), "messages": [*earlier, asked]}, config)
+        outputs = yield from effects.invoke(toolbox.node, {**self.seen_state(), "messages": [*earlier, asked]}, config)
         returned: dict[str | None, ToolMessage] = {}
         for output in outputs if isinstance(outputs, list) else [outputs]:
             returned |= {m.tool_call_id: m for m in self.unpack(output) if isinstance(m, ToolMessage)}
@@ -177,7 +176,7 @@ def _has_own_account(result: Any) -> bool:
     return isinstance(artifact, dict) and artifact.get("format") == ARTIFACT
 
 
-def _traced(request: Any, execute: Callable[[Any], Any]) -> Steps[Any]:
+def _traced(request: Any, execute: Callable[[Any], Any]) -> Effects[Any]:
     work: ToolWork = request.runtime.config["configurable"][WORK]
     sitting, call, result = work.sitting, request.tool_call, None
     trace = sitting.scope.trace
@@ -188,7 +187,7 @@ def _traced(request: Any, execute: Callable[[Any], Any]) -> Steps[Any]:
         tab = Tab(sitting, call["name"], span)
         try:
             with tab.open():
-                result = yield steps.Blocking(lambda: execute(request), lambda: execute(request))
+                result = yield effects.Blocking(lambda: execute(request), lambda: execute(request))
         finally:
             if not _has_own_account(result):
                 work.meter.others.extend(tab.charges())
@@ -196,7 +195,7 @@ def _traced(request: Any, execute: Callable[[Any], Any]) -> Steps[Any]:
     return result
 
 
-def call_in_graph(request: Any, execute: Callable[[Any], Any]) -> Steps[Any]:
+def call_in_graph(request: Any, execute: Callable[[Any], Any]) -> Effects[Any]:
     """A tool call in a LangChain agent's graph, with all that a plain agent's has: state, a span, and survival."""
     work: ToolWork = request.runtime.config["configurable"][WORK]
     messages = request.state.get("messages", ()) if isinstance(request.state, dict) else ()
@@ -211,7 +210,7 @@ def call_in_graph(request: Any, execute: Callable[[Any], Any]) -> Steps[Any]:
         for earlier in _calls_before(request, messages):
             # One that finished before a pause does not start again.
             while work.running.get((len(messages), earlier), time.monotonic() < deadline):
-                yield from steps.sleep(0.002)
+                yield from effects.sleep(0.002)
         return (yield from _call_in_graph(work, request, execute))
     finally:
         work.running[key] = False
@@ -228,7 +227,7 @@ def _calls_before(request: Any, messages: Sequence[BaseMessage]) -> list[str | N
     return [earlier for earlier in ids[: ids.index(request.tool_call["id"])] if earlier not in answered]
 
 
-def _call_in_graph(work: ToolWork, request: Any, execute: Callable[[Any], Any]) -> Steps[Any]:
+def _call_in_graph(work: ToolWork, request: Any, execute: Callable[[Any], Any]) -> Effects[Any]:
     if isinstance(request.state, dict):
         state = {**work.seen_state(), **request.state}
         request = replace(request, state=state, runtime=replace(request.runtime, state=state))

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from pydantic import BaseModel, ValidationError
 
-from pactgraph.form import Form
 from pactgraph.message import register_result_type
+from pactgraph.protocols.form import Form
 from pactgraph.protocols.labels import find_json
 from pactgraph.protocols.reply import Reply
 

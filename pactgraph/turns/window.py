@@ -4,16 +4,16 @@ import json
 import logging
 from collections.abc import Callable, Sequence
 
-from pactgraph import history
+from pactgraph.base.effects import Effects
 from pactgraph.channel import Fold
 from pactgraph.document import Document
 from pactgraph.errors import ContextError
 from pactgraph.message import USER, PactMessage
+from pactgraph.models.overflow import as_overflow
+from pactgraph.protocols import history
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.protocols.reply import Reply
-from pactgraph.steps import Steps
 from pactgraph.turns import folding, prompt
-from pactgraph.turns.overflow import as_overflow
 from pactgraph.turns.seat import Sitting
 from pactgraph.turns.thinking import Thinking
 
@@ -66,8 +66,8 @@ class Window:
         return self._results
 
     def fit(
-        self, thinking: Thinking, call: Callable[[], Steps[Reply | None]], *, looping: bool = False
-    ) -> Steps[Reply | None]:
+        self, thinking: Thinking, call: Callable[[], Effects[Reply | None]], *, looping: bool = False
+    ) -> Effects[Reply | None]:
         """Make the call, and while it overflows, make it again with less. None ends a tool loop that cannot go on."""
         folds = self.sitting.config["configurable"].get(FOLD, True)
         rooms: list[int] = []

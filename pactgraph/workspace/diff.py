@@ -6,9 +6,9 @@ import zlib
 from collections.abc import Iterator, Sequence
 from string import ascii_lowercase, ascii_uppercase
 
+from pactgraph.base.diff import LineMatcher
 from pactgraph.workspace.changes import Change
 from pactgraph.workspace.contents import lines
-from pactgraph.workspace.matching import LineMatcher
 
 _LENGTHS = ascii_uppercase + ascii_lowercase
 """Each line of a binary patch starts with the letter for its number of bytes."""

@@ -7,9 +7,9 @@ from typing import Any
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
+from pactgraph.base.text import well_formed
 from pactgraph.errors import InputError
 from pactgraph.task import TaskState, TaskUpdate
-from pactgraph.text import well_formed
 from pactgraph.turns.tool_loop import IN_ORDER, WORK, ToolWork
 
 Outcome = tuple[str, TaskUpdate | None]

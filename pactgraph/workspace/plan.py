@@ -4,9 +4,9 @@ from typing import Literal
 
 from langchain_core.tools import BaseTool
 
+from pactgraph.base.text import well_formed
 from pactgraph.errors import InputError
 from pactgraph.task import Step, TaskUpdate
-from pactgraph.text import well_formed
 from pactgraph.workspace.draft import Outcome, current_task, task_tool
 
 MAX_STEPS = 50

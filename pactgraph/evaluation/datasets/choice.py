@@ -5,12 +5,12 @@ from random import Random
 from string import ascii_uppercase
 from typing import Any
 
+from pactgraph.base.text import well_formed
 from pactgraph.evaluation.datasets.hub import HubFiles
 from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row
 from pactgraph.evaluation.datasets.source import Source
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.scoring import chosen_letter
-from pactgraph.text import well_formed
 
 REQUEST = "Give the final answer as the letter of one option, and nothing else."
 

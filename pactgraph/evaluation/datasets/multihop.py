@@ -5,6 +5,7 @@ from dataclasses import replace
 from random import Random
 from typing import Any
 
+from pactgraph.base.text import well_formed
 from pactgraph.document import Document
 from pactgraph.evaluation.datasets.hub import HubFiles
 from pactgraph.evaluation.datasets.qa import REQUEST
@@ -12,7 +13,6 @@ from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row
 from pactgraph.evaluation.datasets.source import Source
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.scoring import token_f1
-from pactgraph.text import well_formed
 
 
 def _item(row: Row, shuffler: Random) -> Item:

@@ -10,10 +10,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from pactgraph.base.files import read_bytes
+from pactgraph.base.text import well_formed
 from pactgraph.document import decode_text
 from pactgraph.errors import InputError, missing_extra
-from pactgraph.files import read_bytes
-from pactgraph.text import well_formed
 
 MAX_BYTES = 128 * 2**20
 MAX_ROWS = 200_000

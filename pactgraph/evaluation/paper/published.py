@@ -7,6 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from pactgraph.base.record import Record
 from pactgraph.evaluation.comparison import Standing
 from pactgraph.evaluation.entrant import SOLOS, Entrant
 from pactgraph.evaluation.folder import Index
@@ -14,7 +15,6 @@ from pactgraph.evaluation.paper.study import BENCHMARKS, FIRST_SEED, TEAMS, Stud
 from pactgraph.evaluation.wording import counted
 from pactgraph.presets import PRESETS
 from pactgraph.protocols import PROTOCOLS, as_protocol
-from pactgraph.record import Record
 
 SOURCE = "Huang, Wu and Zhang, arXiv 2606.05304v1"
 _TITLES = {"main": "main comparison", "strategies": "five-strategy study", "fields": "field ablation"}

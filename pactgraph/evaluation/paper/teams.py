@@ -5,14 +5,14 @@ from typing import Any
 
 from pactgraph.agent import Agent
 from pactgraph.channel import Channel
+from pactgraph.graph.team import Team
 from pactgraph.message import PactMessage
 from pactgraph.presets import ROLES
 from pactgraph.protocols.base import Answering, EdgeProtocol, TurnView
 from pactgraph.protocols.labels import read_fields
 from pactgraph.protocols.pact import Pact
 from pactgraph.protocols.reply import Reply
-from pactgraph.team import Team
-from pactgraph.turns.agent_node import AgentTurn
+from pactgraph.turns.turn import AgentTurn
 
 _BOXED = r"Put the final answer in \boxed{}. Where the question lists options, that is the letter of one."
 _PARTNER = (

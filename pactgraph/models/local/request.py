@@ -9,9 +9,9 @@ from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_me
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
 from pactgraph.errors import ContextError, InputError
-from pactgraph.form import Form
 from pactgraph.models.local import tool_calls
 from pactgraph.models.local.reply import END_THINK, THINK
+from pactgraph.protocols.form import Form
 
 if TYPE_CHECKING:
     from pactgraph.models.local.weights import Weights

@@ -1,0 +1,1 @@
+"""What every layer uses: records, files, text, effects and diffs."""

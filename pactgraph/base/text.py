@@ -1,0 +1,36 @@
+"""Make users' and models' text safe to show."""
+
+import os
+import re
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SECRET_NAME = re.compile(r"(API_?KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would steer a terminal or reorder a line."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def redacted(text: str) -> str:
+    """Remove the environment's secrets and URL credentials, which other people's errors may quote."""
+    for name, value in os.environ.items():
+        if len(value) >= 8 and _SECRET_NAME.search(name):
+            text = text.replace(value, f"${name}")
+    return _URL_CREDENTIALS.sub("", text)
+
+
+def describe(error: BaseException) -> str:
+    """An error as a sentence. pactgraph's own need no class name."""
+    own = type(error).__module__ == "pactgraph.errors"
+    return redacted(str(error) if own else f"{type(error).__name__}: {error}")
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which JSON and file names can hold but no checkpoint or request can."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def estimate_tokens(text: str) -> int:
+    return -(-len(text.encode()) // 4)

@@ -1,0 +1,1 @@
+"""Fit a selector's policy on labelled examples, and diagnose where messages fail."""

@@ -1,0 +1,201 @@
+"""Fit a policy: on a team with its own questions, on a next-step data set, or on folders of saved steps."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from pactgraph.agent import check_positive
+from pactgraph.calibration.crossfit import calibrate_samples
+from pactgraph.calibration.diagnosis.estimates import at_chance, chance, rates
+from pactgraph.calibration.fit import FEWEST_INSTANCES, THRIFT, check_thrift
+from pactgraph.calibration.nextstep import SOURCES, StepResults, run_steps
+from pactgraph.calibration.nextstep.results import unreadable_warning
+from pactgraph.calibration.result import Calibration
+from pactgraph.calibration.team_runs import TeamRuns
+from pactgraph.calibration.teams import calibrate_team
+from pactgraph.decision import ACTIONS, Action
+from pactgraph.errors import InputError
+from pactgraph.evaluation.batch import Batch
+from pactgraph.evaluation.datasets import DATASETS, load_dataset
+from pactgraph.evaluation.entrant import Entrant
+from pactgraph.evaluation.folder import locked
+from pactgraph.evaluation.item import Item
+from pactgraph.evaluation.runner import _servers
+from pactgraph.evaluation.wording import counted
+from pactgraph.models import load_model
+from pactgraph.presets import PRESETS
+from pactgraph.selector.policy import Policy
+
+Model = BaseChatModel | str
+PathLike = str | os.PathLike[str]
+
+TEAM_FOLDER = Path("calibration-runs")
+TEAM_BUDGET = 256
+
+_NEEDS: dict[Action, str] = {
+    "raw": "--allow-raw, and a sender with documents or tools",
+    "escalate": "--stronger, with another model than the receiver's",
+    "refresh": "a receiver that is an agent, or steps that calibrate has run",
+}
+
+
+def calibrate(
+    target: Any,
+    *,
+    data: PathLike | None = None,
+    dataset: str | None = None,
+    score: Callable[[str, str], float] | None = None,
+    model: Model | Sequence[Model] | None = None,
+    sender: Model | None = None,
+    receiver: Model | None = None,
+    stronger: Model | None = None,
+    allow_raw: bool = False,
+    actions: Collection[Action] = ACTIONS,
+    thrift: float = THRIFT,
+    min_instances: int = FEWEST_INSTANCES,
+    message_budget: int | None = None,
+    candidates: int | None = None,
+    context_chars: int | None = None,
+    limit: int | None = None,
+    concurrency: int | None = None,
+    runs: PathLike | None = None,
+    progress: bool = True,
+    ray: str | None = None,
+) -> Calibration:
+    """Run the actions in pairs, fit a policy, and measure it on examples that it was not fitted on.
+
+    `target` is a team as `evaluate` takes one, with its questions in `data` (or in a `dataset` of `evaluate`) and
+    optionally a `score(answer, expected)` from 0 to 1; or the name of a next-step data set, run with `sender` and
+    `receiver`; or one or more folders of steps that are already run.
+    `thrift` is the points of score that halving the tokens is worth.
+    Calls are saved in the folder `runs`, and the same call again makes only those that are missing.
+    """
+    thrift, kind = check_thrift(thrift), target_kind(target)
+    numbers = {"limit": limit, "concurrency": concurrency, "message_budget": message_budget}
+    for name, number in numbers.items():
+        check_positive(name, 1 if number is None else number)
+    if check_positive("min_instances", min_instances) < 2:
+        raise InputError("min_instances must be at least 2.")
+    if unknown := set([actions] if isinstance(actions, str) else actions) - set(ACTIONS):
+        raise InputError(f"Unknown action {min(unknown)!r}. Choose from: {', '.join(ACTIONS)}.")
+    by_name = actions is not ACTIONS
+    actions = {"skip", "compress", *([actions] if isinstance(actions, str) else actions)}
+    finished = partial(_with_untried, asked=actions if by_name else ())
+    for_steps = {"sender": sender, "receiver": receiver, "candidates": candidates, "context_chars": context_chars}
+    for_teams = {"dataset": dataset, "score": score}
+    if kind == "folders":
+        given = {"data": data, "model": model, "stronger": stronger, "runs": runs, "ray": ray}
+        _refuse({**for_steps, **for_teams, **numbers, **given}, "folders of saved steps")
+        folders = target if isinstance(target, list | tuple) else [target]
+        return finished(_on_steps([StepResults.load(folder) for folder in folders], actions, thrift, min_instances))
+    if kind == "steps":
+        _refuse(for_teams, "a next-step data set")
+        if isinstance(model, Sequence) and not isinstance(model, str):
+            raise InputError("A next-step data set takes one server for each role: give sender and receiver their own.")
+        settings: dict[str, Any] = {**for_steps, **numbers, "sender": sender or model, "receiver": receiver or model}
+        settings = {name: value for name, value in settings.items() if value is not None}
+        settings |= {"data": data, "stronger": stronger, "out": runs, "progress": progress, "ray": ray}
+        return finished(_on_steps([run_steps(target, actions=actions, **settings)], actions, thrift, min_instances))
+    _refuse(for_steps, "a team")
+    if data is None and dataset in (None, "qa"):
+        raise InputError("A team is calibrated on questions with their answers. Name the file with --data (data=).")
+    entrant = Entrant.of(target if isinstance(target, str) else "team", target)
+    allowed = {"allow_raw": allow_raw or None, "stronger": None if stronger is None else load_model(stronger)}
+    overrides = {**entrant.overrides, **{name: value for name, value in allowed.items() if value is not None}}
+    questions = load_dataset(dataset or "qa", None if data is None else Path(data), limit=limit)
+    questions = replace(questions, score=partial(_scored, score)) if score else questions
+    folder, sending = Path(runs or TEAM_FOLDER), Policy(message_tokens=message_budget or TEAM_BUDGET)
+    batch = Batch(_servers(model), concurrency, progress, ray)
+    team_runs = TeamRuns(replace(entrant, overrides=overrides), questions, batch, folder, sending)
+    with locked(folder):
+        return finished(calibrate_team(team_runs, actions, thrift, min_instances))
+
+
+def target_kind(target: Any) -> str:
+    """`steps`, `folders` or `team`."""
+    if isinstance(target, str):
+        if target in SOURCES:
+            return "steps"
+        if target.partition(",")[0].strip() in PRESETS or (".py" in target and not Path(target).is_dir()):
+            return "team"
+        if target in DATASETS:
+            raise InputError(f"{target} has questions for a team. Name the team, as in: pact --dataset {target}.")
+        if not (target and Path(target).is_dir()):
+            raise InputError(
+                f"{target!r} is not a team ({', '.join(PRESETS)} or file.py:name), a next-step data set "
+                f"({', '.join(SOURCES)}) or a folder of saved steps."
+            )
+    each = target if isinstance(target, list | tuple) else [target]
+    return "folders" if each and all(isinstance(one, str | os.PathLike) for one in each) else "team"
+
+
+def _refuse(settings: dict[str, Any], what: str) -> None:
+    if name := next((name for name, value in settings.items() if value is not None), None):
+        raise InputError(f"--{name.replace('_', '-')} ({name}=) does not apply to {what}. Leave it out.")
+
+
+def _scored(score: Callable[[str, str], float], answer: str, item: Item) -> float:
+    found = score(answer, item.answer)
+    if not isinstance(found, int | float) or not 0 <= found <= 1:
+        raise InputError(f"score must return a number from 0 to 1, not {found!r:.60}.")
+    return float(found)
+
+
+def _on_steps(folders: Sequence[StepResults], actions: Collection[Action], thrift: float, fewest: int) -> Calibration:
+    if len({results.folder.resolve() for results in folders}) < len(folders):
+        raise InputError("A folder is given twice, which would count its steps twice. Give it once.")
+    models: dict[str, Any] = {}
+    for results in folders:
+        for role, name in {**results.models, "message budget": results.budget}.items():
+            if models.setdefault(role, name) != name:
+                raise InputError(
+                    f"One policy is for one setting, but the {role} is {name} in {results.folder} and "
+                    f"{models[role]} in an earlier folder. Calibrate them apart."
+                )
+    samples = [
+        replace(sample, outcomes={action: each for action, each in sample.outcomes.items() if action in actions})
+        for results in folders
+        for sample in results.samples
+    ]
+    failures = [record for results in folders for record in results.failures]
+    failed = (
+        [f"Left out {counted(len(failures), 'step')} that failed. The first: {failures[0].error}"] if failures else []
+    )
+    if not samples:
+        raise InputError(" ".join(["No step has been run under every action, so there is nothing to fit on.", *failed]))
+    budget, stronger = models.pop("message budget"), models.pop("stronger", "")
+    base = Policy(message_tokens=budget, models=models, stronger=stronger, notes=(*failed, *_doubts(folders, actions)))
+    return calibrate_samples(samples, thrift=thrift, fewest=fewest, base=base)
+
+
+def _doubts(folders: Sequence[StepResults], actions: Collection[Action]) -> Iterator[str]:
+    """Signs that the steps say little about the edge."""
+    guessed, unreadable, replies = [], 0, 0
+    for results in folders:
+        arms = [arm for action, arm in results.index.arms.items() if action in actions]
+        records = results.having(*arms)
+        for kind in dict.fromkeys(record.step.kind for record in records):
+            own = [record for record in records if record.step.kind == kind]
+            found = [rates(own, arm) for arm in arms]
+            guessed += [f"{kind} ({chance(own):.0%})"] * at_chance(found, chance(own))
+            unreadable, replies = unreadable + sum(each.unreadable for each in found), replies + len(own) * len(arms)
+    if unreadable:
+        yield unreadable_warning(unreadable, replies)
+    if guessed:
+        yield (
+            f"Under no action does the receiver clearly beat guessing on: {', '.join(guessed)}. A saving there says "
+            "nothing about a receiver that can do the task."
+        )
+
+
+def _with_untried(done: Calibration, asked: Collection[Action]) -> Calibration:
+    """Say why an action that was asked for by name is not in the comparison."""
+    tried = {action for rule in done.policy.rules for action in rule.estimates}
+    notes = [f"{a} was not tried. It needs {needs}." for a, needs in _NEEDS.items() if a in asked and a not in tried]
+    policy = done.policy.model_copy(update={"notes": (*done.policy.notes, *notes)})
+    return replace(done, policy=policy) if tried else done

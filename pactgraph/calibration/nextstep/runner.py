@@ -1,0 +1,182 @@
+"""Run next steps under each action: many at once, each saved as it ends, and no call made twice."""
+
+import logging
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from pactgraph.agent import check_positive
+from pactgraph.base.text import redacted
+from pactgraph.calibration.nextstep.folder import Index, enter, read_records, save
+from pactgraph.calibration.nextstep.job import Attempt, StepJob
+from pactgraph.calibration.nextstep.prompts import prompts_version
+from pactgraph.calibration.nextstep.record import Arm, StepRecord
+from pactgraph.calibration.nextstep.results import StepResults, empty_warning
+from pactgraph.calibration.nextstep.sources import load_steps, sizes
+from pactgraph.calibration.sample import Action, Sample
+from pactgraph.decision import ACTIONS
+from pactgraph.errors import InputError, PactError
+from pactgraph.evaluation.batch import Batch, Stopped
+from pactgraph.evaluation.fingerprint import digest, model_settings
+from pactgraph.evaluation.folder import locked, team_folder
+from pactgraph.evaluation.wording import counted
+from pactgraph.models import load_model
+from pactgraph.models.engine import Engine
+
+Model = BaseChatModel | str
+
+DEFAULT_FOLDER = Path("step-results")
+BUDGET = 128
+
+logger = logging.getLogger("pactgraph")
+
+
+@dataclass(frozen=True)
+class Probes:
+    """What a diagnosis runs beside the selector's actions."""
+
+    recode: bool = False
+    replay: Sequence[Model] = ()
+    stronger_sender: Model | None = None
+    budgets: Sequence[int] = ()
+
+
+def run_steps(
+    dataset: str,
+    *,
+    data: str | os.PathLike[str] | None = None,
+    sender: Model | None = None,
+    receiver: Model | None = None,
+    stronger: Model | None = None,
+    actions: Collection[Action] = ACTIONS,
+    probes: Probes = Probes(),
+    message_budget: int = BUDGET,
+    candidates: int | None = None,
+    context_chars: int | None = None,
+    limit: int | None = None,
+    concurrency: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    ray: str | None = None,
+) -> StepResults:
+    """Run or resume. `compress` is always among the `actions`, and `escalate` only with a `stronger` receiver."""
+    check_positive("concurrency", 1 if concurrency is None else concurrency)
+    cast = _Cast()
+    arms = _arms(cast, load_model(sender), load_model(receiver), stronger, actions, probes, message_budget)
+    steps = load_steps(dataset, data, limit=limit, candidates=candidates, context_chars=context_chars)
+    settings = {"dataset": dataset, **sizes(dataset, candidates, context_chars), "prompts_version": prompts_version()}
+    wanted = Index(
+        settings=settings,
+        models={key: model_settings(model) for key, model in cast.models.items()},
+        arms=arms,
+        steps={step.id: digest(step.model_dump()) for step in steps},
+    )
+    # Not named after the models, so that another receiver finds the messages that are already paid for.
+    folder = DEFAULT_FOLDER / team_folder(dataset, digest(settings)[:8]) if out is None else Path(out)
+    with locked(folder):
+        enter(folder, wanted)
+        saved = read_records(folder, wanted)
+        jobs = {step.id: StepJob(saved.get(step.id) or StepRecord(step=step), [*arms.values()]) for step in steps}
+        finished = {step for step, record in saved.items() if record.has(*arms.values())}
+        needed = {key for job in jobs.values() for arm in job.arms for key in _still_to_call(job.record, arm)}
+
+        def keep(step: str, made: Attempt) -> None:
+            # A worker on another machine cannot know which secrets this one's environment holds.
+            save(folder / wanted.file(step), made.record.model_copy(update={"error": redacted(made.error)}))
+
+        try:
+            Batch([{key: cast.models[key] for key in needed}], concurrency, progress, ray).run(
+                jobs,
+                keep,
+                finished=finished,
+                failed={step for step, record in saved.items() if record.error} - finished,
+                prepare=partial(_prepare, prompts_version()),
+            )
+        except Stopped as cause:
+            raise PactError(f"{cause} Finished steps are kept in {folder}: run it again to resume.") from None
+        return StepResults(folder, wanted)
+
+
+def step_samples(dataset: str, **settings: Any) -> list[Sample]:
+    """`run_steps`, for a caller who wants only the samples. What they do not show is logged as a warning."""
+    results = run_steps(dataset, **settings)
+    if failures := results.failures:
+        logger.warning("Left out %s that failed. The first: %s", counted(len(failures), "step"), failures[0].error)
+    if results.empty_messages:
+        logger.warning(empty_warning(results.empty_messages))
+    return results.samples
+
+
+class _Cast:
+    """The models, under keys that leave out their addresses, so that a folder outlives a server's move."""
+
+    def __init__(self) -> None:
+        self.models: dict[str, BaseChatModel] = {}
+
+    def key(self, role: str, given: Model) -> str:
+        model = load_model(given)
+        key = f"{role}-{digest(model_settings(model))}"
+        # Two servers may give different models one name.
+        while not _same(self.models.setdefault(key, model), model):
+            key += f"-{digest(getattr(model, 'base_url', None))[:8]}"
+        return key
+
+
+def _same(one: BaseChatModel, other: BaseChatModel) -> bool:
+    return one is other or bool(one._identifying_params and one._identifying_params == other._identifying_params)
+
+
+def _arms(
+    cast: _Cast,
+    sender: BaseChatModel,
+    receiver: BaseChatModel,
+    stronger: Model | None,
+    actions: Collection[Action],
+    probes: Probes,
+    budget: int,
+) -> dict[str, Arm]:
+    if unknown := set(actions) - set(ACTIONS):
+        raise InputError(f"Unknown action {min(unknown)!r}. Choose from: {', '.join(ACTIONS)}.")
+    reader, budget = cast.key("r", receiver), check_positive("message_budget", budget)
+    none = Arm(given="nothing", receiver=reader)
+    message = Arm(given="message", receiver=reader, sender=cast.key("s", sender), budget=budget)
+
+    def like(arm: Arm, **changes: Any) -> Arm:
+        return arm.model_copy(update=changes)
+
+    arms = {"skip": none, "raw": like(none, given="context"), "compress": message}
+    arms["refresh"] = like(message, given="refresh")
+    if stronger is not None:
+        arms["escalate"] = like(message, receiver=cast.key("r", stronger))
+    arms = {name: arm for name, arm in arms.items() if name in (*actions, "compress")}
+    if probes.recode:
+        arms["recoded"] = like(message, given="recoded")
+    for size in sorted({check_positive("Each budget", size) for size in probes.budgets}):
+        arms[f"budget {size}"] = like(message, budget=size)
+    others = [cast.key("r", model) for model in probes.replay]
+    for other in others:
+        arms |= {f"replay {other}": like(message, receiver=other), f"skip {other}": like(none, receiver=other)}
+    if probes.stronger_sender is not None:
+        better = cast.key("s", probes.stronger_sender)
+        arms |= {f"upgrade {each}": like(message, sender=better, receiver=each) for each in (reader, *others)}
+    return arms
+
+
+def _still_to_call(record: StepRecord, arm: Arm) -> list[str]:
+    """The keys of the models that an arm needs. No other is loaded or started."""
+    unsent = arm.sender and arm.message_key not in record.messages
+    return [arm.sender] * bool(unsent) + [arm.receiver] * (arm.key not in record.trials)
+
+
+def _prepare(prompts: str, models: Mapping[str, BaseChatModel]) -> None:
+    """Called wherever steps are run, which may be another machine."""
+    if prompts_version() != prompts:
+        raise InputError("Its pactgraph writes other prompts than the one that runs the steps. Install the same one.")
+    for model in models.values():
+        if isinstance(model, Engine):
+            model.prepare()

@@ -1,0 +1,98 @@
+"""How policies did on the same unseen examples, with 95% intervals from resampling instances."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from statistics import fmean
+
+from pactgraph.base.record import Record
+from pactgraph.decision import ACTIONS, Action
+from pactgraph.evaluation.bootstrap import Interval, ratio_interval, share_interval, unanimous_interval
+
+SELECTOR = "selector"
+
+
+def always(action: Action) -> str:
+    return f"always {action}"
+
+
+@dataclass(frozen=True)
+class Play:
+    """One policy on one example."""
+
+    instance: str
+    kind: str
+    score: float
+    tokens: int
+    actions: tuple[Action, ...]
+    deciding: int = 0
+    """Spent on choosing the actions, on top of `tokens`."""
+
+
+class Standing(Record):
+    name: str
+    examples: int
+    instances: int
+    score: float
+    score_ci: Interval
+    against_best: float
+    """Its score less that of the best fixed action."""
+    against_best_ci: Interval
+    tokens: float
+    """For each example, with every call counted."""
+    deciding_tokens: float
+    """The part of `tokens` spent on deciding."""
+    saving: float
+    """The share of always-compress's tokens that it saves."""
+    saving_ci: Interval
+    actions: dict[Action, int]
+
+
+def best_fixed(plays: Mapping[str, Sequence[Play]]) -> str:
+    fixed = [name for name in map(always, ACTIONS) if name in plays]
+    return max(fixed, key=lambda name: fmean(play.score for play in plays[name]))
+
+
+def standings(plays: Mapping[str, Sequence[Play]]) -> tuple[Standing, ...]:
+    """Every policy has played the same examples in the same order. One of them is always-compress."""
+    best, base = plays[best_fixed(plays)], plays[always("compress")]
+
+    def totals(values: Iterable[float]) -> tuple[float, ...]:
+        sums: dict[str, float] = defaultdict(float)
+        for play, value in zip(base, values, strict=True):
+            sums[play.instance] += value
+        return tuple(sums.values())
+
+    sizes, base_tokens = totals(1 for _ in base), totals(max(1, play.tokens) for play in base)
+
+    def standing(name: str, own: Sequence[Play]) -> Standing:
+        scores, tokens = totals(play.score for play in own), totals(play.tokens + play.deciding for play in own)
+        leads = totals(play.score - other.score for play, other in zip(own, best, strict=True))
+        constant = len({play.score for play in own}) == 1
+        gaps = {lead / size for lead, size in zip(leads, sizes, strict=True)}
+        # One that took the best fixed action throughout does not differ from it, however few the instances.
+        unanimous = len(gaps) == 1 and any(play.actions != other.actions for play, other in zip(own, best, strict=True))
+        least, most = _ratio_interval(tokens, base_tokens)
+        taken = Counter(action for play in own for action in play.actions)
+        return Standing(
+            name=name,
+            examples=len(own),
+            instances=len(sizes),
+            score=sum(scores) / len(own),
+            score_ci=share_interval([own[0].score] * len(sizes)) if constant else _ratio_interval(scores, sizes),
+            against_best=sum(leads) / len(own),
+            against_best_ci=unanimous_interval(gaps.pop(), len(sizes)) if unanimous else _ratio_interval(leads, sizes),
+            tokens=sum(tokens) / len(own),
+            deciding_tokens=fmean(play.deciding for play in own),
+            saving=1 - sum(tokens) / sum(base_tokens),
+            saving_ci=(1 - most, 1 - least),
+            actions={action: taken[action] for action in ACTIONS if taken[action]},
+        )
+
+    return tuple(standing(name, own) for name, own in plays.items())
+
+
+@lru_cache(maxsize=64)
+def _ratio_interval(values: tuple[float, ...], bases: tuple[float, ...]) -> Interval:
+    return ratio_interval(values, bases)

@@ -1,0 +1,149 @@
+"""Run a team on questions under many policies. Two that would act alike on a question share one saved run."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from pactgraph.base.text import redacted
+from pactgraph.calibration.sample import Outcome
+from pactgraph.decision import Decision
+from pactgraph.errors import InputError, PactError
+from pactgraph.evaluation.batch import Batch, Stopped
+from pactgraph.evaluation.entrant import Entrant
+from pactgraph.evaluation.fingerprint import digest
+from pactgraph.evaluation.folder import save, team_folder
+from pactgraph.evaluation.item import Dataset, Item
+from pactgraph.evaluation.job import Attempt, TeamJob
+from pactgraph.evaluation.runner import _prepare, _settings, _team_key
+from pactgraph.models import load_model
+from pactgraph.run import Run
+from pactgraph.selector.policy import ANY, Policy, Rule
+from pactgraph.turns.decisions import Selection
+
+Edge = tuple[str, str]
+
+_log = logging.getLogger("pactgraph")
+
+
+@dataclass(frozen=True)
+class Tried:
+    """One run."""
+
+    run: Run
+    score: float
+
+    @property
+    def tokens(self) -> int:
+        return self.run.channel.ledger.usage.total_tokens
+
+    @property
+    def decisions(self) -> dict[Edge, list[Decision]]:
+        """Those of the team's own selector, by edge, in the order in which the edges were first used."""
+        found: dict[Edge, list[Decision]] = {}
+        for decision in self.run.channel.decisions:
+            if decision.situation:
+                found.setdefault((decision.sender, decision.receiver), []).append(decision)
+        return found
+
+    def outcome(self, edge: Edge) -> Outcome:
+        """The score is the final answer's, so it holds all that an action changed on the way there."""
+        channel, made = self.run.channel, self.decisions.get(edge, [])
+        spoken = (turn for turn in channel.current if turn.messages and not turn.spared)
+        later = [turn.messages[0] for turn in spoken if made and turn.number > made[0].turn and turn.sender != edge[0]]
+        stuck = not self.run.answer or bool(channel.task.conflicts)
+        return Outcome(
+            self.score,
+            self.tokens,
+            risk=1.0 if stuck else fmean([message.malformed or message.cut_off for message in later] or [0.0]),
+            empty=any(decision.empty for decision in made),
+            malformed=any(message.malformed for message in later if message.sender == edge[1]),
+        )
+
+
+class TeamRuns:
+    def __init__(self, entrant: Entrant, dataset: Dataset, batch: Batch, folder: Path, sending: Policy) -> None:
+        """`sending` is the policy with no rules."""
+        self.entrant, self.dataset, self.batch, self.sending = entrant, dataset, batch, sending
+        self.items = {item.id: item for item in dataset.items}
+        self.errors: list[str] = []
+        model, plain = batch.models[0], self._entered(sending)
+        documents = next((item.documents for item in dataset.items if item.documents), ())
+        self.selection: Selection = plain.build(documents, model)[0].builder.selection  # type: ignore[attr-defined]
+        settings = _settings(dataset, load_model(model), None)
+        self.folder = folder
+        self._own = folder / team_folder(entrant.name, _team_key(plain, model, settings))
+        self._prepare = partial(_prepare, [plain], documents, None, settings["prompts_version"])
+        self._tried: dict[Path, Tried | None] = {}
+
+    def under(self, asked: Sequence[tuple[Policy, Sequence[Item]]], title: str) -> list[dict[str, Tried]]:
+        """For each policy, its runs on its items, by id. Those that failed are left out."""
+        plans = [{item.id: self._plan(policy, item) for item in items} for policy, items in asked]
+        places = [{name: self._place(plan, self.items[name]) for name, plan in each.items()} for each in plans]
+        jobs: dict[Path, TeamJob] = {}
+        for own_plans, own_places in zip(plans, places, strict=True):
+            for name, path in own_places.items():
+                if path not in self._tried and not self._read(path, self.items[name]):
+                    entrant = self._entered(own_plans[name])
+                    jobs[path] = TeamJob(entrant, self.items[name], 0, self.dataset.score, sends_seed=False)
+        if jobs:
+            _log.info("%s: %s runs.", title, f"{len(jobs):,}")
+            try:
+                self.batch.run(jobs, self._keep, prepare=self._prepare)
+            except Stopped as cause:
+                raise PactError(f"{cause} Finished runs are kept in {self.folder}: run it again to resume.") from None
+        return [{name: tried for name, path in each.items() if (tried := self._tried[path])} for each in places]
+
+    def _entered(self, policy: Policy) -> Entrant:
+        return replace(self.entrant, overrides={**self.entrant.overrides, "policy": policy, "calibrating": True})
+
+    def _place(self, plan: Policy, item: Item) -> Path:
+        return self._own / f"{digest(item.content())}-{digest(plan.to_json())}.json"
+
+    def _plan(self, policy: Policy, item: Item) -> Policy:
+        """The shortest policy that acts as this one does on the item, going by the item's run with no rules."""
+        plain = self._tried.get(self._place(self.sending, item))
+        rules = [Rule(**rule.model_dump(exclude={"why", "instances", "estimates"})) for rule in policy.rules]
+        if plain and not any(ANY in (rule.sender, rule.receiver) for rule in rules):
+            rules = _settled(rules, plain.decisions)
+        return Policy(rules=tuple(rules), message_tokens=policy.message_tokens)
+
+    def _keep(self, path: Path, made: Attempt) -> None:
+        # A worker on another machine cannot know which secrets this one's environment holds.
+        hidden = {"error": redacted(made.error)}
+        run = made.run.model_copy(update=hidden)
+        save(path, made.row.model_copy(update=hidden), run, made.generations)
+        # A prompt that an action made too long is that action's failure. Other failures say nothing about it.
+        self._tried[path] = Tried(run, made.row.score or 0.0) if made.fault in (None, "item") else None
+        self.errors += [run.error] if made.fault else []
+
+    def _read(self, path: Path, item: Item) -> bool:
+        """A run that failed, or whose file is damaged, is made again."""
+        try:
+            run = Run.load(path) if path.is_file() else None
+        except InputError:
+            run = None
+        if run is None or run.stop == "error":
+            return False
+        self._tried[path] = Tried(run, self.dataset.score(run.answer, item))
+        return True
+
+
+def _settled(rules: Sequence[Rule], seen: Mapping[Edge, Sequence[Decision]]) -> list[Rule]:
+    settled: list[Rule] = []
+    for sender, receiver in sorted({(rule.sender, rule.receiver) for rule in rules}):
+        own = [rule for rule in rules if rule.covers(sender, receiver)]
+        situations = [each.situation for each in seen.get((sender, receiver), ()) if each.situation]
+        found = [next((r for r in own if r.kind in (ANY, s.kind) and r.fits(s.features)), None) for s in situations]
+        if found and all(rule is found[0] for rule in found):
+            own = [Rule(sender=sender, receiver=receiver, **_ranking(found[0]))] if found[0] else []
+        settled += own if any(rule.action != "compress" for rule in own) else []
+    return settled
+
+
+def _ranking(rule: Rule) -> dict[str, Any]:
+    # Whether the others are on offer follows from the graph. Only raw depends on what earlier edges did.
+    return {"action": rule.action, "otherwise": rule.otherwise if rule.action == "raw" else ()}

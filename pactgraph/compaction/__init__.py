@@ -1,0 +1,1 @@
+"""Shorten a coding agent's chat history: as a function, as middleware, and replayed over recorded runs."""

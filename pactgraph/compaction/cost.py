@@ -1,0 +1,51 @@
+"""What a request costs, in characters, with the prefix that it shares with the previous request priced as cached."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pactgraph.compaction.transcript import Text
+
+CACHE_PRICE = 0.1
+"""The price of cached input, as a share of the full price."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    sent: int = 0
+    cached: int = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.sent + other.sent, self.cached + other.cached)
+
+    def billed(self, cache_price: float = CACHE_PRICE) -> float:
+        return self.sent - self.cached * (1 - cache_price)
+
+
+def size_of(texts: Sequence[Text]) -> int:
+    return sum([text.size for text in texts])
+
+
+def cost_of(texts: Sequence[Text], previous: Sequence[Text]) -> Cost:
+    """Images and tool schemas are not counted."""
+    sent, shared = size_of(texts), 0
+    for text, earlier in zip(texts, previous, strict=False):
+        if text is not earlier and text != earlier:
+            return Cost(sent - 1, shared + _shared_length(str(text), str(earlier)))
+        shared += text.size
+    # The last message has no line break after it.
+    return Cost(max(0, sent - 1), max(0, shared - 1))
+
+
+def change(before: float, after: float) -> str:
+    return f"{after / before - 1:+.1%}" if before else "n/a"
+
+
+def _shared_length(one: str, other: str) -> int:
+    low, high = 0, min(len(one), len(other))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if one.startswith(other[low:middle], low):
+            low = middle
+        else:
+            high = middle - 1
+    return low

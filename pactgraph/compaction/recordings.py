@@ -1,0 +1,138 @@
+"""Read the files that coding agents save their runs in, as lists of OpenAI chat messages."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pactgraph.base.files import read_bytes
+from pactgraph.compaction.transcript import Message, NotUnderstood, read_texts
+from pactgraph.errors import InputError
+
+MAX_BYTES = 512 * 2**20
+SUFFIXES = (".json", ".jsonl", ".traj")
+
+_HISTORY_KEYS = ("messages", "history", "traj")
+_BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
+EXPECTED = "Give a run of mini-swe-agent, SWE-agent or OpenHands, or OpenAI chat messages, as JSON or JSON Lines."
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str
+    messages: list[Message]
+
+
+def files_in(folder: Path) -> list[Path]:
+    found = sorted(p for p in folder.rglob("*") if p.name.removesuffix(".gz").endswith(SUFFIXES) and p.is_file())
+    if not found:
+        raise InputError(f"The folder {folder} has no {', '.join(SUFFIXES)} file. {EXPECTED}")
+    return found
+
+
+def read_recordings(path: Path) -> list[Recording]:
+    """Empty for JSON that is something else. A run whose agent never started has no messages."""
+    values = list(_json_values(_text(path), path))
+    if len(values) == 1 and isinstance(values[0], list):
+        values = values[0]
+    runs = [values] if values and _is_entry(values[0]) else values
+    if not any(map(_history, runs)):
+        return []
+    recordings = []
+    for number, run in enumerate(runs, 1):
+        name = f"{path}#{number}" if len(runs) > 1 else str(path)
+        try:
+            messages = _messages(run)
+            read_texts(messages)
+        except NotUnderstood as error:
+            raise InputError(f"Cannot read the run {name}: {error}. {EXPECTED}") from None
+        except (AttributeError, LookupError, TypeError):
+            raise InputError(f"Cannot read the run {name}: its history is malformed. {EXPECTED}") from None
+        recordings.append(Recording(name, messages))
+    return recordings
+
+
+def _text(path: Path) -> str:
+    data = read_bytes(path, "the recording", MAX_BYTES)
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+        except (OSError, EOFError, zlib.error):
+            raise InputError(f"Cannot read the recording {path}: its gzip data is damaged or cut short.") from None
+        if len(data) > MAX_BYTES:
+            raise InputError(f"The recording {path} unpacks to more than {MAX_BYTES // 2**20} MB. Split it.")
+    try:
+        return data.decode(json.detect_encoding(data), "surrogatepass")
+    except UnicodeDecodeError:
+        raise InputError(f"The recording {path} is not UTF-8 or UTF-16 text. {EXPECTED}") from None
+
+
+def _json_values(text: str, path: Path) -> Iterator[Any]:
+    decoder, position = json.JSONDecoder(strict=False), 0
+    while (gap := _BETWEEN_VALUES.match(text, position)) and gap.end() < len(text):
+        try:
+            value, position = decoder.raw_decode(text, gap.end())
+        except (ValueError, RecursionError) as error:
+            cause = error if isinstance(error, json.JSONDecodeError) else "it is nested too deeply or has a huge number"
+            raise InputError(f"The recording {path} is not valid JSON: {cause}.") from None
+        yield value
+
+
+def _is_entry(value: Any) -> bool:
+    return isinstance(value, dict) and ("role" in value or _is_event(value))
+
+
+def _is_event(entry: dict[str, Any]) -> bool:
+    return "role" not in entry and "source" in entry and ("action" in entry or "observation" in entry)
+
+
+def _history(run: Any) -> list[Any]:
+    candidates = [run.get(key) for key in _HISTORY_KEYS] if isinstance(run, dict) else [run]
+    return next((found for found in candidates if isinstance(found, list) and found and _is_entry(found[0])), [])
+
+
+def _messages(run: Any) -> list[Message]:
+    history = _history(run)
+    if history and _is_event(history[0]):
+        settings = ((run.get("metadata") or {}).get("llm_config") or {}) if isinstance(run, dict) else {}
+        return _from_events(history, settings.get("max_message_chars"))
+    # mini-swe-agent ends a run with a message that no model reads.
+    return [_as_sent(entry) for entry in history if entry.get("role") != "exit"]
+
+
+def _as_sent(entry: Message) -> Message:
+    if entry.get("tool_call_ids"):
+        return {**entry, "tool_call_id": entry["tool_call_ids"][0]}
+    return entry
+
+
+def _from_events(events: list[Message], limit: int | None) -> list[Message]:
+    """OpenHands stores each reply on the actions that it caused, and each observation before it was cut to `limit`."""
+    messages: list[Message] = []
+    asked: set[str] = set()
+    for event in events:
+        call, action = event.get("tool_call_metadata"), event.get("action")
+        if call and action:
+            if call["tool_call_id"] not in asked:
+                reply = call["model_response"]["choices"][0]["message"]
+                asked = {made["id"] for made in reply.get("tool_calls") or ()}
+                messages.append({**reply, "role": "assistant"})
+        elif call:
+            asked.discard(call["tool_call_id"])
+            text = event.get("content") or ""
+            if limit and 0 < limit < len(text):
+                text = f"{text[: limit // 2]}\n[truncated]\n{text[-(limit // 2) :]}"
+            text += ((event.get("extras") or {}).get("metadata") or {}).get("suffix") or ""
+            messages.append({"role": "tool", "tool_call_id": call["tool_call_id"], "content": text})
+        elif action in ("message", "system"):
+            if asked and messages[-1]["role"] == "assistant":
+                # A call to `finish` has no result. When the chat goes on, it is sent as plain text.
+                messages[-1] = {"role": "assistant", "content": messages[-1].get("content")}
+            role = "system" if action == "system" else "user" if event["source"] == "user" else "assistant"
+            messages.append({"role": role, "content": event["args"]["content"]})
+    return messages

@@ -1,0 +1,1 @@
+"""From a `PactGraph` to the compiled LangGraph graph that runs."""

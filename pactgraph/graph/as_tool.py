@@ -1,0 +1,72 @@
+"""An agent or a team as a LangChain tool that returns a PACT message."""
+
+import re
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from langgraph.constants import START
+from langgraph.errors import GraphBubbleUp
+
+from pactgraph.agent import describe_member
+from pactgraph.base import effects
+from pactgraph.base.effects import Effects
+from pactgraph.base.text import describe
+from pactgraph.graph.builder import PactGraph, name_of
+from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.turns.prompt import remarks, render_message
+from pactgraph.turns.streaming import unstreamed
+from pactgraph.turns.tool_loop import ARTIFACT
+
+
+def as_tool(
+    agent: Any,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    model: BaseChatModel | str | None = None,
+    protocol: EdgeProtocol | str = "pact",
+) -> BaseTool:
+    """Turn an `Agent`, a team or a `create_agent` graph into a tool with one argument, `task`.
+
+    The caller reads only the message. The tool message's artifact has its fields and what it cost, as plain JSON.
+    """
+    name = name or name_of(agent)
+    graph = PactGraph(model=model, protocol=protocol).add_node(name, agent).add_edge(START, name)
+    graph._answer_rule = lambda *_: "no"
+    team = graph.compile(name=name)
+
+    def work(task: str, config: RunnableConfig) -> Effects[tuple[str, dict[str, Any]]]:
+        try:
+            with unstreamed(config) as quiet:
+                output = yield from effects.invoke(team, {"question": task}, quiet)
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            raise ToolException(f"Error: {name} failed. {describe(error)}") from error
+        turns = output["channel"].current
+        if not (turns and turns[0].messages):
+            raise ToolException(f"Error: {name} sent no message ({output['stop'].replace('_', ' ')}).")
+        message = turns[0].messages[0]
+        if not (turns[0].conclusion or message.update):
+            raise ToolException(f"Error: {name} gave no answer. {message.text}".strip())
+        charges = [charge.model_dump(mode="json") for charge in turns[0].charges]
+        artifact = {"format": ARTIFACT, "version": 1, "message": message.model_dump(mode="json"), "charges": charges}
+        return f"{render_message(message, graph.protocol, own=True)}\n{remarks(message)}".strip(), artifact
+
+    def call(task: str, config: RunnableConfig) -> tuple[str, dict[str, Any]]:
+        return effects.run(work(task, config))
+
+    async def acall(task: str, config: RunnableConfig) -> tuple[str, dict[str, Any]]:
+        return await effects.arun(work(task, config))
+
+    about = describe_member(graph._members.get(name, agent))
+    return StructuredTool.from_function(
+        call,
+        acall,
+        name=re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64],
+        description=description or f"Give {name} a task, with all that it needs to know. {about}".strip(),
+        response_format="content_and_artifact",
+        handle_tool_error=True,
+    )

@@ -1,0 +1,137 @@
+"""A LangGraph `StateGraph` whose edges take a protocol."""
+
+import copy
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Self
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable, RunnableLambda
+from langgraph.graph import StateGraph
+from langgraph.types import Checkpointer
+
+from pactgraph.agent import Agent, GraphAgent, check_name, check_positive
+from pactgraph.channel import History
+from pactgraph.errors import InputError
+from pactgraph.graph import state
+from pactgraph.graph.io_nodes import Decide, last_word
+from pactgraph.graph.team import Team
+from pactgraph.models import load_model
+from pactgraph.protocols import as_protocol
+from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.protocols.history import check_history
+from pactgraph.selector.selector import SelectorLike, as_selector
+from pactgraph.turns.graph_thinking import is_agent_graph
+from pactgraph.turns.seat import AnswerRule
+from pactgraph.turns.turn import AgentTurn
+
+DEFAULT_TURNS = 50
+
+
+class Arrangement(NamedTuple):
+    """How a template made a graph, so that it can be made again with other settings."""
+
+    template: str
+    agents: Sequence[Any]
+    settings: dict[str, Any]
+
+
+class PactGraph(StateGraph[Any, Any, Any, Any]):
+    """A team of any shape. Nodes are agents, functions or other teams.
+
+    `model`, `protocol` and `history` are the defaults for its agents and edges. A run stops after `turns` turns
+    (those taken in parallel count as one), or when the next call would take it past `budget` tokens. A `selector`
+    (a `Selector`, a `Policy` or a policy's file) decides turn by turn how each edge is used.
+    """
+
+    def __init__(
+        self,
+        state_schema: type[Any] | None = None,
+        context_schema: type[Any] | None = None,
+        *,
+        model: BaseChatModel | str | None = None,
+        protocol: EdgeProtocol | str = "pact",
+        history: History = "all",
+        turns: int = DEFAULT_TURNS,
+        budget: int | None = None,
+        selector: SelectorLike | None = None,
+    ) -> None:
+        merged, inputs = state.schemas(state_schema)
+        super().__init__(merged, context_schema, input_schema=inputs)
+        self.model = None if model is None else load_model(model)
+        self.protocol = as_protocol(protocol)
+        self.history = check_history(history)
+        self.turns = check_positive("turns", turns)
+        self.budget = None if budget is None else check_positive("budget", budget)
+        self.selector = as_selector(selector)
+        self._deals_documents = not state.owns_documents(state_schema)
+        self._members: dict[str, Agent | Team] = {}
+        self._edge_protocols: dict[tuple[str, str], EdgeProtocol] = {}
+        self._branch_protocols: dict[tuple[str, str], EdgeProtocol] = {}
+        self._answer_rule: AnswerRule | None = None
+        self._answer_ends_run: bool | None = None
+        self._routes_on_output = False
+        """Whether routers take the node's output. LangGraph copies the whole state for one that takes the state."""
+        self._turn_kinds: dict[str, type[AgentTurn]] = {}
+        self._decide: Decide = last_word
+        self._arrangement: Arrangement | None = None
+
+    def add_node(self, node: Any, action: Any = None, **options: Any) -> Self:
+        """Add an `Agent`, a compiled team or a function, under its own name or as `add_node(name, node)`."""
+        member = action if isinstance(node, str) else node
+        if isinstance(member, PactGraph):
+            member = member.compile()
+        name = check_name(node if isinstance(node, str) else name_of(member))
+        if name in self.nodes:
+            raise InputError(f"Two nodes are named {name!r}. Give each agent its own name.")
+        if is_agent_graph(member):
+            member = GraphAgent(name, member)
+        if isinstance(member, Agent | Team):
+            self._members[name] = member
+            member = RunnableLambda(_not_compiled)
+        elif not (callable(member) or isinstance(member, Runnable)):
+            raise InputError(f"A node is an Agent, a team or a function, not {member!r:.60}.")
+        return super().add_node(name, member, **options)
+
+    def add_sequence(self, nodes: Sequence[Any]) -> Self:
+        """As in LangGraph. Agents and teams go under their own names."""
+        return super().add_sequence([node if isinstance(node, tuple) else (name_of(node), node) for node in nodes])
+
+    def add_edge(self, start_key: str | list[str], end_key: str, *, protocol: EdgeProtocol | str | None = None) -> Self:
+        """As in LangGraph. `protocol` is what crosses this edge, in place of the graph's default."""
+        if protocol is not None:
+            for sender in [start_key] if isinstance(start_key, str) else start_key:
+                self._edge_protocols[sender, end_key] = as_protocol(protocol)
+        return super().add_edge(start_key, end_key)
+
+    def add_conditional_edges(
+        self,
+        source: str,
+        path: Callable[..., Any] | Runnable[Any, Any],
+        path_map: dict[Any, str] | dict[Hashable, str] | list[str] | None = None,
+        *,
+        protocol: EdgeProtocol | str | None = None,
+    ) -> Self:
+        """As in LangGraph. `protocol` is what crosses these edges, in place of the graph's default."""
+        chosen = None if protocol is None else as_protocol(protocol)
+        super().add_conditional_edges(source, path, path_map)
+        if chosen:
+            self._branch_protocols[source, next(reversed(self.branches[source]))] = chosen
+        return self
+
+    def compile(self, checkpointer: Checkpointer = None, **options: Any) -> Team:
+        """Check the graph and return it ready to run. The options are LangGraph's."""
+        from pactgraph.graph.compile import wire
+
+        self.compiled = True
+        # A copy, so that changing this graph's settings later leaves the compiled team as it is.
+        return wire(copy.copy(self), checkpointer, options)
+
+
+def name_of(member: Any) -> str:
+    if isinstance(member, Agent | Runnable):
+        return "agent" if member.name == "LangGraph" else member.name or type(member).__name__
+    return getattr(member, "__name__", type(member).__name__)
+
+
+def _not_compiled(_: Any) -> None:
+    raise InputError("An agent runs only inside a compiled PactGraph.")

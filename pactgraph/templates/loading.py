@@ -1,0 +1,78 @@
+"""A user's own team: found in its file, and made again with other settings."""
+
+import copy
+import importlib.util
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pactgraph.agent import Agent
+from pactgraph.base.text import describe
+from pactgraph.errors import InputError
+from pactgraph.graph.builder import PactGraph
+from pactgraph.graph.team import Team
+from pactgraph.selector.selector import Selector
+from pactgraph.templates import arrange
+
+
+def load_object(reference: str) -> Any:
+    """The object that `file.py:name` refers to."""
+    file, _, name = reference.rpartition(":")
+    if not file.endswith(".py") or not name:
+        raise InputError(f"Say which object of {reference.rstrip(':')} to use, as file.py:name.")
+    path = Path(file).resolve()
+    if not path.is_file():
+        raise InputError(f"There is no file {file}. Check the path.")
+    spec = importlib.util.spec_from_file_location(f"_pactgraph_user_{path.stem}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    # Last on the path, so that the file finds its neighbours and shadows no installed package.
+    sys.path += [folder for folder in (str(path.parent), str(Path.cwd())) if folder not in sys.path]
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise InputError(f"Loading {file} failed. {describe(error)}") from error
+    if not hasattr(module, name):
+        raise InputError(f"{file} defines nothing named {name!r}.")
+    return getattr(module, name)
+
+
+def own_model(found: Any) -> Any:
+    """The model that a team or a graph sets for its agents, if it sets one."""
+    graph = found.source if isinstance(found, Team) else found
+    return graph.model if isinstance(graph, PactGraph) else None
+
+
+def own_selector(found: Any) -> Selector:
+    """The selector of a team or a graph, or else one that sends everything."""
+    graph = found.source if isinstance(found, Team) else found
+    return (graph.selector if isinstance(graph, PactGraph) else None) or Selector()
+
+
+def remade(
+    found: Any, name: str, given: Mapping[str, Any], *, has_documents: bool, each: Callable[[Any], Any] = lambda m: m
+) -> Team:
+    """A team, a `PactGraph` or a list of agents, compiled with the `given` settings and `each` applied to members."""
+    settings = dict(given)
+    if isinstance(found, Agent | list | tuple):
+        agents = [each(agent) for agent in ([found] if isinstance(found, Agent) else found)]
+        has_documents = has_documents or any(getattr(agent, "documents", None) for agent in agents)
+        return arrange(settings.pop("template", "dialogue" if has_documents else "pipeline"), agents, **settings)
+    if not isinstance(found, Team | PactGraph):
+        raise InputError(f"{name} is a {type(found).__name__}, not a team, a PactGraph or a list of agents.")
+    graph = copy.copy(found.source if isinstance(found, Team) else found)
+    if graph._arrangement:
+        template, members, arranged = graph._arrangement
+        if settings.get("template", template) != template:
+            arranged = {key: arranged[key] for key in ("model", "protocol", "history", "budget", "selector")}
+        return arrange(settings.pop("template", template), list(map(each, members)), **{**arranged, **settings})
+    if "template" in settings or "early_stop" in settings:
+        raise InputError(f"{name} has its own edges, so a template and the early stop do not apply to it.")
+    vars(graph).update(settings, _members={seat: each(member) for seat, member in graph._members.items()})
+    return graph.compile(name=found.name, store=found.store) if isinstance(found, Team) else graph.compile()
+
+
+def takes_documents(team: Team) -> bool:
+    """Whether the input's documents are dealt to its agents."""
+    return bool(team.source._deals_documents and team.source._members)

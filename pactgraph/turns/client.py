@@ -1,0 +1,197 @@
+"""One call to any chat model: within the budget, with its reasoning set apart and its usage counted once."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, cast
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import merge_configs
+from langgraph.errors import GraphBubbleUp
+
+from pactgraph.base import effects
+from pactgraph.base.effects import Effects
+from pactgraph.base.text import estimate_tokens
+from pactgraph.errors import InputError, ModelError, PactError
+from pactgraph.ledger import Usage
+from pactgraph.models.engine import Engine
+from pactgraph.models.hosted import CACHE, as_model_error, caches_on_request, mark_stable
+from pactgraph.models.server import ServerModel
+from pactgraph.models.usage import CONTEXT_FULL, estimate_usage, model_name, read_reply, read_usage, reasoning_of
+from pactgraph.protocols.form import Form
+from pactgraph.protocols.reply import Reply
+from pactgraph.tracing.spans import RunTrace
+from pactgraph.turns.budget import Budget
+from pactgraph.turns.streaming import AnswerFeed
+
+_ASSUMED_CAP = 4096
+_CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
+_FILTERED = {"content_filter", "refusal"}
+_FRAME_CHARS = 16
+"""About what a chat template puts around each message."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    """On whose account a model or a tool is called."""
+
+    name: str
+    purse: Budget
+    trace: RunTrace
+    config: RunnableConfig
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Sequence[BaseMessage]
+    tools: Sequence[dict[str, Any]] = ()
+    form: Form | None = None
+    repair: bool = False
+    thinking: bool = True
+    closing: bool = False
+    """Whether the tool loop is over."""
+    stable: int = 0
+    """How many characters after the system prompt are the same in every request of this agent."""
+
+    def texts(self) -> list[str]:
+        calls = [json.dumps(m.tool_calls) for m in self.messages if isinstance(m, AIMessage) and m.tool_calls]
+        texts = [m.content if isinstance(m.content, str) else m.text for m in self.messages]
+        return [*texts, *calls, *(json.dumps(t, default=str) for t in self.tools)]
+
+    def chars(self) -> int:
+        return sum(map(len, self.texts())) + _FRAME_CHARS * len(self.messages)
+
+
+@dataclass(frozen=True)
+class Generation:
+    message: AIMessage
+    reply: Reply
+    usage: Usage
+    chars: int
+    """The length of the request."""
+    hit_budget: bool
+
+
+class ModelClient:
+    """A chat model, with what pactgraph knows of it."""
+
+    def __init__(self, model: BaseChatModel) -> None:
+        self.model = model
+        self.name = model_name(model)
+        self.provider = model._get_ls_params().get("ls_provider") or type(model).__name__
+        self._cap_field = next((name for name in _CAP_FIELDS if name in type(model).model_fields), None)
+        self._opens_think_itself = False
+        self._asks_to_cache = caches_on_request(model)
+        self.count: Callable[[str], int | None] = lru_cache(maxsize=4096)(self._count)
+
+    def call(self, request: Request, caller: Caller, feed: AnswerFeed | None = None) -> Effects[Generation]:
+        """`feed` is shown the reply as it is written."""
+        purse, trace, config, options = caller.purse, caller.trace, caller.config, self.options(request)
+        cap = (getattr(self.model, self._cap_field) if self._cap_field else None) or _ASSUMED_CAP
+        granted, reserved, used = cap, 0, 0
+        if purse.limits:
+            prompt = sum(map(self._at_most, request.texts()))
+            granted = yield from purse.reserve(prompt, cap)
+            reserved = prompt + granted
+            if granted < cap and self._cap_field:
+                options[self._cap_field] = granted
+        if feed:
+            feed.begin(in_reasoning=self._opens_think_itself)
+            config = merge_configs(config, {"callbacks": [feed]})
+            options.pop("stream", None)
+            options |= {"stream_usage": True} if getattr(self.model, "stream_usage", True) is None else {}
+        messages = mark_stable(request.messages, request.stable) if self._asks_to_cache else list(request.messages)
+        try:
+            with trace.within(trace.start_chat(caller.name, self.provider, self.name, request.messages)) as span:
+                message = yield from self._invoke(self._with_tools(request), messages, config, options)
+                if feed and sum(bool(usage["input_tokens"]) for usage in feed.usages) > 1:
+                    message.usage_metadata = feed.usages[-1]
+                reply = self._read(message)
+                usage = read_usage(message) or estimate_usage(request.texts(), message, self.size)
+                trace.replied(span, self.provider, self.name, message, usage)
+            used = usage.total_tokens
+        finally:
+            purse.settle(reserved, used)
+        return Generation(message, reply, usage, request.chars(), hit_budget=reply.cut_off and granted < cap)
+
+    @property
+    def context(self) -> int | None:
+        """The size of the model's context in tokens, if it is known."""
+        if isinstance(self.model, Engine):
+            return self.model.context_size()
+        return (self.model.profile or {}).get("max_input_tokens")
+
+    def squeezed(self, generation: Generation) -> bool:
+        """Whether a reply was cut off because its prompt had left it little of the context."""
+        usage = generation.usage
+        if not generation.reply.cut_off or usage.input_tokens < 2 * usage.output_tokens:
+            return False
+        if generation.message.response_metadata.get("stop_reason") == CONTEXT_FULL:
+            return True
+        return isinstance(self.model, Engine) and usage.total_tokens + 1 >= (self.context or float("inf"))
+
+    def size(self, text: str) -> int:
+        """Tokens in `text`: counted if there is a tokenizer, else estimated."""
+        counted = self.count(text)
+        return estimate_tokens(text) if counted is None else counted
+
+    def options(self, request: Request) -> dict[str, Any]:
+        options: dict[str, Any] = {}
+        if isinstance(self.model, Engine):
+            options = {"thinking": request.thinking, "repair": request.repair}
+            if request.form and not request.tools:
+                options["form"] = request.form
+        # LangChain would stream whenever the graph is streamed, and add up usage that a server reports cumulatively.
+        if isinstance(self.model, Engine) or hasattr(self.model, "stream_usage"):
+            options["stream"] = False
+        if self._asks_to_cache:
+            options["cache_control"] = CACHE
+        return options
+
+    def _invoke(
+        self, model: Runnable[Any, AIMessage], messages: list[BaseMessage], config: RunnableConfig, options: Any
+    ) -> Effects[AIMessage]:
+        try:
+            if isinstance(model, ServerModel) and model.is_unobserved(config):
+                options.pop("stream", None)
+                result = yield effects.Blocking(
+                    lambda: model._generate(messages, **options), lambda: model._agenerate(messages, **options)
+                )
+                return cast(AIMessage, result.generations[0].message)
+            return (yield from effects.invoke(model, messages, config, **options))
+        except Exception as error:
+            if isinstance(self.model, Engine) or isinstance(error, PactError | GraphBubbleUp):
+                raise
+            raise as_model_error(self.name, error) from error
+
+    def _with_tools(self, request: Request) -> Runnable[Any, AIMessage]:
+        if not request.tools:
+            return self.model
+        try:
+            return self.model.bind_tools(request.tools)
+        except NotImplementedError:
+            raise InputError(f"The model {self.name} cannot call tools. Use one that implements bind_tools.") from None
+
+    def _count(self, text: str) -> int | None:
+        if self.model.custom_get_token_ids:
+            return len(self.model.custom_get_token_ids(text))
+        return self.model.count_tokens(text) if isinstance(self.model, Engine) else None
+
+    def _at_most(self, text: str) -> int:
+        """An estimate that errs high, so that the budget holds."""
+        counted = self.count(text)
+        return (len(text.encode()) // 3 if counted is None else counted) + 8
+
+    def _read(self, message: AIMessage) -> Reply:
+        reply, content, ended = read_reply(message), message.text, message.response_metadata
+        if not reply.text and str(ended.get("finish_reason") or ended.get("stop_reason")) in _FILTERED:
+            raise ModelError(f"A content filter withheld {self.name}'s reply. Reword the question or the documents.")
+        if reply.reasoning and "</think>" in content and "<think>" not in content and not reasoning_of(message):
+            self._opens_think_itself = True
+        elif reply.cut_off and self._opens_think_itself and not reply.reasoning:
+            # This model's template opens the span, so a reply that never closes it is all reasoning.
+            return Reply("", reply.text, cut_off=True)
+        return reply
