@@ -34,3 +34,8 @@ def well_formed(text: str) -> str:
 
 def estimate_tokens(text: str) -> int:
     return -(-len(text.encode()) // 4)
+
+
+def counted(number: int, noun: str) -> str:
+    """A number with its noun, as in `1 run` and `2,000 runs`."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -10,6 +10,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from pactgraph.agent import check_positive
+from pactgraph.base.text import counted
 from pactgraph.calibration.crossfit import calibrate_samples
 from pactgraph.calibration.diagnosis.estimates import at_chance, chance, rates
 from pactgraph.calibration.fit import FEWEST_INSTANCES, THRIFT, check_thrift
@@ -22,11 +23,10 @@ from pactgraph.decision import ACTIONS, Action
 from pactgraph.errors import InputError
 from pactgraph.evaluation.batch import Batch
 from pactgraph.evaluation.datasets import DATASETS, load_dataset
-from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.folder import locked
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.runner import _servers
-from pactgraph.evaluation.wording import counted
+from pactgraph.evaluation.team_spec import TeamSpec
 from pactgraph.models import load_model
 from pactgraph.presets import PRESETS
 from pactgraph.selector.policy import Policy
@@ -104,7 +104,7 @@ def calibrate(
     _refuse(for_steps, "a team")
     if data is None and dataset in (None, "qa"):
         raise InputError("A team is calibrated on questions with their answers. Name the file with --data (data=).")
-    entrant = Entrant.of(target if isinstance(target, str) else "team", target)
+    entrant = TeamSpec.of(target if isinstance(target, str) else "team", target)
     allowed = {"allow_raw": allow_raw or None, "stronger": None if stronger is None else load_model(stronger)}
     overrides = {**entrant.overrides, **{name: value for name, value in allowed.items() if value is not None}}
     questions = load_dataset(dataset or "qa", None if data is None else Path(data), limit=limit)

@@ -13,12 +13,12 @@ from pactgraph.calibration.sample import Outcome
 from pactgraph.decision import Decision
 from pactgraph.errors import InputError, PactError
 from pactgraph.evaluation.batch import Batch, Stopped
-from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.fingerprint import digest
 from pactgraph.evaluation.folder import save, team_folder
 from pactgraph.evaluation.item import Dataset, Item
 from pactgraph.evaluation.job import Attempt, TeamJob
 from pactgraph.evaluation.runner import _prepare, _settings, _team_key
+from pactgraph.evaluation.team_spec import TeamSpec
 from pactgraph.models import load_model
 from pactgraph.run import Run
 from pactgraph.selector.policy import ANY, Policy, Rule
@@ -65,7 +65,7 @@ class Tried:
 
 
 class TeamRuns:
-    def __init__(self, entrant: Entrant, dataset: Dataset, batch: Batch, folder: Path, sending: Policy) -> None:
+    def __init__(self, entrant: TeamSpec, dataset: Dataset, batch: Batch, folder: Path, sending: Policy) -> None:
         """`sending` is the policy with no rules."""
         self.entrant, self.dataset, self.batch, self.sending = entrant, dataset, batch, sending
         self.items = {item.id: item for item in dataset.items}
@@ -97,7 +97,7 @@ class TeamRuns:
                 raise PactError(f"{cause} Finished runs are kept in {self.folder}: run it again to resume.") from None
         return [{name: tried for name, path in each.items() if (tried := self._tried[path])} for each in places]
 
-    def _entered(self, policy: Policy) -> Entrant:
+    def _entered(self, policy: Policy) -> TeamSpec:
         return replace(self.entrant, overrides={**self.entrant.overrides, "policy": policy, "calibrating": True})
 
     def _place(self, plan: Policy, item: Item) -> Path:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from math import ceil
 from statistics import fmean
 
+from pactgraph.base.text import counted
 from pactgraph.calibration import baselines, evidence
 from pactgraph.calibration.crossfit import folds
 from pactgraph.calibration.fit import Fitter
@@ -21,7 +22,6 @@ from pactgraph.decision import ACTIONS, Action, Situation
 from pactgraph.errors import InputError, PactError
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.job import as_asked
-from pactgraph.evaluation.wording import counted
 from pactgraph.models.usage import model_name
 from pactgraph.selector.features import TURN
 from pactgraph.selector.policy import Policy, Rule

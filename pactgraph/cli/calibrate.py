@@ -14,7 +14,7 @@ from pactgraph.errors import InputError
 
 if TYPE_CHECKING:
     from pactgraph.calibration.result import Calibration
-    from pactgraph.evaluation.entrant import Entrant
+    from pactgraph.evaluation.team_spec import TeamSpec
 
 _PLAIN = (
     *("data", "dataset", "allow_raw", "actions", "thrift", "min_instances", "message_budget"),
@@ -60,7 +60,7 @@ def add_parser(commands: Any) -> None:
 def execute(args: argparse.Namespace) -> int:
     from pactgraph.calibration.calibrate import calibrate, target_kind
     from pactgraph.cli.display import Display
-    from pactgraph.evaluation.entrant import Entrant
+    from pactgraph.evaluation.team_spec import TeamSpec
 
     kinds = {target_kind(each) for each in args.target}
     if len(args.target) > 1 and kinds != {"folders"}:
@@ -69,7 +69,7 @@ def execute(args: argparse.Namespace) -> int:
     _check_out(args.out)
     settings = {name: value for name in _PLAIN if (value := getattr(args, name)) is not None}
     servers = chosen_servers(args)
-    if kinds == {"team"} and servers and args.model is None and Entrant.of(target, target).has_model:
+    if kinds == {"team"} and servers and args.model is None and TeamSpec.of(target, target).has_model:
         raise InputError(f"{target} sets its own model. To change the model's settings, give --model as well.")
     first = argparse.Namespace(**{**vars(args), "base_url": args.base_url and args.base_url[0]})
     settings |= {
@@ -87,12 +87,12 @@ def execute(args: argparse.Namespace) -> int:
         print(printable(note), file=sys.stderr)
     saved = f"Saved the policy in {args.out}."
     if kinds == {"team"}:
-        saved += f" To use it: {redacted(shlex.join(_run_command(args, Entrant.of(target, target), done)))}"
+        saved += f" To use it: {redacted(shlex.join(_run_command(args, TeamSpec.of(target, target), done)))}"
     print(printable(saved), file=sys.stderr)
     return 0
 
 
-def _run_command(args: argparse.Namespace, team: "Entrant", done: "Calibration") -> list[str]:
+def _run_command(args: argparse.Namespace, team: "TeamSpec", done: "Calibration") -> list[str]:
     """The run of the team that was calibrated: without its documents or settings, a preset is another team."""
     used = {action for rule in done.policy.rules for action in (rule.action, *rule.otherwise)}
     options: dict[str, Any] = {"doc": "documents" in done._came_with and "FILE", **team.overrides, "policy": args.out}

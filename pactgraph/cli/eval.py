@@ -52,9 +52,9 @@ def add_parser(commands: Any) -> None:
 def execute(args: argparse.Namespace) -> int:
     from pactgraph.cli.display import Display
     from pactgraph.evaluation.datasets import DATASETS
-    from pactgraph.evaluation.entrant import Entrant
     from pactgraph.evaluation.paper.study import Study
     from pactgraph.evaluation.runner import evaluate
+    from pactgraph.evaluation.team_spec import TeamSpec
 
     if args.dataset is None and args.paper in DATASETS:  # as in `eval --paper hotpotqa`
         args.dataset, args.paper = args.paper, "main"
@@ -63,7 +63,7 @@ def execute(args: argparse.Namespace) -> int:
     specs, models = args.team, chosen_servers(args)
     study = None if args.paper is None else Study.of(args.paper, args.dataset)
     for spec in specs if specs and models and args.model is None else ():
-        if Entrant.of(spec, spec, study).has_model:
+        if TeamSpec.of(spec, spec, study).has_model:
             raise InputError(f"{spec} sets its own model. To change the model's settings, give --model as well.")
     try:
         with Display(quiet=True).notices():

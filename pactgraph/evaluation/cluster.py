@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from pactgraph.base.text import describe
+from pactgraph.base.text import counted, describe
 from pactgraph.errors import InputError, PactError, missing_extra
 from pactgraph.evaluation.batch import Stopped
 from pactgraph.graph.builder import PactGraph
@@ -125,7 +125,7 @@ def cluster(address: str, models: Sequence[Any], prepare: Callable[[Any], None],
             # No time limit: a node may be loading a model.
             if trouble := _answer(worker.check.remote(), nodes[node], None):
                 raise InputError(f"The work cannot start on {nodes[node]}. {trouble}")
-        logger.info("Working on %d Ray node%s.", len(nodes), "s" * (len(nodes) != 1))
+        logger.info("Working on %s.", counted(len(nodes), "Ray node"))
         yield found
 
 

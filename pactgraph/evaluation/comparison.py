@@ -33,7 +33,7 @@ class Comparison(Record):
     support: Difference | None
 
 
-class Standing(Record):
+class TeamSummary(Record):
     """One team's figures. Means are over finished items, each first averaged over its seeds, and None without any."""
 
     team: str
@@ -58,20 +58,24 @@ class Standing(Record):
     difference: Comparison | None
 
 
-def standings(teams: Sequence[str], rows: Sequence[Row], expected: int) -> list[Standing]:
+Standing = TeamSummary
+"""The name under which it was released."""
+
+
+def summaries(teams: Sequence[str], rows: Sequence[Row], expected: int) -> list[TeamSummary]:
     """`expected` is the number of runs that a team has once the eval is complete."""
     own = {team: [row for row in rows if row.team == team] for team in teams}
-    return [_standing(team, own[team], expected, own[teams[0]] if team != teams[0] else ()) for team in teams]
+    return [_summary(team, own[team], expected, own[teams[0]] if team != teams[0] else ()) for team in teams]
 
 
-def _standing(team: str, rows: Sequence[Row], expected: int, first: Sequence[Row]) -> Standing:
+def _summary(team: str, rows: Sequence[Row], expected: int, first: Sequence[Row]) -> TeamSummary:
     done = [row for row in rows if row.finished]
     scores, tokens = _by_item(done, _score), _by_item(done, _tokens)
 
     def mean(measure: Measure) -> float | None:
         return fmean(values) if (values := _by_item(done, measure)) else None
 
-    return Standing(
+    return TeamSummary(
         team=team,
         n=len(scores),
         runs=len(done),

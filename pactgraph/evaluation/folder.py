@@ -26,7 +26,7 @@ SUMMARY = "summary.csv"
 logger = logging.getLogger("pactgraph")
 
 Key = Annotated[str, Field(pattern=r"^[a-z0-9_-]+$")]
-Place = tuple[str, str, int]
+RunKey = tuple[str, str, int]
 """A team's name, an item's id and a seed."""
 
 
@@ -43,11 +43,11 @@ class Index(Record):
     specs: dict[str, str] = Field(default_factory=dict)
     """Each team's spec, by which the paper's figures for it are found. Kept only for the paper's studies."""
 
-    def places(self) -> Iterator[Place]:
+    def places(self) -> Iterator[RunKey]:
         """Item by item, so that an eval that is stopped has pairs to compare."""
         return ((team, item, seed) for seed, item, team in product(range(self.seeds), self.items, self.teams))
 
-    def file(self, place: Place) -> Path:
+    def file(self, place: RunKey) -> Path:
         team, item, seed = place
         return Path("runs", self.teams[team], f"{self.items[item]}-{seed}.json")
 
@@ -135,7 +135,7 @@ def save(path: Path, row: Row, run: Run, generations: list[dict[str, Any]]) -> N
     write_text(path, json.dumps({**run.to_json(), "result": result, "generations": generations}, default=str) + "\n")
 
 
-def read_rows(folder: Path, index: Index) -> dict[Place, Row]:
+def read_rows(folder: Path, index: Index) -> dict[RunKey, Row]:
     """The runs that have ended. A damaged file counts as a run that has not."""
     rows = {}
     for place in index.places():

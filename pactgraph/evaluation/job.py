@@ -11,11 +11,11 @@ from pactgraph.channel import Channel
 from pactgraph.errors import PactError
 from pactgraph.evaluation.batch import Fault, fault_of
 from pactgraph.evaluation.datasets.qa import REQUEST
-from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.generations import Generations
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.row import Row
 from pactgraph.evaluation.support import support_reached
+from pactgraph.evaluation.team_spec import TeamSpec
 from pactgraph.run import Run
 from pactgraph.selector.selector import KIND, QUESTION
 
@@ -34,7 +34,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class TeamJob:
-    entrant: Entrant
+    entrant: TeamSpec
     item: Item
     seed: int
     score: Callable[[str, Item], float]

@@ -16,9 +16,9 @@ from opentelemetry.trace import INVALID_SPAN
 from pydantic import Field
 
 from pactgraph.document import Document
-from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.fingerprint import digest
 from pactgraph.evaluation.paper.study import Study
+from pactgraph.evaluation.team_spec import TeamSpec
 from pactgraph.graph.team import Team
 from pactgraph.models.scripted import ScriptedModel
 from pactgraph.turns.scope import SCOPE
@@ -54,22 +54,22 @@ class _Recorder(ScriptedModel):
 
 @cache
 def prompts_version(study: Study | None = None) -> str:
-    return _probe(Entrant.of(spec, spec, study) for spec in _TEAMS)
+    return _probe(TeamSpec.of(spec, spec, study) for spec in _TEAMS)
 
 
 def template_version(team: Team) -> str:
     """For a template with prompts of its own. No preset uses it, so a change to it concerns only its teams."""
     arrangement, spec = team.source._arrangement, "pact,template=supervisor,turns=3"
-    return _probe([Entrant.of(spec, spec)]) if arrangement and arrangement.template == "supervisor" else ""
+    return _probe([TeamSpec.of(spec, spec)]) if arrangement and arrangement.template == "supervisor" else ""
 
 
-def _probe(entrants: Iterable[Entrant]) -> str:
+def _probe(entrants: Iterable[TeamSpec]) -> str:
     """A digest of these teams' requests and answers, with documents and without. No real model is called."""
     # In an empty context, so that the caller's callbacks hear nothing of it.
     return digest([Context().run(_exchange, entrant, held) for entrant in entrants for held in (_DOCUMENTS, ())])
 
 
-def _exchange(entrant: Entrant, documents: tuple[Document, ...]) -> list[Any]:
+def _exchange(entrant: TeamSpec, documents: tuple[Document, ...]) -> list[Any]:
     # Agents that speak in parallel may call in any order, so each has a script of its own, and requests are sorted.
     model = _Recorder(script={}, cache=False)
     team, _ = entrant.build(documents, model)

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pactgraph.base.text import printable, well_formed
+from pactgraph.base.text import counted, printable, well_formed
 from pactgraph.evaluation import wording
-from pactgraph.evaluation.comparison import Standing, standings
+from pactgraph.evaluation.comparison import TeamSummary, summaries
 from pactgraph.evaluation.folder import Index, read_index, read_rows
 from pactgraph.evaluation.row import Row
 
@@ -35,8 +35,8 @@ class Results:
         return cls(Path(folder), read_index(Path(folder)))
 
     @cached_property
-    def teams(self) -> list[Standing]:
-        return standings(list(self._index.teams), self.rows, len(self._index.items) * self._index.seeds)
+    def teams(self) -> list[TeamSummary]:
+        return summaries(list(self._index.teams), self.rows, len(self._index.items) * self._index.seeds)
 
     @cached_property
     def paper(self) -> "Published | None":
@@ -52,7 +52,7 @@ class Results:
 
     @property
     def title(self) -> str:
-        size = f"{wording.counted(len(self._index.items), 'item')}, {wording.counted(self._index.seeds, 'seed')}"
+        size = f"{counted(len(self._index.items), 'item')}, {counted(self._index.seeds, 'seed')}"
         models = ", ".join(dict.fromkeys(model for row in self.rows for model in row.models))
         return f"{self.settings.get('dataset')}: {size}, {models or self.settings.get('model')}"
 

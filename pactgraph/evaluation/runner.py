@@ -15,14 +15,14 @@ from pactgraph.document import Document
 from pactgraph.errors import InputError, PactError
 from pactgraph.evaluation.batch import Batch, Stopped
 from pactgraph.evaluation.datasets import load_dataset
-from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.fingerprint import digest, model_settings
-from pactgraph.evaluation.folder import SUMMARY, Index, Place, enter, locked, read_rows, save, team_folder
+from pactgraph.evaluation.folder import SUMMARY, Index, RunKey, enter, locked, read_rows, save, team_folder
 from pactgraph.evaluation.item import Dataset, Item
 from pactgraph.evaluation.job import Attempt, TeamJob
 from pactgraph.evaluation.paper.study import Study
 from pactgraph.evaluation.probe import prompts_version, template_version
 from pactgraph.evaluation.results import Results
+from pactgraph.evaluation.team_spec import TeamSpec
 from pactgraph.models import load_model
 from pactgraph.models.engine import Engine
 
@@ -89,7 +89,7 @@ def evaluate(
             _prepare, [entrants[name] for name in unfinished], documents, study, settings["prompts_version"]
         )
 
-        def keep(place: Place, made: Attempt) -> None:
+        def keep(place: RunKey, made: Attempt) -> None:
             # A worker on another machine cannot know which secrets this one's environment holds.
             hidden = {"error": redacted(made.error)}
             row, run = made.row.model_copy(update=hidden), made.run.model_copy(update=hidden)
@@ -106,7 +106,7 @@ def evaluate(
     return results
 
 
-def _entrants(teams: str | Iterable[str] | Mapping[str, Any], study: Study | None) -> dict[str, Entrant]:
+def _entrants(teams: str | Iterable[str] | Mapping[str, Any], study: Study | None) -> dict[str, TeamSpec]:
     if not isinstance(teams, Mapping):
         specs = list(teams) if isinstance(teams, Iterable) and not isinstance(teams, str) else [teams]
         if not all(isinstance(spec, str) for spec in specs):
@@ -116,7 +116,7 @@ def _entrants(teams: str | Iterable[str] | Mapping[str, Any], study: Study | Non
         teams = {spec: spec for spec in specs}
     if not teams:
         raise InputError("An eval needs at least one team, such as pact.")
-    return {name: Entrant.of(name, team, study) for name, team in teams.items()}
+    return {name: TeamSpec.of(name, team, study) for name, team in teams.items()}
 
 
 def _servers(model: Any) -> Sequence[BaseChatModel | None]:
@@ -149,7 +149,7 @@ def _settings(dataset: Dataset, model: BaseChatModel, study: Study | None) -> di
     return settings
 
 
-def _team_key(entrant: Entrant, model: BaseChatModel | None, settings: dict[str, Any]) -> str:
+def _team_key(entrant: TeamSpec, model: BaseChatModel | None, settings: dict[str, Any]) -> str:
     # Built without documents, so that the key does not depend on which items are run.
     team = entrant.build((), model)[0]
     return digest(
@@ -158,7 +158,7 @@ def _team_key(entrant: Entrant, model: BaseChatModel | None, settings: dict[str,
 
 
 def _prepare(
-    entrants: Sequence[Entrant],
+    entrants: Sequence[TeamSpec],
     documents: tuple[Document, ...],
     study: Study | None,
     prompts: str,

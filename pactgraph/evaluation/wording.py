@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from pactgraph.base.text import counted
 from pactgraph.evaluation.bootstrap import Interval
-from pactgraph.evaluation.comparison import Comparison, Difference, Standing
+from pactgraph.evaluation.comparison import Comparison, Difference, TeamSummary
 from pactgraph.evaluation.row import Row
 
 
-def cells(teams: Sequence[Standing], metric: str) -> list[list[str]]:
+def cells(teams: Sequence[TeamSummary], metric: str) -> list[list[str]]:
     """The heading, then a row for each team."""
     columns = {
         "Team": [team.team for team in teams],
@@ -27,7 +28,7 @@ def cells(teams: Sequence[Standing], metric: str) -> list[list[str]]:
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
-def differences(teams: Sequence[Standing], metric: str) -> Iterator[tuple[str, list[str]]]:
+def differences(teams: Sequence[TeamSummary], metric: str) -> Iterator[tuple[str, list[str]]]:
     """For each team after the first, a heading and a line for each measure."""
     for team in teams[1:]:
         heading, found = f"{team.team} against {teams[0].team}", team.difference
@@ -39,7 +40,7 @@ def differences(teams: Sequence[Standing], metric: str) -> Iterator[tuple[str, l
         yield f"{heading}, on {counted(found.n, 'item')}", [*lines, *support]
 
 
-def cautions(teams: Sequence[Standing], rows: Sequence[Row]) -> Iterator[str]:
+def cautions(teams: Sequence[TeamSummary], rows: Sequence[Row]) -> Iterator[str]:
     for team in teams:
         if failed := next((row for row in rows if row.team == team.team and not row.finished), None):
             yield (
@@ -50,10 +51,6 @@ def cautions(teams: Sequence[Standing], rows: Sequence[Row]) -> Iterator[str]:
             yield f"{team.team}: {counted(team.pending, 'run')} not yet made."
         if team.estimated_calls:
             yield f"{team.team}: tokens are estimates for {counted(team.estimated_calls, 'call')} that had no usage."
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _tokens(found: Comparison) -> str:

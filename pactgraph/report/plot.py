@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from pactgraph.evaluation.comparison import Standing
+from pactgraph.evaluation.comparison import TeamSummary
 from pactgraph.report.markup import Html, html, name, tag
 
 _WIDTH, _HEIGHT = 680, 380
@@ -11,7 +11,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 650, 18, 330
 _COLOURS = 6
 
 
-def plot(teams: Sequence[Standing], metric: str) -> Html:
+def plot(teams: Sequence[TeamSummary], metric: str) -> Html:
     """Points carry numbers and the key has the names, which would collide where teams are close."""
     shown = [(n, team) for n, team in enumerate(teams) if team.n]
     if not shown:
@@ -25,7 +25,7 @@ def plot(teams: Sequence[Standing], metric: str) -> Html:
     def y(score: float | None) -> float:
         return _BOTTOM - (_BOTTOM - _TOP) * (score or 0) / up[-1]
 
-    def point(n: int, team: Standing) -> Html:
+    def point(n: int, team: TeamSummary) -> Html:
         (left, right), (low, high) = map(x, team.tokens_ci or ()), map(y, team.score_ci or ())
         cx, cy = x(team.tokens_per_item), y(team.score)
         return tag(

@@ -30,7 +30,7 @@ from pactgraph import (
 )
 from pactgraph.cli import main
 from pactgraph.errors import ContextError
-from pactgraph.evaluation.entrant import Entrant
+from pactgraph.evaluation.team_spec import TeamSpec
 
 QUICK = {"data": "qa.csv", "progress": False, "min_instances": 8, "actions": ["skip"]}
 
@@ -248,7 +248,7 @@ def test_replies_that_choose_nothing_are_counted():
 
 
 def test_a_team_with_a_policy_can_be_sent_to_another_process():
-    entrant = Entrant("desk", f"{ROOT}/graphs/adaptive.py:graph", {"policy": Policy(), "calibrating": True})
+    entrant = TeamSpec("desk", f"{ROOT}/graphs/adaptive.py:graph", {"policy": Policy(), "calibrating": True})
     entrant.build((), receiver(bool))
     assert b"kind_of" not in pickle.dumps(entrant)
 

@@ -20,11 +20,11 @@ from pactgraph import Agent, Document, InputError, PactError, Run, ScriptedModel
 from pactgraph.cli import main
 from pactgraph.errors import ContextError
 from pactgraph.evaluation import runner
-from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.folder import locked
 from pactgraph.evaluation.item import Dataset, Item
 from pactgraph.evaluation.job import TeamJob
 from pactgraph.evaluation.results import Results
+from pactgraph.evaluation.team_spec import TeamSpec
 
 DOCUMENTS = tuple(Document(text=f"Text{n}.") for n in range(8))
 
@@ -301,7 +301,7 @@ def test_it_runs_inside_an_event_loop():
 
 def test_a_job_can_be_pickled(server):
     model = load_model(f"openai:stub@{server.url}")
-    job = TeamJob(Entrant.of("short", "coa,turns=1"), dataset().items[0], 3, exact)
+    job = TeamJob(TeamSpec.of("short", "coa,turns=1"), dataset().items[0], 3, exact)
     job, model = pickle.loads(pickle.dumps((job, model)))
     row = asyncio.run(job(model)).row
     assert (row.team, row.score, server.requests[0]["seed"]) == ("short", 1, 3)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pactgraph.evaluation.comparison import standings
+from pactgraph.evaluation.comparison import summaries
 from pactgraph.evaluation.row import Row
 from pactgraph.ledger import Usage
 
@@ -13,16 +13,16 @@ def rows(team, scores, tokens=100, seed=0):
 
 
 def compared(first, second):
-    return standings(["a", "b"], [*first, *second], len(first))[1].difference
+    return summaries(["a", "b"], [*first, *second], len(first))[1].difference
 
 
 def test_the_interval_is_the_binomials():
-    (team,) = standings(["a"], rows("a", [0, 1] * 50), 100)
+    (team,) = summaries(["a"], rows("a", [0, 1] * 50), 100)
     assert (team.score, team.score_ci) == (0.5, pytest.approx((0.40, 0.60), abs=0.011))
 
 
 def test_equal_scores_claim_no_certainty():
-    assert standings(["a"], rows("a", [0] * 10), 10)[0].score_ci == pytest.approx((0, 0.3085), abs=1e-4)
+    assert summaries(["a"], rows("a", [0] * 10), 10)[0].score_ci == pytest.approx((0, 0.3085), abs=1e-4)
 
 
 def test_ties_claim_no_certainty():
@@ -31,7 +31,7 @@ def test_ties_claim_no_certainty():
 
 def test_more_seeds_are_not_more_items():
     once, often = rows("a", [0, 1] * 10), [row for seed in range(8) for row in rows("a", [0, 1] * 10, seed=seed)]
-    assert standings(["a"], once, 20)[0].score_ci == standings(["a"], often, 160)[0].score_ci
+    assert summaries(["a"], once, 20)[0].score_ci == summaries(["a"], often, 160)[0].score_ci
 
 
 def test_pairing_finds_a_small_steady_gain():

@@ -22,9 +22,9 @@ from test_eval import DOCUMENTS, asked, folder  # noqa: F401
 
 from pactgraph import Agent, InputError, PactError, PactGraph, calibrate, diagnose, evaluate, pipeline
 from pactgraph.cli import main
-from pactgraph.evaluation.entrant import Entrant
 from pactgraph.evaluation.item import Dataset, Item
 from pactgraph.evaluation.results import Results
+from pactgraph.evaluation.team_spec import TeamSpec
 
 # Ray reads these as it is imported.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps every Ray process on 127.0.0.1, on any system
@@ -182,7 +182,7 @@ def test_a_node_without_pactgraph_is_named_before_any_call(cluster, server, tmp_
 
 def test_a_node_with_another_copy_of_a_teams_file_refuses():
     Path("own.py").write_text("team = 1")
-    entrant = Entrant.of("own", "own.py:team")
+    entrant = TeamSpec.of("own", "own.py:team")
     entrant.check_files()
     Path("own.py").write_text("team = 2")
     with pytest.raises(PactError, match="same file at the same path"):

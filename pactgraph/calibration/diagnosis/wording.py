@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from pactgraph.base.text import counted
 from pactgraph.calibration.diagnosis.estimates import Rates, at_chance
 from pactgraph.calibration.diagnosis.figures import Effect, Figures
 from pactgraph.calibration.diagnosis.probes import Upgrade
 from pactgraph.calibration.diagnosis.stages import Example, StageName
 from pactgraph.calibration.nextstep.results import empty_warning, unreadable_warning
 from pactgraph.evaluation.comparison import Difference
-from pactgraph.evaluation.wording import counted, figure, interval
+from pactgraph.evaluation.wording import figure, interval
 
 _GIVEN = {"none": "No message", "full": "Full context", "message": "Message"}
 _STAGES: dict[StageName, str] = {

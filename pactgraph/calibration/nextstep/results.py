@@ -5,13 +5,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from pactgraph.base.text import estimate_tokens
+from pactgraph.base.text import counted, estimate_tokens
 from pactgraph.calibration.nextstep.folder import Index, read_index, read_records
 from pactgraph.calibration.nextstep.record import Arm, StepRecord
 from pactgraph.calibration.nextstep.step import NextStep
 from pactgraph.calibration.sample import Action, Outcome, Sample
 from pactgraph.decision import ACTIONS
-from pactgraph.evaluation.wording import counted
 from pactgraph.ledger import Usage
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from pactgraph.agent import check_positive
-from pactgraph.base.text import redacted
+from pactgraph.base.text import counted, redacted
 from pactgraph.calibration.nextstep.folder import Index, enter, read_records, save
 from pactgraph.calibration.nextstep.job import Attempt, StepJob
 from pactgraph.calibration.nextstep.prompts import prompts_version
@@ -24,7 +24,6 @@ from pactgraph.errors import InputError, PactError
 from pactgraph.evaluation.batch import Batch, Stopped
 from pactgraph.evaluation.fingerprint import digest, model_settings
 from pactgraph.evaluation.folder import locked, team_folder
-from pactgraph.evaluation.wording import counted
 from pactgraph.models import load_model
 from pactgraph.models.engine import Engine
 

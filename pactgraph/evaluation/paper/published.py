@@ -8,11 +8,11 @@ from importlib.resources import files
 from typing import Any
 
 from pactgraph.base.record import Record
-from pactgraph.evaluation.comparison import Standing
-from pactgraph.evaluation.entrant import SOLOS, Entrant
+from pactgraph.base.text import counted
+from pactgraph.evaluation.comparison import TeamSummary
 from pactgraph.evaluation.folder import Index
 from pactgraph.evaluation.paper.study import BENCHMARKS, FIRST_SEED, TEAMS, Study
-from pactgraph.evaluation.wording import counted
+from pactgraph.evaluation.team_spec import SOLOS, TeamSpec
 from pactgraph.presets import PRESETS
 from pactgraph.protocols import PROTOCOLS, as_protocol
 
@@ -41,7 +41,7 @@ class Published(Record):
     def heading(self) -> str:
         return f"Beside the paper's {_TITLES[self.study]} ({self.source})"
 
-    def cells(self, teams: Sequence[Standing]) -> list[list[str]]:
+    def cells(self, teams: Sequence[TeamSummary]) -> list[list[str]]:
         """The heading, then a row for each team. Nothing if the paper has no figure for any."""
         models = list(dict.fromkeys(figure.model for figure in self.figures))
         theirs = {(figure.team, figure.model): _pair(figure) for figure in self.figures}
@@ -72,7 +72,7 @@ def _method(study: Study, spec: str) -> tuple[Any, ...] | None:
     """What a preset's spec comes to, however it is spelled. None for a team that is not a preset."""
     if not spec or spec.partition(",")[0].strip() not in PRESETS:
         return ("solo",) if spec.partition(",")[0].strip() in SOLOS else None
-    entrant = Entrant.of(spec, spec)
+    entrant = TeamSpec.of(spec, spec)
     row, given = PRESETS[entrant.base], entrant.overrides
     template = given.get("template") or row.template or ("dialogue" if study.benchmark.split_evidence else "pipeline")
     limits = study.dialogue if template == "dialogue" else {"turns": 4}
@@ -152,5 +152,5 @@ def _figures() -> dict[tuple[str, str, str], dict[str, str]]:
     return {(row["study"], row["dataset"], row["team"]): row for row in rows}
 
 
-def _pair(figures: Figure | Standing) -> str:
+def _pair(figures: Figure | TeamSummary) -> str:
     return "–" if figures.score is None else f"{figures.score:.3f} / {figures.tokens_per_item:,.0f}"

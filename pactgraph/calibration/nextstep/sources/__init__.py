@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from pactgraph.agent import check_positive
+from pactgraph.base.text import counted
 from pactgraph.calibration.nextstep.sources import bfcl, issues, own, repobench, tau_bench, toolsandbox
 from pactgraph.calibration.nextstep.step import Draft, NextStep, interleaved
 from pactgraph.errors import InputError
-from pactgraph.evaluation.wording import counted
 
 SOURCES: dict[str, Callable[[Path], Iterable[Draft]]] = {
     "contextbench": issues.contextbench,

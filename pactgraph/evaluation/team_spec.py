@@ -36,7 +36,7 @@ _BEFORE_OVERRIDE = re.compile(r"\s*,\s*(?=[\w-]+\s*=)")
 
 
 @dataclass(frozen=True)
-class Entrant:
+class TeamSpec:
     """One made from a spec holds only plain values, so it can be sent to another process."""
 
     name: str
@@ -51,7 +51,7 @@ class Entrant:
     _made: list[Selector] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @classmethod
-    def of(cls, name: str, team: Any, study: Study | None = None) -> "Entrant":
+    def of(cls, name: str, team: Any, study: Study | None = None) -> "TeamSpec":
         """From a spec such as `textmas,early_stop=false`, or a team, a `PactGraph` or a list of agents."""
         if not isinstance(team, str):
             return cls(name, team, study=study)
