@@ -1,54 +1,111 @@
-"""Every example in the README, docs/ and notebooks/ runs, with a stub server as the default model.
+"""Every example in the README, docs/ and notebooks/ either runs here or tells its reader what it needs.
 
-A `python` block runs after the page's earlier ones, and a `bash` block holds pactgraph commands. An `sh` block
-installs or starts something, and is not run.
+A page's blocks run in order, in a scratch folder that holds examples/ and graphs/. A stub server stands in for the
+default model and for every model that a command names. The language of a block decides what happens to it:
+
+- `python` runs, in one namespace for the page, and passes strict mypy. If its first line is `# NAME.py`, it is also
+  saved under that name, so that a later command can use it.
+- `bash` runs, and must end with status 0. Each line is a `pactgraph` command, which may end in `> FILE`, or an
+  `export NAME=VALUE`. A backslash continues a line.
+- `sh` does not run. Its first line must be a comment that starts with `# Needs ` and names what a test does not have:
+  Docker, a GPU, a key, a download. The options of its `pactgraph` commands are checked against `--help`.
+- `text` after a line `<!-- output -->` must equal what the block before it printed. Any run of white space equals any
+  other, and `...` stands for anything.
+- Any other `text`, and `py` (a fragment), `diff`, `json`, `toml`, `yaml` and `csv`, are only shown. They may hold no
+  shell command. No other language is allowed.
 """
 
-import io
+import doctest
 import re
-import shlex
-import shutil
 import subprocess
 import sys
+from pathlib import Path
 
-import nbformat
 import pytest
 from folders import ROOT
-from nbclient import NotebookClient
-from pages import blocks
-from scripts import pact
-from stub_server import StubServer
+from pages import blocks, commands, fenced
 
 from pactgraph.cli import main
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SHOWN = {"text", "py", "diff", "json", "toml", "yaml", "csv"}
+MODEL_OPTIONS = {"--model", "--sender", "--receiver", "--stronger", "--stronger-sender", "--replay"}
+COMMAND = re.compile(r"^(\$ \w|(pactgraph [a-z]+|pip install|make [a-z]+|docker|python3? -m)\s)", re.MULTILINE)
 
 
-@pytest.fixture
-def model(tmp_path, monkeypatch):
-    for folder in ("examples", "graphs"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO()))
-    with StubServer(lambda body: pact("A short result.", answer="Bergen")) as server:
-        monkeypatch.setenv("PACTGRAPH_MODEL", f"openai:stub@{server.url}")
-        yield f"openai:stub@{server.url}"
+def name_of(path):
+    return path.name
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python|bash")], ids=lambda page: page.name)
-def test_a_pages_examples_run(page, model, monkeypatch):
+def run_python(code, page, namespace):
+    if saved := re.match(r"# (\w+\.py)\n", code):
+        Path(saved[1]).write_text(code, encoding="utf-8")
+    exec(compile(code, page.name, "exec"), namespace)
+
+
+def run_command(words, model, monkeypatch, capsys):
+    """Run one line of a `bash` block, and return what it printed."""
+    program, *args = words
+    if program == "export":
+        for setting in args:
+            name, _, value = setting.partition("=")
+            monkeypatch.setenv(name, model if name == "PACTGRAPH_MODEL" else value)
+        return ""
+    assert program == "pactgraph", words
+    args = [model if before in MODEL_OPTIONS else word for before, word in zip(words, args, strict=False)]
+    args, target = (args[:-2], args[-1]) if args[-2:-1] == [">"] else (args, None)
+    assert main(args) == 0, words
+    printed = capsys.readouterr().out
+    if target:
+        Path(target).write_text(printed, encoding="utf-8")
+    return "" if target else printed
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python|bash")], ids=name_of)
+def test_a_pages_examples_run_and_print_what_it_shows(page, model, monkeypatch, capsys):
     module = type(sys)("example")
     monkeypatch.setitem(sys.modules, "example", module)
-    for language, code in blocks(page, "python|bash"):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), vars(module))
-            continue
-        for line in code.splitlines():
-            program, *args = shlex.split(re.sub(r"--model \S+", f"--model {model}", line), comments=True)
-            assert (program, main(args)) == ("pactgraph", 0), line
+    printed = ""
+    for language, code, is_output in fenced(page):
+        if is_output:
+            loosely = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+            assert doctest.OutputChecker().check_output(code, printed, loosely), f"{code}\nbut it printed\n\n{printed}"
+        elif language == "python":
+            run_python(code, page, vars(module))
+            printed = capsys.readouterr().out
+        elif language == "bash":
+            printed = "".join(run_command(words, model, monkeypatch, capsys) for words in commands(code))
 
 
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_a_command_runs_or_says_what_it_needs(page):
+    if page.stem in AWAITING and any(not code.startswith("# Needs ") for _, code in blocks(page, "sh")):
+        pytest.xfail("the page is not rewritten yet")
+    for language, code, _ in fenced(page):
+        if language == "sh":
+            assert re.match(r"# Needs \S", code), code
+        elif language not in ("python", "bash"):
+            assert language in SHOWN, code
+            assert language != "text" or not COMMAND.search(code), code
+
+
+AWAITING = {
+    "cli", "datasets", "development", "diagnose", "eval", "graphs", "history", "measurements", "nodes", "paper",
+    "proxy", "selector", "tracing", "workspace", "README",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=name_of)
+def test_a_command_that_does_not_run_uses_real_options(page, capsys):
+    for _, code in blocks(page, "sh"):
+        for command, rest in re.findall(r"^ *pactgraph (\w+)([^#\n]*)", code.replace("\\\n", " "), re.MULTILINE):
+            with pytest.raises(SystemExit, match="0"):
+                sys.exit(main([command, "--help"]))
+            known = re.findall(r"--[\w-]+", capsys.readouterr().out)
+            assert set(re.findall(r"(?<= )--[\w-]+", rest)) <= set(known), rest
+
+
+@pytest.mark.slow
 def test_the_examples_pass_strict_mypy(tmp_path):
     for page in PAGES:
         code = "\n".join(code for _, code in blocks(page, "python"))
@@ -58,15 +115,19 @@ def test_the_examples_pass_strict_mypy(tmp_path):
     assert checked.returncode == 0, checked.stdout
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=name_of)
 def test_a_notebook_runs(path, model, tmp_path):
+    import nbformat
+    from nbclient import NotebookClient
+
     (tmp_path / "notebooks").mkdir()
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, timeout=120, resources={"metadata": {"path": tmp_path / "notebooks"}}).execute()
     assert any(cell.get("outputs") for cell in notebook.cells)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         linked = page.parent / target if target else page
