@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pactgraph.compaction.middleware import HistoryMiddleware
     from pactgraph.document import Document
     from pactgraph.errors import InputError, ModelError, PactError
-    from pactgraph.evaluation.runner import evaluate
+    from pactgraph.evaluation.evaluate import evaluate
     from pactgraph.graph.as_tool import as_tool
     from pactgraph.graph.builder import PactGraph
     from pactgraph.graph.state import TeamState
@@ -47,7 +47,7 @@ _EXPORTS = {
     "channel": "Channel",
     "document": "Document",
     "errors": "InputError ModelError PactError",
-    "evaluation.runner": "evaluate",
+    "evaluation.evaluate": "evaluate",
     "protocols.form": "Field Form",
     "graph.builder": "PactGraph",
     "compaction.messages": "rewrite_history",

@@ -21,11 +21,11 @@ from pactgraph.calibration.team_runs import TeamRuns
 from pactgraph.calibration.teams import calibrate_team
 from pactgraph.decision import ACTIONS, Action
 from pactgraph.errors import InputError
-from pactgraph.evaluation.batch import Batch
 from pactgraph.evaluation.datasets import DATASETS, load_dataset
-from pactgraph.evaluation.folder import locked
+from pactgraph.evaluation.evaluate import on_servers
 from pactgraph.evaluation.item import Item
-from pactgraph.evaluation.runner import _servers
+from pactgraph.evaluation.runner import Runner, check_counts
+from pactgraph.evaluation.store import locked
 from pactgraph.evaluation.team_spec import TeamSpec
 from pactgraph.models import load_model
 from pactgraph.presets import PRESETS
@@ -77,8 +77,7 @@ def calibrate(
     """
     thrift, kind = check_thrift(thrift), target_kind(target)
     numbers = {"limit": limit, "concurrency": concurrency, "message_budget": message_budget}
-    for name, number in numbers.items():
-        check_positive(name, 1 if number is None else number)
+    check_counts(**numbers)
     if check_positive("min_instances", min_instances) < 2:
         raise InputError("min_instances must be at least 2.")
     if unknown := set([actions] if isinstance(actions, str) else actions) - set(ACTIONS):
@@ -104,14 +103,14 @@ def calibrate(
     _refuse(for_steps, "a team")
     if data is None and dataset in (None, "qa"):
         raise InputError("A team is calibrated on questions with their answers. Name the file with --data (data=).")
-    entrant = TeamSpec.of(target if isinstance(target, str) else "team", target)
+    spec = TeamSpec.of(target if isinstance(target, str) else "team", target)
     allowed = {"allow_raw": allow_raw or None, "stronger": None if stronger is None else load_model(stronger)}
-    overrides = {**entrant.overrides, **{name: value for name, value in allowed.items() if value is not None}}
+    overrides = {**spec.overrides, **{name: value for name, value in allowed.items() if value is not None}}
     questions = load_dataset(dataset or "qa", None if data is None else Path(data), limit=limit)
     questions = replace(questions, score=partial(_scored, score)) if score else questions
     folder, sending = Path(runs or TEAM_FOLDER), Policy(message_tokens=message_budget or TEAM_BUDGET)
-    batch = Batch(_servers(model), concurrency, progress, ray)
-    team_runs = TeamRuns(replace(entrant, overrides=overrides), questions, batch, folder, sending)
+    runner = Runner(on_servers(model), concurrency, progress, ray)
+    team_runs = TeamRuns(replace(spec, overrides=overrides), questions, runner, folder, sending)
     with locked(folder):
         return finished(calibrate_team(team_runs, actions, thrift, min_instances))
 

@@ -8,16 +8,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from pactgraph.base.text import redacted
 from pactgraph.calibration.sample import Outcome
 from pactgraph.decision import Decision
-from pactgraph.errors import InputError, PactError
-from pactgraph.evaluation.batch import Batch, Stopped
+from pactgraph.errors import InputError
+from pactgraph.evaluation.evaluate import prepare_teams, shared_settings, team_key
 from pactgraph.evaluation.fingerprint import digest
-from pactgraph.evaluation.folder import save, team_folder
 from pactgraph.evaluation.item import Dataset, Item
-from pactgraph.evaluation.job import Attempt, TeamJob
-from pactgraph.evaluation.runner import _prepare, _settings, _team_key
+from pactgraph.evaluation.job import ScoredRun, TeamJob
+from pactgraph.evaluation.runner import Attempt, Runner
+from pactgraph.evaluation.store import folder_name
 from pactgraph.evaluation.team_spec import TeamSpec
 from pactgraph.models import load_model
 from pactgraph.run import Run
@@ -65,68 +64,62 @@ class Tried:
 
 
 class TeamRuns:
-    def __init__(self, entrant: TeamSpec, dataset: Dataset, batch: Batch, folder: Path, sending: Policy) -> None:
+    def __init__(self, spec: TeamSpec, dataset: Dataset, runner: Runner, folder: Path, sending: Policy) -> None:
         """`sending` is the policy with no rules."""
-        self.entrant, self.dataset, self.batch, self.sending = entrant, dataset, batch, sending
+        self.spec, self.dataset, self.runner, self.sending = spec, dataset, runner, sending
         self.items = {item.id: item for item in dataset.items}
         self.errors: list[str] = []
-        model, plain = batch.models[0], self._entered(sending)
+        model, plain = runner.models[0], self._entered(sending)
         documents = next((item.documents for item in dataset.items if item.documents), ())
         self.selection: Selection = plain.build(documents, model)[0].builder.selection  # type: ignore[attr-defined]
-        settings = _settings(dataset, load_model(model), None)
+        settings = shared_settings(dataset, load_model(model), None)
         self.folder = folder
-        self._own = folder / team_folder(entrant.name, _team_key(plain, model, settings))
-        self._prepare = partial(_prepare, [plain], documents, None, settings["prompts_version"])
+        self._own = Path(folder_name(spec.name, team_key(plain, model, settings)))
+        self._prepare = partial(prepare_teams, [plain], documents, None, settings["prompts_version"])
         self._tried: dict[Path, Tried | None] = {}
 
     def under(self, asked: Sequence[tuple[Policy, Sequence[Item]]], title: str) -> list[dict[str, Tried]]:
         """For each policy, its runs on its items, by id. Those that failed are left out."""
         plans = [{item.id: self._plan(policy, item) for item in items} for policy, items in asked]
-        places = [{name: self._place(plan, self.items[name]) for name, plan in each.items()} for each in plans]
+        files = [{name: self._file(plan, self.items[name]) for name, plan in each.items()} for each in plans]
         jobs: dict[Path, TeamJob] = {}
-        for own_plans, own_places in zip(plans, places, strict=True):
-            for name, path in own_places.items():
+        for own_plans, own_files in zip(plans, files, strict=True):
+            for name, path in own_files.items():
                 if path not in self._tried and not self._read(path, self.items[name]):
-                    entrant = self._entered(own_plans[name])
-                    jobs[path] = TeamJob(entrant, self.items[name], 0, self.dataset.score, sends_seed=False)
+                    spec = self._entered(own_plans[name])
+                    jobs[path] = TeamJob(spec, self.items[name], 0, self.dataset.score, sends_seed=False)
         if jobs:
             _log.info("%s: %s runs.", title, f"{len(jobs):,}")
-            try:
-                self.batch.run(jobs, self._keep, prepare=self._prepare)
-            except Stopped as cause:
-                raise PactError(f"{cause} Finished runs are kept in {self.folder}: run it again to resume.") from None
-        return [{name: tried for name, path in each.items() if (tried := self._tried[path])} for each in places]
+            self.runner.run(self.folder, jobs, prepare=self._prepare, ended=self._keep)
+        return [{name: tried for name, path in each.items() if (tried := self._tried[path])} for each in files]
 
     def _entered(self, policy: Policy) -> TeamSpec:
-        return replace(self.entrant, overrides={**self.entrant.overrides, "policy": policy, "calibrating": True})
+        return replace(self.spec, overrides={**self.spec.overrides, "policy": policy, "calibrating": True})
 
-    def _place(self, plan: Policy, item: Item) -> Path:
+    def _file(self, plan: Policy, item: Item) -> Path:
         return self._own / f"{digest(item.content())}-{digest(plan.to_json())}.json"
 
     def _plan(self, policy: Policy, item: Item) -> Policy:
         """The shortest policy that acts as this one does on the item, going by the item's run with no rules."""
-        plain = self._tried.get(self._place(self.sending, item))
+        plain = self._tried.get(self._file(self.sending, item))
         rules = [Rule(**rule.model_dump(exclude={"why", "instances", "estimates"})) for rule in policy.rules]
         if plain and not any(ANY in (rule.sender, rule.receiver) for rule in rules):
             rules = _settled(rules, plain.decisions)
         return Policy(rules=tuple(rules), message_tokens=policy.message_tokens)
 
-    def _keep(self, path: Path, made: Attempt) -> None:
-        # A worker on another machine cannot know which secrets this one's environment holds.
-        hidden = {"error": redacted(made.error)}
-        run = made.run.model_copy(update=hidden)
-        save(path, made.row.model_copy(update=hidden), run, made.generations)
+    def _keep(self, path: Path, made: Attempt[ScoredRun]) -> None:
+        tried = Tried(made.record.run, made.record.row.score or 0.0)
         # A prompt that an action made too long is that action's failure. Other failures say nothing about it.
-        self._tried[path] = Tried(run, made.row.score or 0.0) if made.fault in (None, "item") else None
-        self.errors += [run.error] if made.fault else []
+        self._tried[path] = tried if made.fault in (None, "item") else None
+        self.errors += [made.error] if made.fault else []
 
     def _read(self, path: Path, item: Item) -> bool:
-        """A run that failed, or whose file is damaged, is made again."""
+        """A run that failed, or whose file is missing or damaged, is made again."""
         try:
-            run = Run.load(path) if path.is_file() else None
+            run = Run.load(self.folder / path)
         except InputError:
-            run = None
-        if run is None or run.stop == "error":
+            return False
+        if run.stop == "error":
             return False
         self._tried[path] = Tried(run, self.dataset.score(run.answer, item))
         return True

@@ -52,8 +52,8 @@ def add_parser(commands: Any) -> None:
 def execute(args: argparse.Namespace) -> int:
     from pactgraph.cli.display import Display
     from pactgraph.evaluation.datasets import DATASETS
+    from pactgraph.evaluation.evaluate import evaluate
     from pactgraph.evaluation.paper.study import Study
-    from pactgraph.evaluation.runner import evaluate
     from pactgraph.evaluation.team_spec import TeamSpec
 
     if args.dataset is None and args.paper in DATASETS:  # as in `eval --paper hotpotqa`

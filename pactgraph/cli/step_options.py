@@ -31,7 +31,7 @@ def add_step_options(parser: argparse.ArgumentParser) -> None:
 
 
 def step_settings(args: argparse.Namespace) -> dict[str, Any]:
-    """The keyword arguments of `run_steps` and `step_samples`, but for `out`."""
+    """The keyword arguments of `run_steps`, but for `out`."""
     settings = {name: value for name in _PLAIN if (value := getattr(args, name)) is not None}
     models = {"sender": model_for(args, args.sender), "receiver": model_for(args, args.receiver)}
     return settings | models | ({"stronger": model_for(args, args.stronger)} if args.stronger else {})

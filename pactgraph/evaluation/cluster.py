@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from pactgraph.base.text import counted, describe
 from pactgraph.errors import InputError, PactError, missing_extra
-from pactgraph.evaluation.batch import Stopped
+from pactgraph.evaluation.faults import Stopped
 from pactgraph.graph.builder import PactGraph
 from pactgraph.graph.team import Team
 

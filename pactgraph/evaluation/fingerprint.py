@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
 
+from pactgraph._langgraph.models import identifying_params, provider
 from pactgraph.agent import Agent
 from pactgraph.graph.team import Team
 from pactgraph.models.usage import model_name
@@ -25,10 +26,10 @@ def digest(value: Any) -> str:
 
 def model_settings(model: BaseChatModel) -> dict[str, Any]:
     """Its address is left out, so that an eval can resume on a server that has moved."""
-    others = {name: value for name, value in model._identifying_params.items() if name not in ("base_url", *_SHOWN)}
+    others = {name: value for name, value in identifying_params(model).items() if name not in ("base_url", *_SHOWN)}
     return {
         "model": model_name(model),
-        "provider": model._llm_type,
+        "provider": provider(model),
         **{name: value if isinstance(value := getattr(model, name, None), int | float) else None for name in _SHOWN},
         "other_model_settings": digest([sorted(others.items()), getattr(model, "serve_args", ())]),
     }

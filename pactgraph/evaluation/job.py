@@ -9,11 +9,13 @@ from langchain_core.language_models import BaseChatModel
 from pactgraph.base.text import describe
 from pactgraph.channel import Channel
 from pactgraph.errors import PactError
-from pactgraph.evaluation.batch import Fault, fault_of
 from pactgraph.evaluation.datasets.qa import REQUEST
+from pactgraph.evaluation.faults import fault_of
 from pactgraph.evaluation.generations import Generations
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.row import Row
+from pactgraph.evaluation.runner import Attempt
+from pactgraph.evaluation.store import VERSION
 from pactgraph.evaluation.support import support_reached
 from pactgraph.evaluation.team_spec import TeamSpec
 from pactgraph.run import Run
@@ -21,26 +23,30 @@ from pactgraph.selector.selector import KIND, QUESTION
 
 
 @dataclass(frozen=True)
-class Attempt:
+class ScoredRun:
     row: Row
     run: Run
     generations: list[dict[str, Any]]
-    fault: Fault | None = None
 
     @property
     def error(self) -> str:
         return self.row.error
 
+    def stored(self, error: str) -> dict[str, Any]:
+        """The file is a saved run with two more keys, so whatever opens a run opens it."""
+        result = {"version": VERSION, **self.row.model_dump(mode="json"), "error": error}
+        return {**self.run.to_json(), "error": error, "result": result, "generations": self.generations}
+
 
 @dataclass(frozen=True)
 class TeamJob:
-    entrant: TeamSpec
+    spec: TeamSpec
     item: Item
     seed: int
     score: Callable[[str, Item], float]
     sends_seed: bool = True
 
-    async def __call__(self, model: BaseChatModel | None) -> Attempt:
+    async def __call__(self, model: BaseChatModel | None) -> Attempt[ScoredRun]:
         return await _attempt(self, model)
 
 
@@ -49,30 +55,30 @@ def as_asked(item: Item) -> str:
     return item.question.removesuffix(REQUEST).strip()
 
 
-async def _attempt(job: TeamJob, model: BaseChatModel | None) -> Attempt:
+async def _attempt(job: TeamJob, model: BaseChatModel | None) -> Attempt[ScoredRun]:
     """Run and score a job. A failure is returned, with the turns that came before it."""
     item, calls = job.item, Generations()
     state: dict[str, Any] = {"channel": Channel()}
     fault = score = support = None
     task = {KIND: item.kind, QUESTION: as_asked(item)}
     try:
-        team, given = job.entrant.build(item.documents, model, job.seed if job.sends_seed else None)
+        team, given = job.spec.build(item.documents, model, job.seed if job.sends_seed else None)
         async for values in team.astream(
             {**given, "question": item.question},
             {"callbacks": [calls], "configurable": {"pactgraph_fold": False, **task}},
             stream_mode="values",
         ):
             state.update(values)
-        run = Run.of(state, job.entrant.name)
+        run = Run.of(state, job.spec.name)
         if run.stop == "interrupted":
             raise PactError("The graph paused at an interrupt, which an eval cannot answer.")
         score, support = job.score(run.answer, item), support_reached(item, run.channel, calls.prompt_of)
     except Exception as error:
         fault = fault_of(error)
-        run = Run(team=job.entrant.name, stop="error", error=describe(error), channel=state["channel"])
+        run = Run(team=job.spec.name, stop="error", error=describe(error), channel=state["channel"])
     turns = run.channel.current
     row = Row(
-        team=job.entrant.name,
+        team=job.spec.name,
         item=item.id,
         seed=job.seed,
         gold=item.answer,
@@ -85,4 +91,4 @@ async def _attempt(job: TeamJob, model: BaseChatModel | None) -> Attempt:
         cut_off=sum(any(message.cut_off for message in turn.messages) for turn in turns),
         malformed=sum(any(message.malformed for message in turn.messages) for turn in turns),
     )
-    return Attempt(row, run, calls.to_json(), fault)
+    return Attempt(ScoredRun(row, run, calls.to_json()), fault)

@@ -6,16 +6,14 @@ import os
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pactgraph.base.text import counted, printable, well_formed
 from pactgraph.evaluation import wording
 from pactgraph.evaluation.comparison import TeamSummary, summaries
-from pactgraph.evaluation.folder import Index, read_index, read_rows
+from pactgraph.evaluation.folder import EvalIndex
+from pactgraph.evaluation.paper.published import Published, published
 from pactgraph.evaluation.row import Row
-
-if TYPE_CHECKING:
-    from pactgraph.evaluation.paper.published import Published
 
 FORMAT = "pactgraph.eval"
 VERSION = 1
@@ -24,25 +22,23 @@ VERSION = 1
 class Results:
     """`teams` has each team's figures, and `rows` has every run that ended."""
 
-    def __init__(self, folder: Path, index: Index) -> None:
+    def __init__(self, folder: Path, index: EvalIndex) -> None:
         self.folder, self._index = folder, index
         self.settings = index.settings
-        self.rows = list(read_rows(folder, index).values())
+        self.rows = list(index.records(folder).values())
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Results":
         """Open the folder of an eval, finished or not."""
-        return cls(Path(folder), read_index(Path(folder)))
+        return cls(Path(folder), EvalIndex.read(Path(folder)))
 
     @cached_property
     def teams(self) -> list[TeamSummary]:
         return summaries(list(self._index.teams), self.rows, len(self._index.items) * self._index.seeds)
 
     @cached_property
-    def paper(self) -> "Published | None":
+    def paper(self) -> Published | None:
         """For one of the paper's studies: its figures for these teams, and where this eval departs from it."""
-        from pactgraph.evaluation.paper.published import published
-
         return published(self._index)
 
     @property

@@ -1,174 +1,207 @@
-"""Run teams on a data set: many items at once, each saved as it ends."""
+"""The resumable runner: it does many jobs at once, here or on Ray, and saves each one's file as it ends.
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+Evals, calibration and diagnosis all use it. Nothing here knows what a job does or what its file holds.
+"""
+
+import asyncio
+import logging
+import threading
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, closing, suppress
+from contextvars import copy_context
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from langchain_core.language_models import BaseChatModel
+from typing import Any, Generic, Protocol, TypeVar
 
 from pactgraph.agent import check_positive
-from pactgraph.base.files import write_text
 from pactgraph.base.text import redacted
-from pactgraph.document import Document
 from pactgraph.errors import InputError, PactError
-from pactgraph.evaluation.batch import Batch, Stopped
-from pactgraph.evaluation.datasets import load_dataset
-from pactgraph.evaluation.fingerprint import digest, model_settings
-from pactgraph.evaluation.folder import SUMMARY, Index, RunKey, enter, locked, read_rows, save, team_folder
-from pactgraph.evaluation.item import Dataset, Item
-from pactgraph.evaluation.job import Attempt, TeamJob
-from pactgraph.evaluation.paper.study import Study
-from pactgraph.evaluation.probe import prompts_version, template_version
-from pactgraph.evaluation.results import Results
-from pactgraph.evaluation.team_spec import TeamSpec
-from pactgraph.models import load_model
+from pactgraph.evaluation.faults import Fault, Stopped
+from pactgraph.evaluation.progress import Progress
+from pactgraph.evaluation.store import save
 from pactgraph.models.engine import Engine
 
-DEFAULT_FOLDER = Path("eval-results")
+logger = logging.getLogger("pactgraph")
+
+JOBS_PER_SERVER = 4
+_FAILURES_IN_A_ROW = 8
+_CANCEL_SECONDS = 2
 
 
-def evaluate(
-    dataset: str | Dataset,
-    teams: str | Iterable[str] | Mapping[str, Any] | None = None,
-    *,
-    data: str | os.PathLike[str] | None = None,
-    model: BaseChatModel | str | Sequence[BaseChatModel | str] | None = None,
-    limit: int | None = None,
-    seeds: int | None = None,
-    concurrency: int | None = None,
-    out: str | os.PathLike[str] | None = None,
-    progress: bool = True,
-    paper: bool | str = False,
-    ray: str | None = None,
-) -> Results:
-    """Run every team on the same items and seeds, and compare each with the first.
+class Savable(Protocol):
+    @property
+    def error(self) -> str: ...
 
-    `teams` are specs as on the command line, or a mapping from names to specs, teams, graphs or lists of agents.
-    `model` may be a list: the same model on several servers, which share the runs.
-    `paper` is `main` (or true), `strategies` or `fields`: that study of the PACT paper supplies whatever is not given.
-    `ray` is the address of a Ray cluster to do the runs on.
-    Each run is saved under `out` as it ends, and the same call again makes only the runs that are missing or failed.
-    """
-    for name, number in {"seeds": seeds, "concurrency": concurrency, "limit": limit}.items():
-        check_positive(name, 1 if number is None else number)
-    study = Study.of(paper, dataset if isinstance(dataset, str) else dataset.name) if paper else None
-    entrants = _entrants(teams if teams is not None else list(study.teams) if study else "pact", study)
-    batch = Batch(_servers(model), concurrency, progress, ray)
-    chosen = batch.models[0]
-    if isinstance(dataset, str):
-        dataset = load_dataset(dataset, None if data is None else Path(data), limit=limit)
-    dataset = study.as_asked(dataset) if study else dataset
-    items = _by_id(dataset.items[:limit])
-    # Built once here, so that a fault in any team is found before tokens are spent.
-    documents = next((item.documents for item in items.values() if item.documents), ())
-    for entrant in entrants.values():
-        entrant.build(documents, chosen)
-    settings = _settings(dataset, load_model(chosen), study)
-    wanted = Index(
-        settings=settings,
-        teams={name: team_folder(name, _team_key(entrant, chosen, settings)) for name, entrant in entrants.items()},
-        items={name: digest(item.content()) for name, item in items.items()},
-        seeds=seeds or (study.benchmark.seeds if study else 1),
-        specs={name: entrant.spec for name, entrant in entrants.items() if study},
-    )
-    folder = DEFAULT_FOLDER / team_folder(dataset.name, digest(settings)[:8]) if out is None else Path(out)
-    # Only when asked for: some servers refuse a seed, and vLLM's CPU build crashes on one.
-    sends_seed = bool(seeds or study)
-    with locked(folder):
-        whole = enter(folder, wanted)
-        rows = read_rows(folder, wanted)
-        finished = {place for place, row in rows.items() if row.finished}
-        jobs = {
-            (team, item, seed): TeamJob(entrants[team], items[item], seed, dataset.score, sends_seed)
-            for team, item, seed in wanted.places()
-        }
-        unfinished = {place[0] for place in jobs.keys() - finished}
-        prepare = partial(
-            _prepare, [entrants[name] for name in unfinished], documents, study, settings["prompts_version"]
-        )
-
-        def keep(place: RunKey, made: Attempt) -> None:
-            # A worker on another machine cannot know which secrets this one's environment holds.
-            hidden = {"error": redacted(made.error)}
-            row, run = made.row.model_copy(update=hidden), made.run.model_copy(update=hidden)
-            save(folder / wanted.file(place), row, run, made.generations)
-
-        try:
-            batch.run(jobs, keep, finished=finished, failed=rows.keys() - finished, prepare=prepare)
-        except Stopped as cause:
-            raise PactError(
-                f"{cause} The eval stopped. Finished runs are kept in {folder}: run it again to resume."
-            ) from None
-        results = Results(folder, wanted)
-        write_text(folder / SUMMARY, (results if whole == wanted else Results(folder, whole)).to_csv())
-    return results
+    def stored(self, error: str) -> dict[str, Any]:
+        """The content of its file, with `error` in place of its own."""
 
 
-def _entrants(teams: str | Iterable[str] | Mapping[str, Any], study: Study | None) -> dict[str, TeamSpec]:
-    if not isinstance(teams, Mapping):
-        specs = list(teams) if isinstance(teams, Iterable) and not isinstance(teams, str) else [teams]
-        if not all(isinstance(spec, str) for spec in specs):
-            raise InputError('Give your own teams names, as teams={"baseline": "textmas", "mine": team}.')
-        if repeated := next((spec for spec in specs if specs.count(spec) > 1), None):
-            raise InputError(f"The team {repeated!r} is given twice. Give it once.")
-        teams = {spec: spec for spec in specs}
-    if not teams:
-        raise InputError("An eval needs at least one team, such as pact.")
-    return {name: TeamSpec.of(name, team, study) for name, team in teams.items()}
+R = TypeVar("R", bound=Savable)
 
 
-def _servers(model: Any) -> Sequence[BaseChatModel | None]:
-    if not isinstance(model, list | tuple):
-        return [None if model is None else load_model(model)]
-    models = [load_model(each) for each in model]
-    if len({digest(each) for each in models}) != 1:
-        raise InputError(
-            "A list of models is one model on one or more servers: only the URLs may differ. "
-            "To compare models, run an eval for each."
-        )
-    return models
+@dataclass(frozen=True)
+class Attempt(Generic[R]):
+    """What a job returns, also when it failed."""
+
+    record: R
+    fault: Fault | None = None
+
+    @property
+    def error(self) -> str:
+        # Redacted where it is read: a worker on another machine cannot know which secrets this one holds.
+        return redacted(self.record.error)
 
 
-def _by_id(items: Sequence[Item]) -> dict[str, Item]:
-    found = {item.id: item for item in items}
-    if not items or len(found) < len(items):
-        raise InputError("A data set needs at least one item, and each item an id of its own.")
-    return found
+Job = Callable[[Any], Awaitable[Attempt[R]]]
+"""It is given the entry of `Runner.models` chosen for it. For Ray, it and its attempt must pickle."""
+_Do = Callable[[Job[Any], int], Awaitable[Attempt[Any]]]
 
 
-def _settings(dataset: Dataset, model: BaseChatModel, study: Study | None) -> dict[str, Any]:
-    model = study.tuned(model) if study else model
-    settings = {"dataset": dataset.name, "metric": dataset.metric, **model_settings(model)}
-    settings["prompts_version"] = prompts_version(study)
-    if study:
-        seed = getattr(model, "seed", None)
-        seed = model.extra_body.get("seed", seed) if isinstance(model, Engine) else seed
-        settings |= {"paper": study.name, "first_seed": seed if isinstance(seed, int) else None}
-    return settings
+def check_counts(**counts: int | None) -> None:
+    """Each is a whole number of at least 1, or was not given."""
+    for name, count in counts.items():
+        if count is not None:
+            check_positive(name, count)
 
 
-def _team_key(entrant: TeamSpec, model: BaseChatModel | None, settings: dict[str, Any]) -> str:
-    # Built without documents, so that the key does not depend on which items are run.
-    team = entrant.build((), model)[0]
-    return digest(
-        [settings, entrant.name, entrant.overrides, entrant.files, entrant.base, team, template_version(team)]
-    )
+def prepare_models(models: Iterable[Any], prompts: str, expected: str) -> None:
+    """Called wherever jobs are done, which may be another machine, with that machine's version of the `prompts`."""
+    if prompts != expected:
+        raise InputError("Its pactgraph writes other prompts than the one that began the work. Install the same one.")
+    for model in models:
+        if isinstance(model, Engine):
+            model.prepare()
 
 
-def _prepare(
-    entrants: Sequence[TeamSpec],
-    documents: tuple[Document, ...],
-    study: Study | None,
-    prompts: str,
-    chosen: BaseChatModel | None,
-) -> None:
-    """Called wherever runs are made, which may be another machine."""
-    if prompts_version(study) != prompts:
-        raise InputError("Its pactgraph writes other prompts than the one that runs the eval. Install the same one.")
-    for entrant in entrants:
-        entrant.check_files()
-        for model in entrant.build(documents, chosen)[0].models:
-            if isinstance(model, Engine):
-                model.prepare()
+@dataclass(frozen=True)
+class Runner:
+    """Where jobs are done."""
+
+    models: Sequence[Any] = (None,)
+    """The same model on each of its servers, or one mapping of all the models that a job needs."""
+    concurrency: int | None = None
+    progress: bool = True
+    ray: str | None = None
+    """The address of a Ray cluster. Without one, jobs are done in this process."""
+
+    def run(
+        self,
+        folder: Path,
+        jobs: Mapping[Path, Job[R]],
+        *,
+        finished: Collection[Path] = (),
+        failed: Collection[Path] = (),
+        prepare: Callable[[Any], None] = lambda model: None,
+        ended: Callable[[Path, Attempt[R]], None] = lambda file, made: None,
+        kept: str = "Finished runs",
+    ) -> None:
+        """Do the jobs that are not `finished`, and last those that `failed` before. Each is named by its file.
+
+        `prepare` is called first, for each model, wherever jobs are done. `ended` is called in this process, once a
+        job's file is saved in `folder`. If the work has to stop, the error says that what is `kept` is there.
+        """
+        left = sorted((file for file in jobs if file not in finished), key=lambda file: file in failed)
+        at_once = min(self.concurrency or JOBS_PER_SERVER * len(self.models), len(left))
+        with ExitStack() as stack:
+            do = self._workers(stack, prepare, at_once) if left else self._here
+            bar = stack.enter_context(closing(Progress(len(jobs), len(jobs) - len(left), shown=self.progress)))
+            servers, queue = _Servers(do, len(self.models), at_once), iter(left)
+
+            async def work() -> None:
+                for file in queue:
+                    server, made = await servers.do(jobs[file])
+                    save(folder / file, made.record.stored(made.error))
+                    ended(file, made)
+                    bar.advance(failed=made.fault is not None)
+                    servers.note(server, made, retried=file in failed)
+
+            try:
+                _complete(_together([work] * at_once))
+            except Stopped as cause:
+                raise PactError(f"{cause} {kept} are kept in {folder}: run it again to resume.") from None
+
+    def _workers(self, stack: ExitStack, prepare: Callable[[Any], None], at_once: int) -> _Do:
+        if self.ray is not None:
+            from pactgraph.evaluation.cluster import cluster
+
+            return stack.enter_context(cluster(self.ray, self.models, prepare, at_once)).do
+        for model in self.models:
+            prepare(model)
+        return self._here
+
+    def _here(self, job: Job[R], server: int) -> Awaitable[Attempt[R]]:
+        return job(self.models[server])
+
+
+class _Servers:
+    """Which server does each job, and when to give up on one."""
+
+    def __init__(self, do: _Do, count: int, at_once: int) -> None:
+        self._do, self.at_once = do, at_once
+        self.servers = list(range(count))
+        """Those still in use, the one that has waited longest for a job first."""
+        self.busy: Counter[int] = Counter()
+        self.in_a_row: Counter[int] = Counter()
+
+    async def do(self, job: Job[R]) -> tuple[int, Attempt[R]]:
+        """Do a job on the least busy server, and on another if that one turns out to be gone."""
+        while True:
+            server = min(self.servers, key=self.busy.__getitem__)
+            self.servers.append(self.servers.pop(self.servers.index(server)))
+            self.busy[server] += 1
+            made = await self._do(job, server)
+            self.busy[server] -= 1
+            if made.fault == "setup":
+                raise Stopped(made.error)
+            if made.fault != "server":
+                return server, made
+            self._drop(server, made.error)
+
+    def note(self, server: int, made: Attempt[R], *, retried: bool) -> None:
+        if made.fault is None:
+            self.in_a_row[server] = 0
+        elif made.fault == "unknown" and not retried:
+            self.in_a_row[server] += 1
+            # Failures come back sooner than answers, so a few may bunch up among the runs in flight.
+            if self.in_a_row[server] >= max(_FAILURES_IN_A_ROW, 2 * self.at_once // len(self.servers)):
+                self._drop(server, f"{self.in_a_row[server]} runs in a row failed. The last: {made.error}")
+
+    def _drop(self, server: int, cause: str) -> None:
+        if self.servers == [server]:
+            raise Stopped(cause)
+        if server in self.servers:
+            self.servers.remove(server)
+            logger.warning("%s Going on without that server.", cause)
+
+
+async def _together(workers: Iterable[Callable[[], Coroutine[Any, Any, None]]]) -> None:
+    try:
+        async with asyncio.TaskGroup() as group:
+            for work in workers:
+                group.create_task(work())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+
+
+def _complete(work: Coroutine[Any, Any, None]) -> None:
+    """In a thread, because a notebook has a loop running already, and Ctrl-C must not wait for a blocked call."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work, context=copy_context())
+    ended: Future[None] = Future()
+
+    def drive() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(asyncio.wait([task]))
+            ended.set_result(None)
+
+    threading.Thread(target=drive, daemon=True).start()
+    try:
+        ended.result()
+    except KeyboardInterrupt:
+        with suppress(RuntimeError):  # the loop has just closed
+            loop.call_soon_threadsafe(task.cancel)
+        wait([ended], _CANCEL_SECONDS)
+        raise
+    task.result()

@@ -1,7 +1,6 @@
 """Running next steps under each action: what each one reads, what it costs, and what is saved."""
 
 import json
-import logging
 
 import pytest
 from folders import FIXTURES
@@ -9,8 +8,9 @@ from langchain_core.messages import AIMessage
 from planted_steps import receiver, sender, simulated, write_steps
 from stub_server import Raw, StubServer
 
-from pactgraph import InputError, PactError, ScriptedModel
-from pactgraph.calibration.nextstep import StepResults, load_steps, read_samples, run_steps, step_samples
+from pactgraph import InputError, PactError, ScriptedModel, calibrate
+from pactgraph.calibration.diagnosis.diagnosis import Diagnosis
+from pactgraph.calibration.nextstep import StepResults, load_steps, run_steps
 from pactgraph.calibration.nextstep.choice import read_choice
 from pactgraph.calibration.nextstep.prompts import for_receiver, for_sender
 
@@ -22,6 +22,14 @@ def run(tmp_path):
     return lambda using=run_steps, **settings: using(
         "steps", **{**base, "sender": sender(), "receiver": receiver(), **settings}
     )
+
+
+def step_samples(dataset, **settings):
+    return run_steps(dataset, **settings).samples
+
+
+def read_samples(folder):
+    return StepResults.load(folder).samples
 
 
 def words(model):
@@ -85,14 +93,14 @@ def test_what_was_paid_is_what_the_servers_counted_and_no_seed_is_sent(run):
     assert sorted(schema["properties"]["result"]["enum"]) == [f"part{n}.py" for n in range(4)]
 
 
-def test_a_failure_keeps_the_calls_before_it_and_is_retried(run, caplog):
+def test_a_failure_keeps_the_calls_before_it_and_is_retried(run, tmp_path):
     def flaky(text, dice):
         if "teammate" in text and "Ticket 1-" in text:
             raise RuntimeError("overloaded")
         return "Action: edit\nResult: part0.py"
 
     assert len(run(step_samples, receiver=simulated("receiver", flaky))) == 10
-    assert "Left out 2 steps that failed. The first: RuntimeError: overloaded" in caplog.text
+    assert "Left out 2 steps that failed. The first: RuntimeError: overloaded" in calibrate(tmp_path / "out").notes
     writer, reader = sender(), receiver()
     assert len(run(step_samples, sender=writer, receiver=reader)) == 12
     assert (len(writer.requests), len(reader.requests)) == (0, 4)
@@ -121,12 +129,11 @@ def test_without_a_tokenizer_a_message_is_cut_by_the_servers_count(run):
     assert (len(message.text), message.tokens) == (80, 20)
 
 
-def test_an_empty_message_is_no_message(run, caplog):
+def test_an_empty_message_is_no_message(run, tmp_path):
     silent = ScriptedModel(AIMessage("<think>On and on", response_metadata={"finish_reason": "length"}))
     reader = receiver()
-    with caplog.at_level(logging.WARNING):
-        samples = run(step_samples, sender=silent, receiver=reader)
-    assert "The sender wrote nothing on 12 steps" in caplog.text
+    samples = run(step_samples, sender=silent, receiver=reader)
+    assert "The sender wrote nothing on 12 steps" in str(Diagnosis.load(tmp_path / "out"))
     assert not any("teammate" in request[1].text for request in reader.requests)
     for sample in samples:
         assert sample.outcomes["compress"].empty and not sample.outcomes["skip"].empty

@@ -19,11 +19,10 @@ from stub_server import Raw, StubServer
 from pactgraph import Agent, Document, InputError, PactError, Run, ScriptedModel, evaluate, load_model, pipeline
 from pactgraph.cli import main
 from pactgraph.errors import ContextError
-from pactgraph.evaluation import runner
-from pactgraph.evaluation.folder import locked
 from pactgraph.evaluation.item import Dataset, Item
 from pactgraph.evaluation.job import TeamJob
 from pactgraph.evaluation.results import Results
+from pactgraph.evaluation.store import locked
 from pactgraph.evaluation.team_spec import TeamSpec
 
 DOCUMENTS = tuple(Document(text=f"Text{n}.") for n in range(8))
@@ -229,7 +228,7 @@ def test_other_model_settings_are_refused(server, change):
 
 def test_other_prompts_are_refused(monkeypatch):
     evaluate(dataset(1), "solo", model=knowing(), out="out")
-    monkeypatch.setattr(runner, "prompts_version", lambda study: "later")
+    monkeypatch.setattr("pactgraph.evaluation.evaluate.prompts_version", lambda study: "later")
     with pytest.raises(InputError, match="prompts_version"):
         evaluate(dataset(1), "solo", model=knowing(), out="out")
 
@@ -303,7 +302,7 @@ def test_a_job_can_be_pickled(server):
     model = load_model(f"openai:stub@{server.url}")
     job = TeamJob(TeamSpec.of("short", "coa,turns=1"), dataset().items[0], 3, exact)
     job, model = pickle.loads(pickle.dumps((job, model)))
-    row = asyncio.run(job(model)).row
+    row = asyncio.run(job(model)).record.row
     assert (row.team, row.score, server.requests[0]["seed"]) == ("short", 1, 3)
 
 

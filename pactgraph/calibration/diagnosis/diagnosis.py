@@ -8,8 +8,8 @@ from typing import Any
 from pactgraph.base.text import printable
 from pactgraph.calibration.diagnosis import wording
 from pactgraph.calibration.diagnosis.figures import CONDITIONS, figures_of
+from pactgraph.calibration.nextstep.arms import BUDGET, Model, Probes, run_steps
 from pactgraph.calibration.nextstep.results import StepResults
-from pactgraph.calibration.nextstep.runner import BUDGET, Model, Probes, run_steps
 from pactgraph.calibration.nextstep.step import cut, one_line
 from pactgraph.errors import InputError
 from pactgraph.evaluation.results import aligned

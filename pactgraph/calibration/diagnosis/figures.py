@@ -7,7 +7,7 @@ from typing import Any
 from pactgraph.base.record import Record
 from pactgraph.calibration.diagnosis import probes
 from pactgraph.calibration.diagnosis.estimates import Rates, chance, effect, rates
-from pactgraph.calibration.diagnosis.probes import Budget, Reader, Upgrade, Variant
+from pactgraph.calibration.diagnosis.probes import Reader, SweepPoint, Upgrade, Variant
 from pactgraph.calibration.diagnosis.stages import Stage, StageName, main_stage, stages
 from pactgraph.calibration.nextstep.record import Arm, StepRecord
 from pactgraph.calibration.nextstep.results import StepResults
@@ -48,7 +48,7 @@ class Messages(Record):
     """The effect without the steps whose message was empty, if there are both sorts."""
 
 
-class Figures(Record):
+class DiagnosisFigures(Record):
     settings: dict[str, Any]
     models: dict[str, str]
     message_budget: int
@@ -72,14 +72,14 @@ class Figures(Record):
     recoding: Variant | None = None
     replay: tuple[Reader, ...] = ()
     upgrade: Upgrade | None = None
-    sweep: tuple[Budget, ...] = ()
+    sweep: tuple[SweepPoint, ...] = ()
 
 
-def figures_of(results: StepResults) -> Figures:
+def figures_of(results: StepResults) -> DiagnosisFigures:
     arms = {condition: results.index.arms[action] for condition, action in CONDITIONS.items()}
     records, failures, message = results.having(*arms.values()), results.failures, arms["message"]
     ended = {record.step.id for record in (*records, *failures)}
-    counts = Figures(
+    counts = DiagnosisFigures(
         settings=results.index.settings,
         models=results.models,
         message_budget=results.budget,
@@ -95,7 +95,7 @@ def figures_of(results: StepResults) -> Figures:
         return counts
     conditions = {name: rates(records, arm) for name, arm in arms.items()}
     kinds = sorted({record.step.kind for record in records})
-    return Figures(
+    return DiagnosisFigures(
         **{name: value for name, value in counts if name in counts.model_fields_set - {"accuracy"}},
         accuracy={name: found.accuracy for name, found in conditions.items()},
         conditions=conditions,

@@ -34,7 +34,7 @@ class Reader(Variant):
     errors: dict[StageName, int]
 
 
-class Budget(Variant):
+class SweepPoint(Variant):
     budget: int
     message_tokens: float
     cut: int
@@ -76,7 +76,7 @@ def replay(results: StepResults) -> list[Reader]:
     return rows if len(rows) > 1 else []
 
 
-def sweep(results: StepResults) -> list[Budget]:
+def sweep(results: StepResults) -> list[SweepPoint]:
     arms = list(_named(results, "budget"))
     rows = []
     for arm in sorted({*arms, results.index.arms["compress"]} if arms else (), key=lambda arm: arm.budget):
@@ -84,7 +84,7 @@ def sweep(results: StepResults) -> list[Budget]:
             messages = [record.messages[arm.message_key] for record in _paired(results, arm)]
             size, cut = fmean(each.tokens for each in messages), sum(each.cut for each in messages)
             empty = sum(not each.text for each in messages)
-            rows.append(Budget(**dict(variant), budget=arm.budget, message_tokens=size, cut=cut, empty=empty))
+            rows.append(SweepPoint(**dict(variant), budget=arm.budget, message_tokens=size, cut=cut, empty=empty))
     return rows
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pactgraph.base.text import counted
 from pactgraph.calibration.diagnosis.estimates import Rates, at_chance
-from pactgraph.calibration.diagnosis.figures import Effect, Figures
+from pactgraph.calibration.diagnosis.figures import DiagnosisFigures, Effect
 from pactgraph.calibration.diagnosis.probes import Upgrade
 from pactgraph.calibration.diagnosis.stages import Example, StageName
 from pactgraph.calibration.nextstep.results import empty_warning, unreadable_warning
@@ -30,12 +30,12 @@ class Section:
     examples: Sequence[Example] = ()
 
 
-def title(found: Figures) -> str:
+def title(found: DiagnosisFigures) -> str:
     size = f"{counted(found.n, 'step')} of {counted(found.instances, 'instance')}"
     return f"{found.settings.get('dataset')}: {size}, {found.models['sender']} → {found.models['receiver']}"
 
 
-def cautions(found: Figures) -> Iterator[str]:
+def cautions(found: DiagnosisFigures) -> Iterator[str]:
     if found.messages and found.messages.empty:
         yield empty_warning(found.messages.empty)
     if found.upgrade and found.upgrade.empty:
@@ -52,7 +52,7 @@ def cautions(found: Figures) -> Iterator[str]:
         yield f"Tokens are estimates for {counted(found.usage.estimated_calls, 'call')} that had no usage."
 
 
-def sections(found: Figures) -> Iterator[Section]:
+def sections(found: DiagnosisFigures) -> Iterator[Section]:
     if not (found.effect and found.messages and found.against_full):
         return
     rows = [
@@ -80,7 +80,7 @@ def sections(found: Figures) -> Iterator[Section]:
     yield from _probes(found)
 
 
-def _stages(found: Figures) -> Iterator[Section]:
+def _stages(found: DiagnosisFigures) -> Iterator[Section]:
     if not any(stage.errors for stage in found.stages.values()):
         yield Section("Errors", ["The receiver made no error with the message."])
         return
@@ -93,7 +93,7 @@ def _stages(found: Figures) -> Iterator[Section]:
             yield Section(_STAGES[name], [stage.advice, f"{causes.capitalize()}."], examples=stage.examples)
 
 
-def _probes(found: Figures) -> Iterator[Section]:
+def _probes(found: DiagnosisFigures) -> Iterator[Section]:
     if each := found.recoding:
         said = f"With fields and actions renamed: {_accuracy(each)} on {counted(each.n, 'step')}"
         advice = ["The receiver depends on the message's form."] * (each.change.verdict in ("lower", "higher"))

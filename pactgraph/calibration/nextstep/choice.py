@@ -12,14 +12,14 @@ _ARTIFACT_KEYS = ("target_artifact", "artifact", "target")
 _WRAPPING = " \t\"'`*.,"
 
 
-class Choice(NamedTuple):
+class StepChoice(NamedTuple):
     """Each is one of the step's own, or empty."""
 
     action: str
     artifact: str
 
 
-def read_choice(text: str, step: NextStep) -> Choice:
+def read_choice(text: str, step: NextStep) -> StepChoice:
     """From labelled lines or JSON. A field that is missing is looked for in the whole text."""
     fields = read_fields(text)
     keyed = {key.lower(): value for found in find_json(text) for key, value in found.items() if isinstance(value, str)}
@@ -29,7 +29,7 @@ def read_choice(text: str, step: NextStep) -> Choice:
     artifact = next(filter(None, chosen), "")
     # `read` in `src/read.py` is no action.
     said = action or (text.replace(artifact, " ") if artifact else text)
-    return Choice(step.actions[0] if len(step.actions) == 1 else _one_of(said, step.actions), artifact)
+    return StepChoice(step.actions[0] if len(step.actions) == 1 else _one_of(said, step.actions), artifact)
 
 
 def named_in(text: str, names: Sequence[str]) -> list[str]:

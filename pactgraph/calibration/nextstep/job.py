@@ -10,11 +10,12 @@ from pactgraph.base import effects
 from pactgraph.base.effects import Effects
 from pactgraph.base.text import describe, estimate_tokens
 from pactgraph.calibration.nextstep.choice import read_choice
-from pactgraph.calibration.nextstep.prompts import Prompt, for_receiver, for_sender, recoded
+from pactgraph.calibration.nextstep.prompts import StepPrompt, for_receiver, for_sender, recoded
 from pactgraph.calibration.nextstep.record import Arm, Message, StepRecord, Trial
 from pactgraph.calibration.nextstep.step import NextStep
-from pactgraph.evaluation.batch import Fault, fault_of
+from pactgraph.evaluation.faults import fault_of
 from pactgraph.evaluation.fingerprint import digest
+from pactgraph.evaluation.runner import Attempt
 from pactgraph.ledger import Usage
 from pactgraph.models.overflow import as_overflow
 from pactgraph.protocols.reply import Reply
@@ -24,23 +25,13 @@ from pactgraph.turns.client import Caller, Generation, ModelClient, Request
 
 
 @dataclass(frozen=True)
-class Attempt:
-    record: StepRecord
-    fault: Fault | None = None
-
-    @property
-    def error(self) -> str:
-        return self.record.error
-
-
-@dataclass(frozen=True)
 class StepJob:
     record: StepRecord
     arms: Sequence[Arm]
 
-    async def __call__(self, models: Mapping[str, BaseChatModel]) -> Attempt:
+    async def __call__(self, models: Mapping[str, BaseChatModel]) -> Attempt[StepRecord]:
         """A failure is returned, with the calls that came before it."""
-        work = _Work(self.record, models)
+        work = _StepCalls(self.record, models)
         try:
             await effects.arun(work.run(self.arms))
         except Exception as error:
@@ -50,7 +41,7 @@ class StepJob:
         return Attempt(work.record())
 
 
-class _Work:
+class _StepCalls:
     def __init__(self, record: StepRecord, models: Mapping[str, BaseChatModel]) -> None:
         self.step, self.messages, self.trials = record.step, dict(record.messages), dict(record.trials)
         self.models, self.trace = models, RunTrace("next step")
@@ -86,7 +77,7 @@ class _Work:
         action, artifact = read_choice(made.reply.text, self.step)
         return Trial(asked=asked, reply=made.reply.text, action=action, artifact=artifact, usage=usage)
 
-    def _ask(self, role: str, speaker: ModelClient, prompt: Prompt) -> Effects[tuple[Generation, Usage]]:
+    def _ask(self, role: str, speaker: ModelClient, prompt: StepPrompt) -> Effects[tuple[Generation, Usage]]:
         """A reply that chooses nothing is repaired once, and both calls are counted."""
         caller = Caller(role, Budget(None), self.trace, {})
         with self.trace.within(self.trace.start_turn(role)):

@@ -32,7 +32,7 @@ _QUOTATION_CHARS = 3
 
 
 @dataclass(frozen=True)
-class Prompt:
+class StepPrompt:
     text: str
     form: Form
     format: str
@@ -44,7 +44,7 @@ class Prompt:
         return [SystemMessage(_SYSTEM), HumanMessage(f"{self.text}\n\n{self.format}\n{self.question}"), *again]
 
 
-def for_receiver(step: NextStep, *, raw: bool = False, state: bool = False, message: str = "") -> Prompt:
+def for_receiver(step: NextStep, *, raw: bool = False, state: bool = False, message: str = "") -> StepPrompt:
     """One prompt serves every action: only what the receiver is given differs."""
     parts = [defuse(step.view), defuse("\n".join(["Candidates:", *(f"- {name}" for name in step.candidates)]))]
     parts += [f"Notes:\n{defuse(step.context)}"] if raw and step.context else []
@@ -52,10 +52,10 @@ def for_receiver(step: NextStep, *, raw: bool = False, state: bool = False, mess
     parts += [f"Task state:\n{defuse(step.state)}"] if state and step.state else []
     form = Form((Field("result", "Result", choices=step.candidates), Field("action", "Action", choices=step.actions)))
     format = _CHOOSE.format(actions=defuse_value(", ".join(step.actions)))
-    return Prompt("\n\n".join(parts), form, format, defuse(step.question))
+    return StepPrompt("\n\n".join(parts), form, format, defuse(step.question))
 
 
-def for_sender(step: NextStep, budget: int) -> Prompt:
+def for_sender(step: NextStep, budget: int) -> StepPrompt:
     """A PACT message, with the decision before its evidence, so that a cut spares the decision."""
     prompt = for_receiver(step, raw=True)
     lines = [Document(title="", text=line) for line in step.context.splitlines() if line.strip()]

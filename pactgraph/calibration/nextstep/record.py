@@ -1,11 +1,12 @@
 """What is kept of one step: every message written for it, and every reply of a receiver."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from pactgraph.base.record import Record
 from pactgraph.calibration.nextstep.step import NextStep
+from pactgraph.evaluation.store import VERSION
 from pactgraph.ledger import Usage
 
 
@@ -56,6 +57,10 @@ class StepRecord(Record):
     messages: dict[str, Message] = Field(default_factory=dict)
     trials: dict[str, Trial] = Field(default_factory=dict)
     error: str = ""
+
+    def stored(self, error: str) -> dict[str, Any]:
+        saved = self.model_copy(update={"error": error})
+        return {"version": VERSION, **saved.model_dump(mode="json", exclude_defaults=True)}
 
     def has(self, *arms: Arm) -> bool:
         return all(arm.key in self.trials and (not arm.sender or arm.message_key in self.messages) for arm in arms)

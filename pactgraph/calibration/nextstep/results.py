@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pactgraph.base.text import counted, estimate_tokens
-from pactgraph.calibration.nextstep.folder import Index, read_index, read_records
+from pactgraph.calibration.nextstep.folder import StepIndex
 from pactgraph.calibration.nextstep.record import Arm, StepRecord
 from pactgraph.calibration.nextstep.step import NextStep
 from pactgraph.calibration.sample import Action, Outcome, Sample
@@ -15,14 +15,14 @@ from pactgraph.ledger import Usage
 
 
 class StepResults:
-    def __init__(self, folder: Path, index: Index) -> None:
+    def __init__(self, folder: Path, index: StepIndex) -> None:
         self.folder, self.index = folder, index
-        self.records = list(read_records(folder, index).values())
+        self.records = list(index.records(folder).values())
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "StepResults":
         """Open a folder, finished or not."""
-        return cls(Path(folder), read_index(Path(folder)))
+        return cls(Path(folder), StepIndex.read(Path(folder)))
 
     def having(self, *arms: Arm) -> list[StepRecord]:
         return [record for record in self.records if record.has(*arms)]
@@ -49,19 +49,10 @@ class StepResults:
         return sum((record.paid for record in self.records), Usage())
 
     @property
-    def empty_messages(self) -> int:
-        arm = self.index.arms["compress"]
-        return sum(not record.messages[arm.message_key].text for record in self.having(arm))
-
-    @property
     def samples(self) -> list[Sample]:
         """One for each step that has been run under all of the folder's actions, so that all are paired."""
         arms = {action: self.index.arms[action] for action in ACTIONS if action in self.index.arms}
         return [_sample(record, arms) for record in self.having(*arms.values())]
-
-
-def read_samples(folder: str | os.PathLike[str]) -> list[Sample]:
-    return StepResults.load(folder).samples
 
 
 def empty_warning(count: int) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from pactgraph.base.record import Record
 from pactgraph.base.text import counted
 from pactgraph.evaluation.comparison import TeamSummary
-from pactgraph.evaluation.folder import Index
+from pactgraph.evaluation.folder import EvalIndex
 from pactgraph.evaluation.paper.study import BENCHMARKS, FIRST_SEED, TEAMS, Study
 from pactgraph.evaluation.team_spec import SOLOS, TeamSpec
 from pactgraph.presets import PRESETS
@@ -49,7 +49,7 @@ class Published(Record):
         return [["Score / tokens", "This eval", *models], *rows] if models else []
 
 
-def published(index: Index) -> Published | None:
+def published(index: EvalIndex) -> Published | None:
     """None unless the eval was one of the paper's studies."""
     if index.settings.get("paper") not in TEAMS:
         return None
@@ -72,8 +72,8 @@ def _method(study: Study, spec: str) -> tuple[Any, ...] | None:
     """What a preset's spec comes to, however it is spelled. None for a team that is not a preset."""
     if not spec or spec.partition(",")[0].strip() not in PRESETS:
         return ("solo",) if spec.partition(",")[0].strip() in SOLOS else None
-    entrant = TeamSpec.of(spec, spec)
-    row, given = PRESETS[entrant.base], entrant.overrides
+    parsed = TeamSpec.of(spec, spec)
+    row, given = PRESETS[parsed.base], parsed.overrides
     template = given.get("template") or row.template or ("dialogue" if study.benchmark.split_evidence else "pipeline")
     limits = study.dialogue if template == "dialogue" else {"turns": 4}
     protocol = given.get("protocol", row.protocol)
@@ -86,7 +86,7 @@ def _method(study: Study, spec: str) -> tuple[Any, ...] | None:
     )
 
 
-def _of_settings(study: Study, index: Index) -> Iterator[str]:
+def _of_settings(study: Study, index: EvalIndex) -> Iterator[str]:
     settings, benchmark = index.settings, study.benchmark
     if not _PAPERS_MODEL.search(str(settings.get("model"))):
         yield f"The model is {settings.get('model')}. The paper's are Qwen3-8B, 14B and 32B, which think, on vLLM."

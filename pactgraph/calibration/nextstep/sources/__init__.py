@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from pactgraph.agent import check_positive
 from pactgraph.base.text import counted
 from pactgraph.calibration.nextstep.sources import bfcl, issues, own, repobench, tau_bench, toolsandbox
 from pactgraph.calibration.nextstep.step import Draft, NextStep, interleaved
 from pactgraph.errors import InputError
+from pactgraph.evaluation.runner import check_counts
 
 SOURCES: dict[str, Callable[[Path], Iterable[Draft]]] = {
     "contextbench": issues.contextbench,
@@ -40,8 +40,7 @@ def load_steps(
         raise InputError(f"There is no next-step data set {dataset!r}. Choose from: {', '.join(SOURCES)}.")
     if data is None:
         raise InputError(f"Name the file of the data set {dataset} with --data FILE.")
-    for name, number in {"limit": limit, "candidates": candidates, "context_chars": context_chars}.items():
-        check_positive(name, 1 if number is None else number)
+    check_counts(limit=limit, candidates=candidates, context_chars=context_chars)
     if candidates == 1:
         raise InputError("A step needs at least 2 candidates.")
     drafts = list(SOURCES[dataset](Path(data)))

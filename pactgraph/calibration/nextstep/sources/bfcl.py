@@ -35,7 +35,7 @@ Call = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Case:
     id: str
     requests: list[str]
     calls: list[list[Call]]
@@ -64,7 +64,7 @@ def drafts(path: Path) -> Iterator[Draft]:
         yield from _steps(entry, pool, known)
 
 
-def _steps(entry: _Entry, pool: list[str], known: dict[str, str]) -> Iterator[Draft]:
+def _steps(entry: _Case, pool: list[str], known: dict[str, str]) -> Iterator[Draft]:
     done: list[Call] = []
     for turn, (request, calls) in enumerate(zip(entry.requests, entry.calls, strict=True)):
         for n, call in enumerate(calls):
@@ -102,7 +102,7 @@ def _words_in(name: str) -> frozenset[str]:
     return frozenset(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name))
 
 
-def _entry(row: Row, truths: dict[str, list[list[Call]]], docs: Any) -> _Entry:
+def _entry(row: Row, truths: dict[str, list[list[Call]]], docs: Any) -> _Case:
     name, turns = row.text("id"), row.nested("question")
     if name not in truths:
         raise BadRow(f"possible_answer/ has no answer for {name!r:.60}")
@@ -119,7 +119,7 @@ def _entry(row: Row, truths: dict[str, list[list[Call]]], docs: Any) -> _Entry:
         raise BadRow(f"its answer calls {min(unknown)!r:.60}, which is not among its functions")
     functions = {key: text for key, text in functions.items() if key in called or key not in excluded}
     requests = [" ".join(words(each.get("content")) for each in turn) for turn in said]
-    return _Entry(name, requests, truths[name], functions, multi_turn)
+    return _Case(name, requests, truths[name], functions, multi_turn)
 
 
 def _names(row: Row, column: str) -> list[str]:

@@ -1,6 +1,5 @@
-"""Run next steps under each action: many at once, each saved as it ends, and no call made twice."""
+"""Run next steps under each arm: the selector's actions, and a diagnosis's probes. No call is made twice."""
 
-import logging
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,29 +9,25 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
+from pactgraph._langgraph.models import identifying_params
 from pactgraph.agent import check_positive
-from pactgraph.base.text import counted, redacted
-from pactgraph.calibration.nextstep.folder import Index, enter, read_records, save
-from pactgraph.calibration.nextstep.job import Attempt, StepJob
+from pactgraph.calibration.nextstep.folder import StepIndex
+from pactgraph.calibration.nextstep.job import StepJob
 from pactgraph.calibration.nextstep.prompts import prompts_version
 from pactgraph.calibration.nextstep.record import Arm, StepRecord
-from pactgraph.calibration.nextstep.results import StepResults, empty_warning
+from pactgraph.calibration.nextstep.results import StepResults
 from pactgraph.calibration.nextstep.sources import load_steps, sizes
-from pactgraph.calibration.sample import Action, Sample
+from pactgraph.calibration.sample import Action
 from pactgraph.decision import ACTIONS
-from pactgraph.errors import InputError, PactError
-from pactgraph.evaluation.batch import Batch, Stopped
 from pactgraph.evaluation.fingerprint import digest, model_settings
-from pactgraph.evaluation.folder import locked, team_folder
+from pactgraph.evaluation.runner import Runner, check_counts, prepare_models
+from pactgraph.evaluation.store import folder_name, locked
 from pactgraph.models import load_model
-from pactgraph.models.engine import Engine
 
 Model = BaseChatModel | str
 
 DEFAULT_FOLDER = Path("step-results")
 BUDGET = 128
-
-logger = logging.getLogger("pactgraph")
 
 
 @dataclass(frozen=True)
@@ -64,51 +59,33 @@ def run_steps(
     ray: str | None = None,
 ) -> StepResults:
     """Run or resume. `compress` is always among the `actions`, and `escalate` only with a `stronger` receiver."""
-    check_positive("concurrency", 1 if concurrency is None else concurrency)
+    check_counts(concurrency=concurrency)
     cast = _Cast()
     arms = _arms(cast, load_model(sender), load_model(receiver), stronger, actions, probes, message_budget)
     steps = load_steps(dataset, data, limit=limit, candidates=candidates, context_chars=context_chars)
     settings = {"dataset": dataset, **sizes(dataset, candidates, context_chars), "prompts_version": prompts_version()}
-    wanted = Index(
+    wanted = StepIndex(
         settings=settings,
         models={key: model_settings(model) for key, model in cast.models.items()},
         arms=arms,
         steps={step.id: digest(step.model_dump()) for step in steps},
     )
     # Not named after the models, so that another receiver finds the messages that are already paid for.
-    folder = DEFAULT_FOLDER / team_folder(dataset, digest(settings)[:8]) if out is None else Path(out)
+    folder = DEFAULT_FOLDER / folder_name(dataset, digest(settings)[:8]) if out is None else Path(out)
     with locked(folder):
-        enter(folder, wanted)
-        saved = read_records(folder, wanted)
-        jobs = {step.id: StepJob(saved.get(step.id) or StepRecord(step=step), [*arms.values()]) for step in steps}
-        finished = {step for step, record in saved.items() if record.has(*arms.values())}
-        needed = {key for job in jobs.values() for arm in job.arms for key in _still_to_call(job.record, arm)}
-
-        def keep(step: str, made: Attempt) -> None:
-            # A worker on another machine cannot know which secrets this one's environment holds.
-            save(folder / wanted.file(step), made.record.model_copy(update={"error": redacted(made.error)}))
-
-        try:
-            Batch([{key: cast.models[key] for key in needed}], concurrency, progress, ray).run(
-                jobs,
-                keep,
-                finished=finished,
-                failed={step for step, record in saved.items() if record.error} - finished,
-                prepare=partial(_prepare, prompts_version()),
-            )
-        except Stopped as cause:
-            raise PactError(f"{cause} Finished steps are kept in {folder}: run it again to resume.") from None
+        wanted.enter(folder)
+        saved = wanted.records(folder)
+        records = {wanted.file(step.id): saved.get(step.id) or StepRecord(step=step) for step in steps}
+        needed = {key for record in records.values() for arm in arms.values() for key in _still_to_call(record, arm)}
+        Runner([{key: cast.models[key] for key in needed}], concurrency, progress, ray).run(
+            folder,
+            {file: StepJob(record, [*arms.values()]) for file, record in records.items()},
+            finished={file for file, record in records.items() if record.has(*arms.values())},
+            failed={file for file, record in records.items() if record.error},
+            prepare=partial(_prepare, prompts_version()),
+            kept="Finished steps",
+        )
         return StepResults(folder, wanted)
-
-
-def step_samples(dataset: str, **settings: Any) -> list[Sample]:
-    """`run_steps`, for a caller who wants only the samples. What they do not show is logged as a warning."""
-    results = run_steps(dataset, **settings)
-    if failures := results.failures:
-        logger.warning("Left out %s that failed. The first: %s", counted(len(failures), "step"), failures[0].error)
-    if results.empty_messages:
-        logger.warning(empty_warning(results.empty_messages))
-    return results.samples
 
 
 class _Cast:
@@ -127,7 +104,7 @@ class _Cast:
 
 
 def _same(one: BaseChatModel, other: BaseChatModel) -> bool:
-    return one is other or bool(one._identifying_params and one._identifying_params == other._identifying_params)
+    return one is other or bool(identifying_params(one) and identifying_params(one) == identifying_params(other))
 
 
 def _arms(
@@ -139,8 +116,6 @@ def _arms(
     probes: Probes,
     budget: int,
 ) -> dict[str, Arm]:
-    if unknown := set(actions) - set(ACTIONS):
-        raise InputError(f"Unknown action {min(unknown)!r}. Choose from: {', '.join(ACTIONS)}.")
     reader, budget = cast.key("r", receiver), check_positive("message_budget", budget)
     none = Arm(given="nothing", receiver=reader)
     message = Arm(given="message", receiver=reader, sender=cast.key("s", sender), budget=budget)
@@ -173,9 +148,4 @@ def _still_to_call(record: StepRecord, arm: Arm) -> list[str]:
 
 
 def _prepare(prompts: str, models: Mapping[str, BaseChatModel]) -> None:
-    """Called wherever steps are run, which may be another machine."""
-    if prompts_version() != prompts:
-        raise InputError("Its pactgraph writes other prompts than the one that runs the steps. Install the same one.")
-    for model in models.values():
-        if isinstance(model, Engine):
-            model.prepare()
+    prepare_models(models.values(), prompts_version(), prompts)

@@ -19,8 +19,8 @@ from test_eval import asked, dataset, folder, knowing  # noqa: F401
 
 from pactgraph import InputError, PactError, evaluate, presets
 from pactgraph.cli import main
-from pactgraph.evaluation.batch import Batch
 from pactgraph.evaluation.probe import prompts_version
+from pactgraph.evaluation.runner import Attempt, Runner
 from pactgraph.protocols import pact
 from pactgraph.templates import supervisor
 from pactgraph.tracing import setup
@@ -29,12 +29,20 @@ from pactgraph.turns import prompt
 
 def test_jobs_of_another_kind_skip_what_is_finished_and_retry_last():
     async def job(model):
-        return SimpleNamespace(fault=None, error="")
+        return Attempt(SimpleNamespace(error="", stored=lambda error: {"done": True}))
 
-    saved = []
-    batch = Batch(concurrency=1, progress=False)
-    batch.run(dict.fromkeys("abcd", job), lambda key, made: saved.append(key), finished="b", failed="a")
+    saved, files = [], {name: Path(name) for name in "abcd"}
+    Runner(concurrency=1, progress=False).run(
+        Path("out"),
+        dict.fromkeys(files.values(), job),
+        finished=[files["b"]],
+        failed=[files["a"]],
+        ended=lambda file, made: saved.append(file.name),
+    )
     assert saved == ["c", "d", "a"]
+    assert {path.name: json.loads(path.read_text()) for path in Path("out").iterdir()} == {
+        name: {"done": True} for name in "acd"
+    }
 
 
 def bergen(body):

@@ -1,0 +1,153 @@
+"""Run teams on a data set, and compare them."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from pactgraph.base.files import write_text
+from pactgraph.document import Document
+from pactgraph.errors import InputError
+from pactgraph.evaluation.datasets import load_dataset
+from pactgraph.evaluation.fingerprint import digest, model_settings
+from pactgraph.evaluation.folder import SUMMARY, EvalIndex
+from pactgraph.evaluation.item import Dataset, Item
+from pactgraph.evaluation.job import TeamJob
+from pactgraph.evaluation.paper.study import Study
+from pactgraph.evaluation.probe import prompts_version, template_version
+from pactgraph.evaluation.results import Results
+from pactgraph.evaluation.runner import Runner, check_counts, prepare_models
+from pactgraph.evaluation.store import folder_name, locked
+from pactgraph.evaluation.team_spec import TeamSpec
+from pactgraph.models import load_model
+from pactgraph.models.engine import Engine
+
+DEFAULT_FOLDER = Path("eval-results")
+
+
+def evaluate(
+    dataset: str | Dataset,
+    teams: str | Iterable[str] | Mapping[str, Any] | None = None,
+    *,
+    data: str | os.PathLike[str] | None = None,
+    model: BaseChatModel | str | Sequence[BaseChatModel | str] | None = None,
+    limit: int | None = None,
+    seeds: int | None = None,
+    concurrency: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    paper: bool | str = False,
+    ray: str | None = None,
+) -> Results:
+    """Run every team on the same items and seeds, and compare each with the first.
+
+    `teams` are specs as on the command line, or a mapping from names to specs, teams, graphs or lists of agents.
+    `model` may be a list: the same model on several servers, which share the runs.
+    `paper` is `main` (or true), `strategies` or `fields`: that study of the PACT paper supplies whatever is not given.
+    `ray` is the address of a Ray cluster to do the runs on.
+    Each run is saved under `out` as it ends, and the same call again makes only the runs that are missing or failed.
+    """
+    check_counts(seeds=seeds, concurrency=concurrency, limit=limit)
+    study = Study.of(paper, dataset if isinstance(dataset, str) else dataset.name) if paper else None
+    specs = _specs(teams if teams is not None else list(study.teams) if study else "pact", study)
+    runner = Runner(on_servers(model), concurrency, progress, ray)
+    chosen = runner.models[0]
+    if isinstance(dataset, str):
+        dataset = load_dataset(dataset, None if data is None else Path(data), limit=limit)
+    dataset = study.as_asked(dataset) if study else dataset
+    items = _by_id(dataset.items[:limit])
+    # Built once here, so that a fault in any team is found before tokens are spent.
+    documents = next((item.documents for item in items.values() if item.documents), ())
+    for spec in specs.values():
+        spec.build(documents, chosen)
+    settings = shared_settings(dataset, load_model(chosen), study)
+    wanted = EvalIndex(
+        settings=settings,
+        teams={name: folder_name(name, team_key(spec, chosen, settings)) for name, spec in specs.items()},
+        items={name: digest(item.content()) for name, item in items.items()},
+        seeds=seeds or (study.benchmark.seeds if study else 1),
+        specs={name: spec.spec for name, spec in specs.items() if study},
+    )
+    folder = DEFAULT_FOLDER / folder_name(dataset.name, digest(settings)[:8]) if out is None else Path(out)
+    # Only when asked for: some servers refuse a seed, and vLLM's CPU build crashes on one.
+    sends_seed = bool(seeds or study)
+    with locked(folder):
+        whole = wanted.enter(folder)
+        rows = {wanted.file(key): row for key, row in wanted.records(folder).items()}
+        finished = {file for file, row in rows.items() if row.finished}
+        jobs = {
+            wanted.file((team, item, seed)): TeamJob(specs[team], items[item], seed, dataset.score, sends_seed)
+            for team, item, seed in wanted.jobs()
+        }
+        unfinished = {job.spec.name: job.spec for file, job in jobs.items() if file not in finished}
+        prepare = partial(prepare_teams, [*unfinished.values()], documents, study, settings["prompts_version"])
+        kept = "The eval stopped. Finished runs"
+        runner.run(folder, jobs, finished=finished, failed=rows.keys() - finished, prepare=prepare, kept=kept)
+        results = Results(folder, wanted)
+        write_text(folder / SUMMARY, (results if whole == wanted else Results(folder, whole)).to_csv())
+    return results
+
+
+def _specs(teams: str | Iterable[str] | Mapping[str, Any], study: Study | None) -> dict[str, TeamSpec]:
+    if not isinstance(teams, Mapping):
+        named = list(teams) if isinstance(teams, Iterable) and not isinstance(teams, str) else [teams]
+        if not all(isinstance(spec, str) for spec in named):
+            raise InputError('Give your own teams names, as teams={"baseline": "textmas", "mine": team}.')
+        if repeated := next((spec for spec in named if named.count(spec) > 1), None):
+            raise InputError(f"The team {repeated!r} is given twice. Give it once.")
+        teams = {spec: spec for spec in named}
+    if not teams:
+        raise InputError("An eval needs at least one team, such as pact.")
+    return {name: TeamSpec.of(name, team, study) for name, team in teams.items()}
+
+
+def on_servers(model: Any) -> Sequence[BaseChatModel | None]:
+    if not isinstance(model, list | tuple):
+        return [None if model is None else load_model(model)]
+    models = [load_model(each) for each in model]
+    if len({digest(each) for each in models}) != 1:
+        raise InputError(
+            "A list of models is one model on one or more servers: only the URLs may differ. "
+            "To compare models, run an eval for each."
+        )
+    return models
+
+
+def _by_id(items: Sequence[Item]) -> dict[str, Item]:
+    found = {item.id: item for item in items}
+    if not items or len(found) < len(items):
+        raise InputError("A data set needs at least one item, and each item an id of its own.")
+    return found
+
+
+def shared_settings(dataset: Dataset, model: BaseChatModel, study: Study | None) -> dict[str, Any]:
+    model = study.tuned(model) if study else model
+    settings = {"dataset": dataset.name, "metric": dataset.metric, **model_settings(model)}
+    settings["prompts_version"] = prompts_version(study)
+    if study:
+        seed = getattr(model, "seed", None)
+        seed = model.extra_body.get("seed", seed) if isinstance(model, Engine) else seed
+        settings |= {"paper": study.name, "first_seed": seed if isinstance(seed, int) else None}
+    return settings
+
+
+def team_key(spec: TeamSpec, model: BaseChatModel | None, settings: dict[str, Any]) -> str:
+    # Built without documents, so that the key does not depend on which items are run.
+    team = spec.build((), model)[0]
+    return digest([settings, spec.name, spec.overrides, spec.files, spec.base, team, template_version(team)])
+
+
+def prepare_teams(
+    specs: Sequence[TeamSpec],
+    documents: tuple[Document, ...],
+    study: Study | None,
+    prompts: str,
+    chosen: BaseChatModel | None,
+) -> None:
+    for spec in specs:
+        spec.check_files()
+    models = (model for spec in specs for model in spec.build(documents, chosen)[0].models)
+    prepare_models(models, prompts_version(study), prompts)
