@@ -8,12 +8,11 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from pactgraph.base.files import read_bytes, write_text
+from pactgraph.base.files import read_text, write_text
 from pactgraph.base.record import Record, check_version
 from pactgraph.base.text import printable
 from pactgraph.channel import VERSION as TURN_VERSION
 from pactgraph.channel import Channel, as_channel, reduce_channel
-from pactgraph.document import decode_text
 from pactgraph.errors import InputError
 from pactgraph.message import USER
 
@@ -75,7 +74,7 @@ class Run(Record):
     def load(cls, path: str | os.PathLike[str]) -> "Run":
         """Open a file written by `save` or `pactgraph run --out`."""
         not_a_run = f"{path} is not a saved run: %s. Make one with `pactgraph run ... --out RUN.json`."
-        text = decode_text(read_bytes(Path(path), "the saved run", MAX_BYTES), str(path))
+        text = read_text(path, "the saved run", MAX_BYTES)
         try:
             data = json.loads(text)
         except (ValueError, RecursionError) as error:

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pactgraph.base.merge import merge_lines
+from pactgraph.base.diff import merge_lines
 from pactgraph.base.record import Record
 
 Encoding = Literal["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "cp1252", "latin-1"]

@@ -154,3 +154,9 @@ def test_changes_since_turns_one_state_into_the_other(writes, split):
     rebuilt = Turn(number=9, sender="team", messages=(PactMessage(update=update),)).as_write()
     assert task_of(*early, rebuilt) == later
     assert not later.changes_since(later)
+
+
+def test_edits_among_repeated_lines_merge_as_they_did_when_they_were_stored():
+    original, ours, theirs, merged = ("\n".join(text) + "\n" for text in ("bbcba", "bbbba", "bbccbb", "bbbcbb"))
+    edits = [Edit(path="a.py", original=original, new=new) for new in (ours, theirs)]
+    assert task_of(write(1, "a", edits[0]), write(1, "b", edits[1])).files["a.py"].text == merged

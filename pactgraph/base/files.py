@@ -1,9 +1,28 @@
 """Read and write the user's files, with errors that name the file and the cause."""
 
 import os
+import re
 from pathlib import Path
 
 from pactgraph.errors import InputError
+
+_ENCODINGS = {
+    "utf_16": 9,
+    "utf_32": 9,
+    "utf_8": 3,
+    "cp1252": 0.7,
+    "utf_16_le": 0,
+    "utf_16_be": 0,
+    "cp1251": 0,
+    "cp932": 0,
+}
+"""Those that are read, each with how much stranger its text may look than another's and still be chosen.
+
+A short text looks plausible in most encodings, so a byte order mark, valid UTF-8 and Windows-1252 come first.
+"""
+_SIGNATURES = {b"%PDF-": "a PDF", b"PK\x03\x04": "a zip or Office file", b"{\\rtf": "an RTF file"}
+CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
+"""Characters that mark a file as binary."""
 
 
 def read_bytes(path: Path, what: str, limit: int) -> bytes:
@@ -17,6 +36,24 @@ def read_bytes(path: Path, what: str, limit: int) -> bytes:
     if len(data) > limit:
         raise InputError(f"Cannot read {what} {path}: it is larger than the limit of {limit // 2**20} MB.")
     return data
+
+
+def decode_text(data: bytes, what: str, binary: re.Pattern[str] = CONTROL) -> str:
+    """Text as people save it, with its line ends made `\\n`. `what` starts the sentence of an error."""
+    from charset_normalizer import from_bytes  # slow to import, and `pactgraph --help` has no use for it
+
+    matches = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=100, preemptive_behaviour=False)
+    scores = {name: match.chaos - _ENCODINGS[name] for match in matches for name in match.could_be_from_charset}
+    text = data.decode(min(scores, key=scores.__getitem__)) if scores else None
+    kind = next((name for signature, name in _SIGNATURES.items() if data.startswith(signature)), None)
+    if kind or text is None or binary.search(text):
+        raise InputError(f"{what} is {kind or 'binary'}, not plain text. Save it as UTF-8 text.")
+    return re.sub(r"\r\r?\n|\r", "\n", text).replace("\ufeff", "").rstrip("\x1a")
+
+
+def read_text(path: str | os.PathLike[str], what: str, limit: int) -> str:
+    """A file of at most `limit` bytes, without the blanks around it. `what` names its kind, such as "the policy"."""
+    return decode_text(read_bytes(Path(path), what, limit), f"{what.capitalize()} {path}").strip()
 
 
 def check_writable(path: Path) -> None:

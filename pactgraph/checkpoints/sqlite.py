@@ -3,13 +3,13 @@
 import hashlib
 import os
 import sqlite3
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -78,23 +78,15 @@ class Sqlite:
 
     @contextmanager
     def _locked(self, thread: str) -> Iterator[None]:
-        """Each thread locks its own byte of a file beside the database, so that other threads run meanwhile."""
-        offset = int.from_bytes(hashlib.sha256(thread.encode()).digest()[:4]) // 2
-        path = Path(f"{self.path.resolve()}-lock")
-        check_writable(path)
-        with path.open("ab") as file:
-            try:
-                if sys.platform == "win32":
-                    import msvcrt
-
-                    file.seek(offset)
-                    msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-                else:
-                    import fcntl
-
-                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
-            except (BlockingIOError, PermissionError):
-                raise in_use(thread, self.name) from None
+        """Each thread has a lock file of its own, so that other threads run meanwhile."""
+        folder = Path(f"{self.path.resolve()}-locks")
+        try:
+            lock = FileLock(folder / hashlib.sha256(thread.encode()).hexdigest()[:16], blocking=False).acquire()
+        except Timeout:
+            raise in_use(thread, self.name) from None
+        except OSError as error:
+            raise InputError(f"Cannot write {folder}: {error.strerror}.") from None
+        with lock:
             yield
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from langgraph.types import Interrupt
 
+from pactgraph.base.files import decode_text
 from pactgraph.base.text import redacted
-from pactgraph.document import decode_text
 from pactgraph.errors import InputError
 
 _NOT_REPEATED = ("execute", "team", "question", "reply", "checkpoint", "thread")

@@ -153,8 +153,8 @@ def _say_how_to_resume(
 
 def _question(args: argparse.Namespace) -> str | None:
     """None where a thread is named and there is no question: that goes on with the thread's own."""
+    from pactgraph.base.files import decode_text
     from pactgraph.base.text import well_formed
-    from pactgraph.document import decode_text
 
     question: str | None = args.question
     wanted = question == "-" or (question is None and not args.reply)
@@ -162,7 +162,7 @@ def _question(args: argparse.Namespace) -> str | None:
         data = sys.stdin.buffer.read(_MAX_QUESTION_BYTES + 1)
         if len(data) > _MAX_QUESTION_BYTES:
             raise InputError("The question is larger than the limit of 1 MB. Pass long texts with --doc.")
-        question = decode_text(data, "The question on standard input")
+        question = decode_text(data, "The question on standard input").strip()
     if question and question.strip() not in ("", "-"):
         return well_formed(question)
     if args.thread and args.question is None:

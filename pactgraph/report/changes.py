@@ -1,15 +1,12 @@
 """The task state: the plan, file edits as diffs, and conflicts."""
 
-import re
 from collections.abc import Iterable
-from difflib import unified_diff
-from itertools import islice
 
+from pactgraph.base.diff import lines, unified_hunks
 from pactgraph.report.markup import Html, html, joined, name, tag
 from pactgraph.task import Conflict, Edit, File, Step, TaskState, TaskUpdate
 
 _KINDS = {"+": "added", "-": "removed", "@": "hunk"}
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 def task(state: TaskState) -> Html:
@@ -41,14 +38,14 @@ def _plan(steps: tuple[Step, ...]) -> Html:
 
 
 def _file(path: str, file: File) -> Html:
-    lines = _diff(file.original, file.text)
-    added, removed = (sum(line.startswith(mark) for line in lines) for mark in "+-")
+    diff = list(unified_hunks(file.original or "", file.text or ""))
+    added, removed = (sum(line.startswith(mark) for line in diff) for mark in "+-")
     if file.original == file.text:
         fate = "unchanged"
     else:
         fate = "deleted" if file.text is None else "new" if file.original is None else "edited"
     summary = tag("summary", tag("b", name(path)), " ", tag("small", f"{fate}, +{added:,} −{removed:,}"))
-    return tag("details.file", summary, _lines(lines), open="")
+    return tag("details.file", summary, _lines(diff), open="")
 
 
 def _conflict(conflict: Conflict) -> Html:
@@ -67,15 +64,9 @@ def _verb(edit: Edit) -> str:
 
 def _edit(edit: Edit) -> Html:
     sides = ("-", edit.old), ("+", edit.new)
-    return _lines(mark + line.removesuffix("\n") + "\n" for mark, text in sides for line in _LINE.findall(text or ""))
+    return _lines(mark + line.removesuffix("\n") + "\n" for mark, text in sides for line in lines(text or ""))
 
 
-def _diff(old: str | None, new: str | None) -> list[str]:
-    lines = islice(unified_diff(_LINE.findall(old or ""), _LINE.findall(new or "")), 2, None)
-    ending = "\\ No newline at end of file\n"
-    return [part for line in lines for part in ([line] if line.endswith("\n") else [line + "\n", ending])]
-
-
-def _lines(lines: Iterable[str]) -> Html:
-    marked = [tag(f"span.{_KINDS.get(line[0], '')}", line) for line in lines]
+def _lines(diff: Iterable[str]) -> Html:
+    marked = [tag(f"span.{_KINDS.get(line[0], '')}", line) for line in diff]
     return tag("pre.diff", marked, tabindex=0) if marked else html()

@@ -7,8 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from pactgraph.base.files import read_bytes
-from pactgraph.document import decode_text
+from pactgraph.base.files import read_text
 from pactgraph.errors import InputError
 from pactgraph.ledger import Usage
 
@@ -151,8 +150,7 @@ def _parse(spec: str) -> dict[str, Prices]:
     if spec.lstrip().startswith("{"):
         return _from_json(spec, "--prices")
     if is_file(spec):
-        what = f"The price list {spec}"
-        return _from_json(decode_text(read_bytes(Path(spec), "the price list", _MAX_BYTES), what), what)
+        return _from_json(read_text(spec, "the price list", _MAX_BYTES), f"The price list {spec}")
     # Model names may hold colons, and prices do not.
     model, _, pairs = spec.rpartition(":")
     given: dict[str, float] = {}

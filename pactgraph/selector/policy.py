@@ -8,11 +8,10 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, ValidationError
 
-from pactgraph.base.files import read_bytes, write_text
+from pactgraph.base.files import read_text, write_text
 from pactgraph.base.record import Record, check_version
 from pactgraph.base.text import printable
 from pactgraph.decision import ACTIONS, Action
-from pactgraph.document import decode_text
 from pactgraph.errors import InputError
 
 FORMAT = "pactgraph.policy"
@@ -138,7 +137,7 @@ class Policy(Record):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Policy":
         """Open a file written by `save`, by `pactgraph calibrate`, or by hand."""
-        text = decode_text(read_bytes(Path(path), "the policy", MAX_BYTES), str(path))
+        text = read_text(path, "the policy", MAX_BYTES)
         damaged = f"The policy {path} is damaged"
         way_out = "Correct it, or make it again with `pactgraph calibrate`."
         try:

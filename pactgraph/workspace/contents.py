@@ -6,16 +6,18 @@ from bisect import bisect_left
 from difflib import SequenceMatcher
 from pathlib import Path
 
+from pactgraph.base.diff import lines
+from pactgraph.base.files import CONTROL
 from pactgraph.errors import InputError
 from pactgraph.task import Encoding, File
 
 MAX_BYTES = 2**20
 _BOM = "\ufeff"
 
+# Not `decode_text`, which guesses and tidies: an edited file must give back the same bytes where it was not edited.
 # UTF-32's little-endian mark starts with UTF-16's.
 _MARKED: tuple[Encoding, ...] = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8-sig")
 _UNMARKED: tuple[Encoding, ...] = ("utf-8", "cp1252", "latin-1")
-_NOT_TEXT = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
 
 
 def load(where: Path, path: str) -> File:
@@ -36,7 +38,7 @@ def load(where: Path, path: str) -> File:
             text = data.decode(encoding).removeprefix(_mark(encoding))
         except UnicodeDecodeError:
             continue
-        if "\0" not in text and (encoding.startswith("utf") or not _NOT_TEXT.search(text)):
+        if "\0" not in text and (encoding.startswith("utf") or not CONTROL.search(text)):
             return File(original=text, text=text, encoding=encoding, executable=bool(mode & stat.S_IXUSR))
     raise InputError(f"{path!r} is a binary file. Only text files can be read, changed or deleted.")
 
@@ -89,11 +91,6 @@ def replacement(text: str, old: str, new: str, path: str) -> tuple[int, int, str
     for i, j, size in SequenceMatcher(None, lines(old), wanted).get_matching_blocks():
         result[j : j + size] = exact[i : i + size]
     return start, end, "".join(result)
-
-
-def lines(text: str) -> list[str]:
-    """Lines as git counts them: `str.splitlines` also breaks at form feeds and more."""
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
 def _mark(encoding: Encoding) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-_COMPANION = re.compile(r"-(shm|wal|lock)\Z")
+_COMPANION = re.compile(r"-(shm|wal|locks?)\Z")
 
 
 def is_open_database(folder: Path, name: str, exists: Callable[[str], bool]) -> bool:

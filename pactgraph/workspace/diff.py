@@ -6,9 +6,8 @@ import zlib
 from collections.abc import Iterator, Sequence
 from string import ascii_lowercase, ascii_uppercase
 
-from pactgraph.base.diff import LineMatcher
+from pactgraph.base.diff import unified_hunks
 from pactgraph.workspace.changes import Change
-from pactgraph.workspace.contents import lines
 
 _LENGTHS = ascii_uppercase + ascii_lowercase
 """Each line of a binary patch starts with the letter for its number of bytes."""
@@ -29,7 +28,7 @@ def _patch(change: Change, binary: bool) -> Iterator[str]:
     # To git, UTF-8's byte order mark is part of the first line.
     before = (change.before or b"").decode() if utf8 else change.file.original or ""
     after = (change.after or b"").decode() if utf8 else change.file.text or ""
-    hunks = list(_hunks(before, after))
+    hunks = list(unified_hunks(before, after))
     if binary and not utf8:
         yield f"index {_object_id(change.before)}..{_object_id(change.after)}\nGIT binary patch\n"
         yield from _literal(change.after)
@@ -40,21 +39,6 @@ def _patch(change: Change, binary: bool) -> Iterator[str]:
         yield f"--- {'/dev/null' if change.before is None else old}\n"
         yield f"+++ {'/dev/null' if change.after is None else new}\n"
         yield from hunks
-
-
-def _hunks(before: str, after: str) -> Iterator[str]:
-    old, new = lines(before), lines(after)
-    for group in LineMatcher(old, new).get_grouped_opcodes():
-        yield f"@@ -{_span(group[0][1], group[-1][2])} +{_span(group[0][3], group[-1][4])} @@\n"
-        for tag, i, j, k, m in group:
-            sides = {" ": old[i:j]} if tag == "equal" else {"-": old[i:j], "+": new[k:m]}
-            for line in (mark + text for mark, texts in sides.items() for text in texts):
-                yield from [line] if line.endswith("\n") else [f"{line}\n", "\\ No newline at end of file\n"]
-
-
-def _span(start: int, end: int) -> str:
-    """An empty span names the line before it."""
-    return f"{start + (end > start)},{end - start}"
 
 
 def _quoted(path: str) -> str:

@@ -57,9 +57,14 @@ def locate(root: Path, path: str) -> Path:
         if depth < len(parts) and not stat.S_ISDIR(mode):
             raise InputError(f"{way!r} is a file, so it cannot hold {path!r}.")
     where = root.joinpath(*parts)
-    if parts and is_open_database(where.parent, where.name, lambda name: os.path.lexists(where.parent / name)):
+    # Its folder too: a checkpoint's locks are in one.
+    if any(_of_open_database(each) for each in (where, where.parent)[: len(parts)]):
         raise InputError(f"{path!r} belongs to a database that this run has open, and is not part of the workspace.")
     return where
+
+
+def _of_open_database(where: Path) -> bool:
+    return is_open_database(where.parent, where.name, lambda name: os.path.lexists(where.parent / name))
 
 
 def folders_of(path: str) -> list[str]:

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from pactgraph.base.diff import lines
 from pactgraph.errors import InputError
 from pactgraph.task import Edit, File, TaskState, TaskUpdate
 from pactgraph.workspace import contents
@@ -151,7 +152,7 @@ def _update(path: str, file: File, old: str | None, new: str | None) -> TaskUpda
 
 
 def _paged(title: str, text: str, start: int) -> str:
-    every, start = contents.lines(text), max(start, 1)
+    every, start = lines(text), max(start, 1)
     if not every:
         return f"{title} is empty."
     if start > len(every):
@@ -162,8 +163,8 @@ def _paged(title: str, text: str, start: int) -> str:
     return f"{title}, lines {start} to {end} of {len(every)}{onward}:\n{''.join(page)}"
 
 
-def _page(lines: list[str]) -> list[str]:
-    if lines and len(lines[0]) > PAGE_CHARS:
-        return [f"{lines[0][:PAGE_CHARS]}\n({len(lines[0]) - PAGE_CHARS} more characters on this line)\n"]
+def _page(rows: list[str]) -> list[str]:
+    if rows and len(rows[0]) > PAGE_CHARS:
+        return [f"{rows[0][:PAGE_CHARS]}\n({len(rows[0]) - PAGE_CHARS} more characters on this line)\n"]
     room = PAGE_CHARS
-    return [line for line in lines[:PAGE_LINES] if (room := room - len(line)) >= 0]
+    return [line for line in rows[:PAGE_LINES] if (room := room - len(line)) >= 0]

@@ -141,6 +141,8 @@ def test_values_keep_their_meaning(load):
     assert (first.id, first.answer, second.answer) == ("0", "no", "0")
     assert first.documents == (Document(title="Tern", text="A ship."), Document(title="Yard", text="A yard."))
     assert load("question,answer\nQ?,Ale\u0301sund").items[0].answer == "Al\u00e9sund"
+    (quoted,) = load('question\tanswer\n"Emma" is by whom?\t"Jane ""J."" Austen" ').items
+    assert (quoted.question.split("\n")[0], quoted.answer) == ('"Emma" is by whom?', 'Jane "J." Austen')
     assert len(load("question,answer,documents\nQ?,NA," + "x" * 200_000).items[0].documents[0].text) == 200_000
 
 

@@ -18,18 +18,20 @@ from pactgraph.checkpoints.sqlite import Sqlite
 from pactgraph.cli import main
 from pactgraph.errors import ContextError
 
-IS_LOCKED = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'ab'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+IS_LOCKED = "import fcntl, sys; getattr(fcntl, sys.argv[2])(open(sys.argv[1], 'ab'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
 
 
 def is_locked(path):
-    return b"BlockingIOError" in subprocess.run([sys.executable, "-Sc", IS_LOCKED, path], capture_output=True).stderr
+    command = [sys.executable, "-Sc", IS_LOCKED, path, "flock" if path.parent.name.endswith("-locks") else "lockf"]
+    return b"BlockingIOError" in subprocess.run(command, capture_output=True).stderr
 
 
 def test_a_checkpoint_inside_the_workspace_keeps_its_locks(tmp_path):
     folder = make(tmp_path / "repo", {"a.txt": "x\n", "own.db": "theirs", "own.db-shm": ""})
     with Sqlite(folder / "runs.db").open("t", create=True):
-        names = ["runs.db", "runs.db-shm", "runs.db-lock"]
-        told, task = work(folder, ("search_files", {"text": "x"}), *map(read, names), delete("runs.db-lock"))
+        (lock,) = (folder / "runs.db-locks").iterdir()
+        names = ["runs.db", "runs.db-shm", f"runs.db-locks/{lock.name}"]
+        told, task = work(folder, ("search_files", {"text": "x"}), *map(read, names), delete(names[2]))
         Workspace(folder).copy(task, tmp_path / "copy")
         assert [is_locked(folder / name) for name in names] == [True] * 3
     assert all("a database that this run has open" in result for result in told[1:])

@@ -15,7 +15,7 @@ from repos import contents, create, delete, edit, git, make, read, reply, result
 from scripts import calls, pact, text_of
 
 from pactgraph import Agent, InputError, PactGraph, ScriptedModel, Workspace, as_tool, pipeline
-from pactgraph.base.merge import merge_lines
+from pactgraph.base.diff import merge_lines
 
 APP = "one\ntwo\nthree\n"
 

@@ -1,5 +1,6 @@
 """Read the rows of a table, JSON, JSON Lines or parquet file, each with its place in the file."""
 
+import csv
 import json
 import re
 from ast import literal_eval
@@ -10,9 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pactgraph.base.files import read_bytes
+from pactgraph.base.files import decode_text, read_bytes
 from pactgraph.base.text import well_formed
-from pactgraph.document import decode_text
 from pactgraph.errors import InputError, missing_extra
 
 MAX_BYTES = 128 * 2**20
@@ -22,6 +22,9 @@ _HEADER_LINES = 50
 _HEADER_CHARACTERS = 2**16
 _INVISIBLE = " \0\t\n\r\u00a0\u200b\u2060\ufeff"
 _GAP = re.compile(r"(?:[\s,]+|(?://|#).*|/\*(?s:.*?)\*/)*+")
+_NUL = re.compile("\\0")
+"""Other control characters do occur in the cells of published data."""
+_OPEN_QUOTE = 'a quote is not closed, or closes in mid-cell (inside quotes, write a quote as "")'
 _FENCE = re.compile(r"\s*```\w*(?=\n)")
 _JSON_START = re.compile(r'\[\s*(?:[\[\]{"]|//|/\*|\Z)|\{')
 
@@ -117,7 +120,7 @@ def read_rows(path: Path, columns: Columns) -> Iterator[Row]:
     if data.startswith(b"PAR1"):
         rows = _parquet_rows(data, path, columns)
     else:
-        text = _unfenced(_decode(data, path))
+        text = _unfenced(decode_text(data, f"The data file {path}", _NUL))
         is_json = _JSON_START.match(text, _skip(text, 0))
         rows = _json_rows(text, path, columns) if is_json else _table_rows(text, path, columns)
     for count, row in enumerate(rows):
@@ -158,17 +161,6 @@ def _no_columns(path: Path, missing: list[str], names: Iterable[str]) -> InputEr
     )
 
 
-def _decode(data: bytes, path: Path) -> str:
-    if b"\0" not in data:
-        with suppress(UnicodeDecodeError):
-            text = data.decode().replace("\ufeff", "").rstrip("\x1a")
-            return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    # decode_text drops leading blanks, but line numbers and an unnamed first column depend on them.
-    head = data[:4096].lstrip(b"\xef\xbb\xbf\xfe\xff\0").replace(b"\0", b"").replace(b"\r\n", b"\n")
-    blanks = head[: len(head) - len(head.lstrip())].decode().replace("\r", "\n")
-    return blanks + decode_text(data, f"The data file {path}")
-
-
 def _unfenced(text: str) -> str:
     """Without the Markdown fence that a copy from a chat brings along. Line numbers stay."""
     fence = _FENCE.match(text)
@@ -206,35 +198,31 @@ def _table_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str], str]]:
-    """The line, cells and problem of each record that is not blank.
-
-    The csv module either refuses a space after a closing quote or lets an unclosed quote swallow the rows below it,
-    and its limit on a cell's size can only be raised for the whole process.
-    """
-    stop = re.escape(delimiter)
-    pad = f"[^\\S\\n{stop}]*+"
-    cell = re.compile(rf'(?:{pad}"((?:[^"]++|"")*+)"{pad}|([^\n{stop}]*+))({stop}|\n|\Z)')
-    blank = re.compile(rf"(?:[\s{stop}]*\n)?")
-    position, line = 0, 1
-    while position < len(text):
-        start = _skip(text, position, blank)
-        line += text.count("\n", position, start)
-        cells, problem = [], ""
-        for match in cell.finditer(text, start):
-            quoted, bare, end = match.groups()
-            if quoted is None and bare.lstrip().startswith('"') and bare.count('"') % 2:
-                problem = 'a quote is not closed (inside quotes, write a quote as "")'
-            cells.append((bare if quoted is None else quoted.replace('""', '"')).strip(_INVISIBLE))
-            position = match.end()
-            if end != delimiter:
-                break
+    """The line, cells and problem of each record that is not blank."""
+    csv.field_size_limit(max(MAX_BYTES, csv.field_size_limit()))  # a cell may hold a whole document
+    # The empty line at the end is reached only by a quote that is never closed.
+    lines, start = [*(f"{line}\n" for line in text.split("\n")), ""], 0
+    while start < len(lines) - 1:
+        reader = csv.reader(
+            map(lines.__getitem__, range(start, len(lines))), delimiter=delimiter, skipinitialspace=True
+        )
+        cells, end, problem = [cell.strip(_INVISIBLE) for cell in next(reader)], start + reader.line_num, ""
+        written = "".join(lines[start:end])
+        # The reader drops a quote that closes in mid-cell, as in `"Emma" is by whom?`. Such a cell is taken as typed.
+        intact = [cell in written or cell.replace('"', '""') in written for cell in cells]
+        if end == len(lines) or not all(intact):
+            typed = [cell.strip(_INVISIBLE) for cell in lines[start].split(delimiter)]
+            if end == start + 1 and len(typed) == len(cells):
+                cells = [cell if whole else own for cell, whole, own in zip(cells, intact, typed, strict=True)]
+            else:
+                cells, end, problem = typed, start + 1, _OPEN_QUOTE
         if any(cells):
-            yield line, cells, problem
-        line += text.count("\n", start, position)
+            yield start + 1, cells, problem
+        start = end
 
 
-def _skip(text: str, position: int, gap: re.Pattern[str] = _GAP) -> int:
-    match = gap.match(text, position)
+def _skip(text: str, position: int) -> int:
+    match = _GAP.match(text, position)
     return match.end() if match else position
 
 
