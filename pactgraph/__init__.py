@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from pactgraph.protocols.form import Field, Form
     from pactgraph.protocols.pact import Pact
     from pactgraph.protocols.reply import Reply
+    from pactgraph.protocols.rules import TeamRules
     from pactgraph.report import Prices, write_report
     from pactgraph.run import Run
     from pactgraph.selector.policy import Policy
@@ -62,6 +63,7 @@ _EXPORTS = {
     "protocols.baselines": "Summary",
     "protocols.pact": "Pact",
     "protocols.reply": "Reply",
+    "protocols.rules": "TeamRules",
     "report": "Prices write_report",
     "run": "Run",
     "calibration.diagnosis.diagnosis": "diagnose",
@@ -82,9 +84,9 @@ _MODULES = {name: module for module, names in _EXPORTS.items() for name in names
 __all__ = [
     "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form", "HistoryMiddleware", "InputError",
     "Ledger", "Measure", "ModelError", "Pact", "PactError", "PactGraph", "PactMessage", "Policy", "Prices", "Reply",
-    "Run", "ScriptedModel", "Selector", "Step", "Summary", "TaskState", "TaskUpdate", "Team", "TeamState", "TurnView",
-    "Workspace", "as_tool", "calibrate", "debate", "diagnose", "dialogue", "enable_tracing", "evaluate", "load_model",
-    "pipeline", "plan_tools", "preset", "rewrite_history", "supervisor", "write_report",
+    "Run", "ScriptedModel", "Selector", "Step", "Summary", "TaskState", "TaskUpdate", "Team", "TeamRules", "TeamState",
+    "TurnView", "Workspace", "as_tool", "calibrate", "debate", "diagnose", "dialogue", "enable_tracing", "evaluate",
+    "load_model", "pipeline", "plan_tools", "preset", "rewrite_history", "supervisor", "write_report",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

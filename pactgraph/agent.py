@@ -10,6 +10,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool, tool
 from pydantic import BaseModel
 
+from pactgraph._langgraph.agent_graph import tool_names
 from pactgraph.channel import History
 from pactgraph.document import as_documents
 from pactgraph.errors import InputError
@@ -65,7 +66,7 @@ class GraphAgent(Agent):
     def __init__(self, name: str, graph: Any) -> None:
         super().__init__(name, max_tool_rounds=25)
         self.graph, self.has_tools = graph, "tools" in graph.nodes
-        if tools := getattr(graph.nodes["tools"].bound, "tools_by_name", None) if self.has_tools else None:
+        if tools := tool_names(graph):
             self.description = f"Its tools are {', '.join(tools)}."
 
 

@@ -19,6 +19,7 @@ VERSION = 1
 """The format of a write, as checkpoints and saved runs store it."""
 
 History = Literal["all", "last", "round", "inbox"]
+Stop = Literal["answered", "turn_limit", "budget"]
 
 
 class Fold(Record):
@@ -81,7 +82,7 @@ class Turn(Record):
 
 
 @dataclass(frozen=True)
-class Index:
+class TurnIndex:
     """What each turn needs to know of the earlier ones, kept up to date so that its cost does not grow with them."""
 
     size: int = 0
@@ -95,7 +96,7 @@ class Index:
     latest: Mapping[tuple[str, str], tuple[int, ...]] = field(default_factory=dict)
     """By sender and reader, the last turns that the reader may see. There are several if they were parallel."""
 
-    def of(self, turns: Sequence[Turn]) -> "Index":
+    def of(self, turns: Sequence[Turn]) -> "TurnIndex":
         """The index of `turns`, which start with those that this one covers."""
         questions, folds, spoken = list(self.questions), dict(self.folds), set(self.spoken)
         spent, latest = self.spent, dict(self.latest)
@@ -115,7 +116,7 @@ class Index:
                 latest[turn.sender, reader] = (
                     (*before, n) if before and turns[before[0]].number == turn.number else (n,)
                 )
-        return Index(len(turns), tuple(questions), folds, frozenset(spoken), spent, latest)
+        return TurnIndex(len(turns), tuple(questions), folds, frozenset(spoken), spent, latest)
 
 
 class Channel(Record):
@@ -150,8 +151,8 @@ class Channel(Record):
         return self.turns[-1].number + 1 if self.turns else 0
 
     @cached_property
-    def _index(self) -> Index:
-        return Index().of(self.turns)
+    def _index(self) -> TurnIndex:
+        return TurnIndex().of(self.turns)
 
     @property
     def _asked_at(self) -> int:
@@ -171,6 +172,16 @@ class Channel(Record):
     def current(self) -> tuple[Turn, ...]:
         """The turns since the latest question."""
         return self.turns[self._asked_at + 1 :]
+
+    @property
+    def speakers(self) -> frozenset[str]:
+        """Who has taken a turn on the latest question."""
+        return self._index.spoken
+
+    @property
+    def answers(self) -> dict[str, str]:
+        """Each agent's most recent answer to the latest question, by name. Those that gave none are left out."""
+        return {turn.sender: m.answer for turn in self.current for m in turn.messages[:1] if m.answer}
 
     @property
     def turns_taken(self) -> int:
@@ -200,7 +211,7 @@ def reduce_channel(state: Channel | Mapping[str, Any] | None, writes: Sequence[A
     if all(turn.number >= channel.next_turn for turn in added):
         task, index = _with_updates(channel.task, turns[len(channel.turns) :]), channel._index
     else:
-        task, index = _with_updates(TaskState(), turns), Index()
+        task, index = _with_updates(TaskState(), turns), TurnIndex()
     merged = Channel.model_construct(
         version=VERSION, turns=tuple(turns), task=task, unreadable=tuple(sorted(unreadable))
     )

@@ -6,31 +6,41 @@ from uuid import uuid4
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import RunnableConfig
 
+from pactgraph._langgraph.runtime import is_event_listener
+from pactgraph.errors import PactError
+
 _MODELS = ("chat_model", "llm")
-
-
-def is_listener(handler: object) -> bool:
-    """Whether it is the callback behind `astream_events`. Its class is private, and slow to import."""
-    return hasattr(handler, "root_event_filter")
 
 
 def listeners(config: RunnableConfig) -> list[Any]:
     callbacks: Any = config.get("callbacks")
-    return [handler for handler in getattr(callbacks, "handlers", callbacks) or () if is_listener(handler)]
+    return [handler for handler in getattr(callbacks, "handlers", callbacks) or () if is_event_listener(handler)]
 
 
 def keep_private(config: RunnableConfig, marker: str) -> None:
-    """Leave out the model calls that have `marker` in their metadata. Listeners pay no heed to the `nostream` tag."""
+    """Leave out the model calls that have `marker` in their metadata. Listeners pay no heed to the `nostream` tag.
+
+    It fails closed: the run does not start unless each listener is seen to consult the filter.
+    """
     for listener in listeners(config):
-        if not isinstance(listener.root_event_filter, _Filter):
-            listener.root_event_filter = _Filter(listener.root_event_filter, marker)
+        ours = getattr(listener, "root_event_filter", None)
+        if ours is not None and hasattr(listener, "_send") and not isinstance(ours, _Filter):
+            ours = listener.root_event_filter = _Filter(ours, marker)
+            probe = {"event": "on_chat_model_start", "name": "", "data": {}, "tags": [], "metadata": {marker: ""}}
+            listener._send(probe, "chat_model")
+        if not (isinstance(ours, _Filter) and ours.consulted):
+            raise PactError(
+                "This version of langchain-core would put the agents' private model calls into astream_events, so the "
+                "run was not started. Use stream() or astream() instead, or upgrade pactgraph."
+            )
 
 
 class _Filter:
     def __init__(self, users: Any, marker: str) -> None:
-        self.users, self.marker = users, marker
+        self.users, self.marker, self.consulted = users, marker, False
 
     def include_event(self, event: dict[str, Any], kind: str) -> bool:
+        self.consulted = True
         if self.marker in event["metadata"]:
             # An agent's tools run in a chain whose input is the reply that called them.
             is_node = any(tag.startswith("graph:step:") for tag in event["tags"])

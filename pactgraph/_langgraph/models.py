@@ -17,3 +17,8 @@ def identifying_params(model: BaseChatModel) -> Mapping[str, Any]:
 def provider(model: BaseChatModel) -> str:
     """Its kind, such as `openai-chat`."""
     return model._llm_type
+
+
+def traced_provider(model: BaseChatModel) -> str:
+    """The provider that LangChain names in callbacks, such as `openai`."""
+    return model._get_ls_params().get("ls_provider") or type(model).__name__

@@ -2,8 +2,10 @@
 
 import os
 import re
+import unicodedata
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PUNCTUATION = str.maketrans("‘’“”–—", "''\"\"--")
 _SECRET_NAME = re.compile(r"(API_?KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
 
@@ -25,6 +27,11 @@ def describe(error: BaseException) -> str:
     """An error as a sentence. pactgraph's own need no class name."""
     own = type(error).__module__ == "pactgraph.errors"
     return redacted(str(error) if own else f"{type(error).__name__}: {error}")
+
+
+def plain(text: str) -> str:
+    """Text with the differences removed that do not make a quotation false."""
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_PUNCTUATION).casefold().split())
 
 
 def well_formed(text: str) -> str:

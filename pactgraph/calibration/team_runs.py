@@ -71,7 +71,7 @@ class TeamRuns:
         self.errors: list[str] = []
         model, plain = runner.models[0], self._entered(sending)
         documents = next((item.documents for item in dataset.items if item.documents), ())
-        self.selection: Selection = plain.build(documents, model)[0].builder.selection  # type: ignore[attr-defined]
+        self.selection: Selection = plain.build(documents, model)[0].builder.selection  # type: ignore[assignment]
         settings = shared_settings(dataset, load_model(model), None)
         self.folder = folder
         self._own = Path(folder_name(spec.name, team_key(plain, model, settings)))

@@ -111,7 +111,7 @@ def _always_sending(why: str, *notes: str) -> Calibration:
 
 def _described(runs: TeamRuns, thrift: float) -> Policy:
     selection, stronger = runs.selection, runs.selection.selector.stronger
-    models = {name: speaker.name for name, speaker in selection.speakers.items()}
+    models = {name: client.name for name, client in selection.clients.items()}
     told = {"thrift": thrift, "models": models, "stronger": model_name(stronger) if stronger else ""}
     return runs.sending.model_copy(update=told)
 

@@ -7,7 +7,7 @@ from langchain_core.messages import BaseMessage
 
 from pactgraph.compaction.messages import rewritten
 from pactgraph.compaction.rewrite import KEEP, Mode, Rule
-from pactgraph.turns.rewritten_loop import LoopRewriter
+from pactgraph.turns.loop import LoopRewriter
 
 if TYPE_CHECKING:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest

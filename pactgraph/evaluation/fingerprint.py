@@ -8,11 +8,13 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
 
+from pactgraph._langgraph.graphs import all_edges
 from pactgraph._langgraph.models import identifying_params, provider
 from pactgraph.agent import Agent
 from pactgraph.graph.team import Team
 from pactgraph.models.usage import model_name
 from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.protocols.rules import TeamRules
 from pactgraph.selector.selector import Selector
 
 _SHOWN = ("max_tokens", "temperature", "top_p")
@@ -47,7 +49,7 @@ def _plain(value: Any) -> Any:
             graph._arrangement and [graph._arrangement.template, graph._arrangement.settings.get("early_stop")],
             [graph.model, graph.protocol, graph.history, graph.turns, graph.budget],
             {name: graph._members.get(name) or node.runnable for name, node in graph.nodes.items()},
-            sorted(graph._all_edges),
+            sorted(all_edges(graph)),
             [
                 [branch.path, list((branch.ends or {}).values())]
                 for b in graph.branches.values()
@@ -55,6 +57,7 @@ def _plain(value: Any) -> Any:
             ],
             [list(protocols.items()) for protocols in (graph._edge_protocols, graph._branch_protocols)],
             *([graph.selector] if graph.selector else []),
+            *([] if graph._arrangement or graph.rules == TeamRules() else [vars(graph.rules)]),
         ]
     if isinstance(value, BaseChatModel):
         return model_settings(value)

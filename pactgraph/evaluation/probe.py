@@ -21,7 +21,7 @@ from pactgraph.evaluation.paper.study import Study
 from pactgraph.evaluation.team_spec import TeamSpec
 from pactgraph.graph.team import Team
 from pactgraph.models.scripted import ScriptedModel
-from pactgraph.turns.scope import SCOPE
+from pactgraph.turns.context import RUN
 
 # Listed here, so that a release that adds a preset or a protocol leaves the version as it is.
 _TEAMS = (
@@ -76,7 +76,7 @@ def _exchange(entrant: TeamSpec, documents: tuple[Document, ...]) -> list[Any]:
     model.script |= {name: (_REPLIES * 4)[n:] for n, name in enumerate(team.source.nodes)}
     with tracing_context(enabled=False), team._scoped(None) as config:
         # These runs are not the user's, and must not reach their traces or token metrics.
-        trace = config["configurable"][SCOPE].trace
+        trace = config["configurable"][RUN].trace
         trace._tracer, trace._instruments, trace.span = None, None, INVALID_SPAN
         *_, last = CompiledStateGraph.stream(team, {"question": _QUESTION}, config, stream_mode="values")
     return [sorted(map(digest, model.asked)), last["answer"]]

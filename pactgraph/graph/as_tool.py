@@ -9,15 +9,16 @@ from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from langgraph.constants import START
 from langgraph.errors import GraphBubbleUp
 
+from pactgraph._langgraph.runtime import unstreamed
 from pactgraph.agent import describe_member
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects
 from pactgraph.base.text import describe
 from pactgraph.graph.builder import PactGraph, name_of
 from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.protocols.rules import TeamRules
 from pactgraph.turns.prompt import remarks, render_message
-from pactgraph.turns.streaming import unstreamed
-from pactgraph.turns.tool_loop import ARTIFACT
+from pactgraph.turns.tools import ARTIFACT
 
 
 def as_tool(
@@ -33,8 +34,9 @@ def as_tool(
     The caller reads only the message. The tool message's artifact has its fields and what it cost, as plain JSON.
     """
     name = name or name_of(agent)
-    graph = PactGraph(model=model, protocol=protocol).add_node(name, agent).add_edge(START, name)
-    graph._answer_rule = lambda *_: "no"
+    rules = TeamRules(may_answer=lambda *_: "no", answer_ends_run=True)
+    graph = PactGraph(model=model, protocol=protocol, rules=rules)
+    graph.add_node(name, agent).add_edge(START, name)
     team = graph.compile(name=name)
 
     def work(task: str, config: RunnableConfig) -> Effects[tuple[str, dict[str, Any]]]:

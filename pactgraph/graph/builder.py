@@ -2,40 +2,30 @@
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableLambda
-from langgraph.graph import StateGraph
 from langgraph.types import Checkpointer
 
+from pactgraph._langgraph.agent_graph import is_agent_graph
 from pactgraph.agent import Agent, GraphAgent, check_name, check_positive
 from pactgraph.channel import History
 from pactgraph.errors import InputError
 from pactgraph.graph import state
-from pactgraph.graph.io_nodes import Decide, last_word
-from pactgraph.graph.team import Team
+from pactgraph.graph.compile import compile_team
+from pactgraph.graph.team import GraphDefinition, Team
 from pactgraph.models import load_model
 from pactgraph.protocols import as_protocol
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.protocols.history import check_history
+from pactgraph.protocols.rules import TeamRules
 from pactgraph.selector.selector import SelectorLike, as_selector
-from pactgraph.turns.graph_thinking import is_agent_graph
-from pactgraph.turns.seat import AnswerRule
-from pactgraph.turns.turn import AgentTurn
 
 DEFAULT_TURNS = 50
 
 
-class Arrangement(NamedTuple):
-    """How a template made a graph, so that it can be made again with other settings."""
-
-    template: str
-    agents: Sequence[Any]
-    settings: dict[str, Any]
-
-
-class PactGraph(StateGraph[Any, Any, Any, Any]):
+class PactGraph(GraphDefinition):
     """A team of any shape. Nodes are agents, functions or other teams.
 
     `model`, `protocol` and `history` are the defaults for its agents and edges. A run stops after `turns` turns
@@ -54,6 +44,7 @@ class PactGraph(StateGraph[Any, Any, Any, Any]):
         turns: int = DEFAULT_TURNS,
         budget: int | None = None,
         selector: SelectorLike | None = None,
+        rules: TeamRules | None = None,
     ) -> None:
         merged, inputs = state.schemas(state_schema)
         super().__init__(merged, context_schema, input_schema=inputs)
@@ -63,17 +54,9 @@ class PactGraph(StateGraph[Any, Any, Any, Any]):
         self.turns = check_positive("turns", turns)
         self.budget = None if budget is None else check_positive("budget", budget)
         self.selector = as_selector(selector)
+        self.rules = rules or TeamRules()
         self._deals_documents = not state.owns_documents(state_schema)
-        self._members: dict[str, Agent | Team] = {}
-        self._edge_protocols: dict[tuple[str, str], EdgeProtocol] = {}
-        self._branch_protocols: dict[tuple[str, str], EdgeProtocol] = {}
-        self._answer_rule: AnswerRule | None = None
-        self._answer_ends_run: bool | None = None
-        self._routes_on_output = False
-        """Whether routers take the node's output. LangGraph copies the whole state for one that takes the state."""
-        self._turn_kinds: dict[str, type[AgentTurn]] = {}
-        self._decide: Decide = last_word
-        self._arrangement: Arrangement | None = None
+        self._members, self._reply_formats, self._edge_protocols, self._branch_protocols = {}, {}, {}, {}
 
     def add_node(self, node: Any, action: Any = None, **options: Any) -> Self:
         """Add an `Agent`, a compiled team or a function, under its own name or as `add_node(name, node)`."""
@@ -120,11 +103,14 @@ class PactGraph(StateGraph[Any, Any, Any, Any]):
 
     def compile(self, checkpointer: Checkpointer = None, **options: Any) -> Team:
         """Check the graph and return it ready to run. The options are LangGraph's."""
-        from pactgraph.graph.compile import wire
-
         self.compiled = True
         # A copy, so that changing this graph's settings later leaves the compiled team as it is.
-        return wire(copy.copy(self), checkpointer, options)
+        return compile_team(copy.copy(self), checkpointer, options)
+
+
+def copy_of(team: Team | PactGraph) -> PactGraph:
+    """The graph behind a team, to compile again with other settings."""
+    return cast(PactGraph, copy.copy(team.source if isinstance(team, Team) else team))
 
 
 def name_of(member: Any) -> str:

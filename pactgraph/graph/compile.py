@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,70 +10,66 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import END, START
-from langgraph.graph import StateGraph
 from langgraph.types import Checkpointer
 
+from pactgraph._langgraph.graphs import all_edges, compile_as, copy_as, rerouted
+from pactgraph._langgraph.runtime import read_state
 from pactgraph.agent import Agent, describe_member
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects, EffectsRunnable, inline
 from pactgraph.errors import InputError
-from pactgraph.graph.builder import PactGraph
-from pactgraph.graph.function_node import FunctionNode
+from pactgraph.graph.agent_node import loop_for
+from pactgraph.graph.function_node import function_turn
 from pactgraph.graph.io_nodes import ANSWER, QUESTION, give_answer, take_question
-from pactgraph.graph.routes import leading_protocol, routes_from
+from pactgraph.graph.routes import leading_protocol, reachable, routes_from
 from pactgraph.graph.selection import selection_for, to_escalate_to
-from pactgraph.graph.team import Team
-from pactgraph.graph.team_node import TeamNode
+from pactgraph.graph.team import GraphDefinition, Team, WiredGraph
+from pactgraph.graph.team_node import team_turn
 from pactgraph.models import load_model
 from pactgraph.protocols import history
-from pactgraph.protocols.base import Answering, EdgeProtocol
+from pactgraph.protocols.base import Answering, EdgeProtocol, Route
+from pactgraph.protocols.reply_format import ReplyFormat
+from pactgraph.protocols.rules import TeamRules
+from pactgraph.protocols.typed import ResultType
 from pactgraph.tracing import setup as tracing
 from pactgraph.turns.client import ModelClient
-from pactgraph.turns.decisions import RAW, Selection
-from pactgraph.turns.scope import read_state
-from pactgraph.turns.seat import Seat, Sitting, Table, node_output
-from pactgraph.turns.turn import AgentNode, AgentTurn
+from pactgraph.turns.context import GraphSpec, NodeSpec
+from pactgraph.turns.decisions import RAW
+from pactgraph.turns.turn import AgentSpec, TakeTurn, agent_turn, run_node
+
+Edges = Mapping[str, Mapping[str, EdgeProtocol]]
+Members = Mapping[str, Agent | Team]
 
 
-class _Wired(StateGraph[Any, Any, Any, Any]):
-    source: PactGraph
-    options: dict[str, Any]
-    teams: dict[str, Team]
-    models: tuple[BaseChatModel, ...]
-    selection: Selection | None
-
-
-def wire(graph: PactGraph, checkpointer: Checkpointer, options: dict[str, Any]) -> Team:
+def compile_team(graph: GraphDefinition, checkpointer: Checkpointer, options: dict[str, Any]) -> Team:
     if not graph.branches.get(START) and not any(sender == START for sender, _ in graph.edges):
         raise InputError("The graph has no edge from START. Add one to the node that speaks first.")
-    wired = _Wired.__new__(_Wired)
-    vars(wired).update({name: copy.copy(vars(graph)[name]) for name in vars(StateGraph(graph.state_schema))})
-    wired.source, wired.options, wired.compiled = graph, options, False
-    edges = _edges(graph)
-    _seat_nodes(graph, wired, edges)
+    wired, edges = copy_as(WiredGraph, graph), _edges(graph)
+    wired.source, wired.options = graph, options
+    members = {name: _inheriting(member, graph) for name, member in graph._members.items()}
+    _add_turns(graph, wired, members, edges)
     _add_ends(graph, wired, edges)
-    later = {name: wired.branches.pop(name) for name in graph.branches if graph._routes_on_output}
     try:
-        compiled = wired.compile(checkpointer, **{**options, "name": options.get("name") or "team"})
+        team = compile_as(
+            Team,
+            wired,
+            checkpointer,
+            {**options, "name": options.get("name") or "team"},
+            routed_on_output=list(graph.branches) if graph._routes_on_output else [],
+            subgraphs={name: member for name, member in members.items() if isinstance(member, Team)},
+        )
     except ValueError as error:
         raise InputError(f"The graph cannot be compiled: {error}") from None
-    wired.branches |= later
-    for sender, branches in later.items():
-        for name, branch in branches.items():
-            compiled.attach_branch(sender, name, branch, with_reader=False)
-    for name, team in wired.teams.items():
-        compiled.nodes[name].subgraphs = [team]
-    compiled.__class__ = Team
     # Starting an export imports a good deal, which is better done now than on a server's event loop.
     tracing.active()
-    return compiled  # type: ignore[return-value]
+    return team
 
 
-def _edges(graph: PactGraph) -> dict[str, dict[str, EdgeProtocol]]:
+def _edges(graph: GraphDefinition) -> Edges:
     """For each sender, everywhere that it may lead, with the protocol of each edge."""
     edges: dict[str, dict[str, EdgeProtocol]] = defaultdict(dict)
     chosen: dict[tuple[str, str], EdgeProtocol] = dict(graph._edge_protocols)
-    for sender, receiver in sorted(graph._all_edges):
+    for sender, receiver in sorted(all_edges(graph)):
         edges[sender][receiver] = chosen.get((sender, receiver), graph.protocol)
     for sender, branches in graph.branches.items():
         for name, branch in branches.items():
@@ -89,74 +85,78 @@ def _edges(graph: PactGraph) -> dict[str, dict[str, EdgeProtocol]]:
     return edges
 
 
-def _seat_nodes(graph: PactGraph, wired: _Wired, edges: Mapping[str, dict[str, EdgeProtocol]]) -> None:
-    members = {name: _inheriting(member, graph) for name, member in graph._members.items()}
-    wired.teams = {name: member for name, member in members.items() if isinstance(member, Team)}
-    histories = {name: getattr(member, "history", None) or graph.history for name, member in members.items()}
-    listeners = [name for name in members if histories[name] in history.SHARED]
+def _add_turns(graph: GraphDefinition, wired: WiredGraph, members: Members, edges: Edges) -> None:
+    """Replace each node with one that takes a turn."""
     names = [name for name, spec in graph.nodes.items() if not spec.is_error_handler]
-    table = Table(
+    histories = {name: getattr(members.get(name), "history", None) or graph.history for name in names}
+    listeners = [name for name in members if histories[name] in history.SHARED]
+    routes = {name: routes_from(name, edges[name], listeners, names, graph.protocol) for name in names}
+    shared = _graph_spec(graph, members, edges, routes)
+    clients: dict[int, ModelClient] = {}
+
+    def client_for(model: BaseChatModel | None) -> ModelClient:
+        if id(model) not in clients:
+            clients[id(model)] = ModelClient(load_model(model))
+        return clients[id(model)]
+
+    wired.selection = selection = selection_for(graph, members, edges, routes, client_for)
+    for name in names:
+        take_turn: TakeTurn
+        if isinstance(member := members.get(name), Agent):
+            # A supervisor may give orders to functions too.
+            others = [other for other in (names if name in graph._reply_formats else members) if other != name]
+            agent = AgentSpec(
+                member,
+                {other: describe_member(members.get(other) or graph.nodes[other].runnable) for other in others},
+                leading_protocol(name, routes[name], edges[name]),
+                graph._reply_formats.get(name, ReplyFormat),
+                ResultType(member.result_type) if member.result_type else None,
+                loop_for(member, partial(client_for, member.model or graph.model)),
+                {r.protocol: ModelClient(load_model(r.protocol.model)) for r in routes[name] if r.protocol.model},
+            )
+            if selection and name in selection.clients and (model := to_escalate_to(selection.selector)):
+                agent = replace(agent, stronger=replace(agent, start_loop=loop_for(member, partial(client_for, model))))
+            take_turn = partial(agent_turn, agent)
+        elif member:
+            take_turn = partial(team_turn, member)
+        else:
+            take_turn = partial(function_turn, graph.nodes[name].runnable)  # type: ignore[arg-type]
+        node = NodeSpec(name, shared, routes[name], histories[name], _answering(edges[name]), member is None)
+        runnable = EffectsRunnable(name, partial(run_node, node, selection, take_turn))
+        wired.nodes[name] = replace(graph.nodes[name], runnable=runnable)
+    nested = [model for member in members.values() if isinstance(member, Team) for model in member.models]
+    wired.models = (*(client.model for client in clients.values()), *nested)
+
+
+def _graph_spec(
+    graph: GraphDefinition, members: Members, edges: Edges, routes: Mapping[str, Sequence[Route]]
+) -> GraphSpec:
+    raw = [RAW] if graph.selector and graph.selector.allow_raw else []
+    ways_out = [answering for name in routes if (answering := _answering(edges[name])) != "no"]
+    by_default = ways_out == ["must"] and graph.rules == TeamRules()
+    return GraphSpec(
         default=graph.protocol,
+        protocols={
+            (name, protocol.name): protocol
+            for name in routes
+            for protocol in (graph.protocol, *(route.protocol for route in routes[name]), *raw)
+        },
         turns=graph.turns,
         keys=tuple(graph.channels),
         dealt_to=tuple(members) if graph._deals_documents else (),
         holders=frozenset(name for name, member in members.items() if _holds_documents(member)),
-        answer_rule=graph._answer_rule,
-        answer_ends_run=_one_way_out(names, edges) if graph._answer_ends_run is None else graph._answer_ends_run,
+        rules=graph.rules,
+        answer_ends_run=by_default if graph.rules.answer_ends_run is None else graph.rules.answer_ends_run,
     )
-    speakers: dict[int, ModelClient] = {}
-
-    def speaker_for(model: BaseChatModel | None) -> ModelClient:
-        if id(model) not in speakers:
-            speakers[id(model)] = ModelClient(load_model(model))
-        return speakers[id(model)]
-
-    audiences = {name: routes_from(name, edges[name], listeners, names, graph.protocol) for name in names}
-    wired.selection = selection = selection_for(graph, members, edges, audiences, speaker_for)
-    for name, routes in audiences.items():
-        table.protocols |= {(name, p.name): p for p in (graph.protocol, *(route.protocol for route in routes))}
-        seat = Seat(
-            name, table, routes, histories.get(name, graph.history), _answering(edges[name]), name not in members
-        )
-        member = members.get(name)
-        take: Callable[[Sitting], Effects[Any]]
-        if isinstance(member, Agent):
-            teammates = {other: describe_member(members.get(other) or graph.nodes[other].runnable) for other in names}
-            if name not in graph._turn_kinds:
-                teammates = {other: teammates[other] for other in members}
-            del teammates[name]
-            lead = leading_protocol(name, routes, edges[name])
-            node = AgentNode(member, partial(speaker_for, member.model or graph.model), teammates, routes, lead)
-            stronger = node
-            if selection and name in selection.speakers and (model := to_escalate_to(selection.selector)):
-                stronger = AgentNode(member, partial(speaker_for, model), teammates, routes, lead)
-            take = partial(_take, graph._turn_kinds.get(name, AgentTurn), node, stronger)
-        else:
-            take = TeamNode(member) if member else FunctionNode(graph.nodes[name].runnable)  # type: ignore[arg-type]
-        if selection:
-            take = partial(selection.take, take)
-            table.protocols |= {(name, RAW.name): RAW} if selection.selector.allow_raw else {}
-        wired.nodes[name] = replace(graph.nodes[name], runnable=_seated(seat, take))
-    nested = [model for team in wired.teams.values() for model in team.models]
-    wired.models = (*(speaker.model for speaker in speakers.values()), *nested)
 
 
-def _take(kind: type[AgentTurn], node: AgentNode, stronger: AgentNode, sitting: Sitting) -> Effects[Any]:
-    return kind(stronger if sitting.gate and sitting.gate.escalated else node, sitting).take()
-
-
-def _one_way_out(names: Iterable[str], edges: Mapping[str, Mapping[str, EdgeProtocol]]) -> bool:
-    return [answering for name in names if (answering := _answering(edges[name])) != "no"] == ["must"]
-
-
-def _inheriting(member: Agent | Team, graph: PactGraph) -> Agent | Team:
+def _inheriting(member: Agent | Team, graph: GraphDefinition) -> Agent | Team:
     """A nested team without a model of its own uses the outer graph's, as an agent does."""
     if isinstance(member, Agent) or member.source.model or not graph.model:
         return member
     inner = copy.copy(member.source)
     inner.model = graph.model
-    assert isinstance(member.builder, _Wired)
-    return wire(inner, member.checkpointer, member.builder.options).with_config(member.config)
+    return compile_team(inner, member.checkpointer, member.builder.options).with_config(member.config)
 
 
 def _holds_documents(member: Agent | Team) -> bool:
@@ -170,20 +170,7 @@ def _answering(receivers: Iterable[str]) -> Answering:
     return "must" if onward <= {END} else "may" if END in onward else "no"
 
 
-def _seated(seat: Seat, take: Callable[[Sitting], Effects[Any]]) -> EffectsRunnable:
-    def node(value: Any, config: RunnableConfig) -> Effects[Any]:
-        sitting = Sitting(seat, value, config)
-        # Skipped inside the node: routing around it would leave a join waiting.
-        if sitting.stop:
-            return node_output(None, sitting.stop)
-        trace = sitting.scope.trace
-        with trace.within(trace.start_turn(seat.name)) as sitting.span:
-            return (yield from take(sitting))
-
-    return EffectsRunnable(seat.name, node)
-
-
-def _add_ends(graph: PactGraph, wired: _Wired, edges: Mapping[str, Mapping[str, EdgeProtocol]]) -> None:
+def _add_ends(graph: GraphDefinition, wired: WiredGraph, edges: Edges) -> None:
     """Put the question node after START and the answer node before END, and let a stopped run leave every loop."""
     deferred = [name for name, spec in graph.nodes.items() if spec.defer]
 
@@ -191,14 +178,17 @@ def _add_ends(graph: PactGraph, wired: _Wired, edges: Mapping[str, Mapping[str, 
         return take_question(config, deals_documents=graph._deals_documents)
 
     def answer(state: Any, config: RunnableConfig) -> Any:
-        return give_answer(config, decide=graph._decide, deferred=deferred)
+        return give_answer(config, rules=graph.rules, deferred=deferred)
 
     def moved(name: str) -> str:
         return {START: QUESTION, END: ANSWER}.get(name, name)
 
     wired.add_node(QUESTION, inline(QUESTION, question))
     wired.add_node(ANSWER, inline(ANSWER, answer), defer=True)
-    looping = {(sender, receiver) for sender, receiver in graph.edges if _leads_to(graph, receiver, sender)}
+    fixed = defaultdict(list)
+    for sender, receiver in all_edges(graph):
+        fixed[sender].append(receiver)
+    looping = {(sender, receiver) for sender, receiver in graph.edges if sender in reachable(receiver, fixed)}
     wired.edges = {(moved(sender), moved(receiver)) for sender, receiver in graph.edges - looping}
     wired.edges |= {(START, QUESTION), (ANSWER, END)}
     wired.edges |= {(name, ANSWER) for name, spec in graph.nodes.items() if not (edges[name] or spec.is_error_handler)}
@@ -207,19 +197,10 @@ def _add_ends(graph: PactGraph, wired: _Wired, edges: Mapping[str, Mapping[str, 
     for sender, branches in graph.branches.items():
         for name, branch in branches.items():
             ends = branch.ends and {key: moved(receiver) for key, receiver in branch.ends.items()}
-            wired.branches[moved(sender)][name] = branch._replace(path=_unless_stopped(name, branch.path), ends=ends)
+            wired.branches[moved(sender)][name] = rerouted(branch, _unless_stopped(name, branch.path), ends)
     for sender, receiver in sorted(looping):
         onward = inline(f"to {receiver}", lambda state, config, receiver=receiver: receiver)
         wired.add_conditional_edges(sender, _unless_stopped(f"to {receiver}", onward), [receiver, ANSWER])
-
-
-def _leads_to(graph: PactGraph, start: str, goal: str) -> bool:
-    """Whether unconditional edges lead from `start` to `goal`."""
-    seen, frontier, edges = {start}, {start}, graph._all_edges
-    while frontier and goal not in seen:
-        frontier = {receiver for sender, receiver in edges if sender in frontier} - seen
-        seen |= frontier
-    return goal in seen
 
 
 def _unless_stopped(name: str, path: Runnable[Any, Any]) -> EffectsRunnable:

@@ -1,21 +1,22 @@
 """The two nodes that every team has: one takes the question into the channel, and one gives the answer."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
+from pactgraph._langgraph.runtime import is_streamed, others_are_running, read_state
 from pactgraph.base.text import well_formed
 from pactgraph.channel import Channel, Turn
 from pactgraph.document import as_documents
 from pactgraph.errors import InputError
 from pactgraph.message import USER, PactMessage
-from pactgraph.turns.scope import others_are_running, read_state, scope_of
-from pactgraph.turns.seat import check_readable
-from pactgraph.turns.streaming import REPLY_ID, is_streamed, reply_id
+from pactgraph.protocols.rules import TeamRules
+from pactgraph.turns.context import check_readable, run_context
+from pactgraph.turns.streaming import REPLY_ID, reply_id
 
 QUESTION = "__question__"
 ANSWER = "__answer__"
@@ -23,13 +24,10 @@ ANSWER = "__answer__"
 _log = logging.getLogger("pactgraph")
 _ATTACHMENTS = ("image", "audio", "video", "file", "text-plain")
 
-Decide = Callable[[Sequence[Turn]], str]
-"""From the turns on this question, the team's answer."""
-
 
 def take_question(config: RunnableConfig, *, deals_documents: bool) -> Command[Any]:
     state = read_state(config, "question", "messages", "documents", "channel", "answer")
-    turns = scope_of(config).opening or (_question_turn(state),)
+    turns = run_context(config).opening or (_question_turn(state),)
     if deals_documents:
         as_documents(state.get("documents"))
     update = [
@@ -42,7 +40,7 @@ def take_question(config: RunnableConfig, *, deals_documents: bool) -> Command[A
     return Command(update=dict(update) if len(turns) == 1 else update, goto=ANSWER)
 
 
-def give_answer(config: RunnableConfig, *, decide: Decide, deferred: list[str]) -> Command[Any] | dict[str, Any]:
+def give_answer(config: RunnableConfig, *, rules: TeamRules, deferred: list[str]) -> Command[Any] | dict[str, Any]:
     if others_are_running(config, deferred):
         return Command(goto=ANSWER)
     state = read_state(config, "channel", "answer", "stop")
@@ -52,11 +50,11 @@ def give_answer(config: RunnableConfig, *, decide: Decide, deferred: list[str]) 
     if stop == "budget":
         # Work that was cut short is not passed off as an answer.
         turns = tuple(turn for turn in turns if turn.messages and turn.messages[0].answer)
-    answer = state.get("answer") or decide(turns)
+    answer = state.get("answer") or rules.choose_answer(_conclusions(turns))
     update: dict[str, Any] = {"answer": answer, "stop": stop}
     text = answer or why_no_answer(channel, stop)
-    if is_streamed(config) and not scope_of(config).inner:
-        scope_of(config).answer.finish(reply_id(channel), text)
+    if is_streamed(config) and not run_context(config).inner:
+        run_context(config).answer.finish(reply_id(channel), text)
     if channel.asked.origin:
         update["messages"] = [AIMessage(text, id=reply_id(channel))]
     return update
@@ -71,11 +69,10 @@ def why_no_answer(channel: Channel, stop: str) -> str:
     return f"The team has no answer: {'its last reply was empty' if last else 'no agent replied'}."
 
 
-def last_word(turns: Sequence[Turn]) -> str:
-    """The answer of the last turn. Of several taken in parallel, each one's, in order."""
-    spoken = [turn for turn in turns if turn.messages and not turn.spared]
-    answers = [turn.conclusion for turn in spoken if turn.number == spoken[-1].number]
-    return "\n\n".join(dict.fromkeys(filter(None, answers)))
+def _conclusions(turns: Sequence[Turn]) -> list[PactMessage]:
+    """Each turn's message, with what the turn concluded as its answer."""
+    spoken = (turn for turn in turns if turn.messages and not turn.spared)
+    return [turn.messages[0].model_copy(update={"answer": turn.conclusion}) for turn in spoken]
 
 
 def _question_turn(state: dict[str, Any]) -> Turn:
@@ -137,5 +134,5 @@ def _unheard(chat: list[BaseMessage], origins: set[str]) -> list[BaseMessage]:
 
 
 def _chat_line(message: BaseMessage) -> str:
-    speaker = {"human": "Earlier, the user said", "ai": "The reply was", "system": "Instructions"}.get(message.type)
-    return f"{speaker}: {message.text}" if speaker and message.text else ""
+    client = {"human": "Earlier, the user said", "ai": "The reply was", "system": "Instructions"}.get(message.type)
+    return f"{client}: {message.text}" if client and message.text else ""

@@ -1,20 +1,11 @@
 """Who may read each sender, and under which protocol."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
 
 from langgraph.constants import END
 
 from pactgraph.errors import InputError
-from pactgraph.protocols.base import EdgeProtocol, TurnView
-
-
-@dataclass(frozen=True)
-class Route:
-    """One of the messages that a sender writes each turn."""
-
-    protocol: EdgeProtocol
-    readers: tuple[str, ...]
+from pactgraph.protocols.base import EdgeProtocol, Route, TurnView
 
 
 def routes_from(
@@ -54,3 +45,11 @@ def leading_protocol(sender: str, routes: tuple[Route, ...], edges: Collection[s
 def _describe(sender: str, route: Route, edges: Collection[str]) -> str:
     pairs = (f"{sender} -> {reader}{'' if reader in edges else ' by shared history'}" for reader in route.readers)
     return f"{', '.join(pairs)} ({route.protocol.name})"
+
+
+def reachable(start: str, edges: Mapping[str, Iterable[str]]) -> set[str]:
+    """The nodes that one or more edges lead to from `start`."""
+    seen, frontier = set[str](), {start}
+    while frontier := {receiver for sender in frontier for receiver in edges.get(sender, ())} - seen:
+        seen |= frontier
+    return seen

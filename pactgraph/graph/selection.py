@@ -6,21 +6,20 @@ from functools import cache, partial
 from langchain_core.language_models import BaseChatModel
 
 from pactgraph.agent import Agent, GraphAgent
-from pactgraph.graph.builder import PactGraph
-from pactgraph.graph.routes import Route
-from pactgraph.graph.team import Team
-from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.graph.routes import reachable
+from pactgraph.graph.team import GraphDefinition, Team
+from pactgraph.protocols.base import EdgeProtocol, Route
 from pactgraph.selector.selector import Selector
 from pactgraph.turns.client import ModelClient
 from pactgraph.turns.decisions import Selection
 
 
 def selection_for(
-    graph: PactGraph,
+    graph: GraphDefinition,
     members: Mapping[str, Agent | Team],
     edges: Mapping[str, Mapping[str, EdgeProtocol]],
     audiences: Mapping[str, Sequence[Route]],
-    speaker_for: Callable[[BaseChatModel | None], ModelClient],
+    client_for: Callable[[BaseChatModel | None], ModelClient],
 ) -> Selection | None:
     if graph.selector is None:
         return None
@@ -28,8 +27,8 @@ def selection_for(
     # A template's own routers need no message.
     routed = () if graph._arrangement else [name for name, branches in graph.branches.items() if branches]
     read_by_code = {*routed, *(name for name in readers if readers[name] - members.keys())}
-    speakers = {
-        name: speaker_for(member.model or graph.model)
+    clients = {
+        name: client_for(member.model or graph.model)
         for name, member in members.items()
         if isinstance(member, Agent) and not isinstance(member, GraphAgent)
     }
@@ -37,10 +36,10 @@ def selection_for(
     return Selection(
         graph.selector,
         members,
-        speakers,
-        check=cache(partial(graph.selector._check, pairs, {name: each.name for name, each in speakers.items()})),
-        ahead={name: _reachable(name, edges) for name in audiences},
-        leaders={name for name, kind in graph._turn_kinds.items() if kind.gives_orders},
+        clients,
+        check=cache(partial(graph.selector._check, pairs, {name: each.name for name, each in clients.items()})),
+        ahead={name: reachable(name, edges) for name in audiences},
+        leaders={name for name, kind in graph._reply_formats.items() if kind.gives_orders},
         read_by_code=read_by_code,
         dispensable={name for name, member in members.items() if _only_speaks(member)} - read_by_code,
     )
@@ -61,10 +60,3 @@ def _only_speaks(member: Agent | Team) -> bool:
         return not member.has_tools
     tools = [*member.tools, *(tool for layer in member.middleware for tool in getattr(layer, "tools", None) or ())]
     return all((getattr(tool, "metadata", None) or {}).get("readOnlyHint") is True for tool in tools)
-
-
-def _reachable(start: str, edges: Mapping[str, Mapping[str, EdgeProtocol]]) -> set[str]:
-    seen, frontier = set[str](), {start}
-    while frontier := {receiver for sender in frontier for receiver in edges.get(sender, ())} - seen:
-        seen |= frontier
-    return seen

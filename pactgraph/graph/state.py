@@ -1,36 +1,17 @@
 """The keys of a team's graph state, and how they join the user's own."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self, cast, get_type_hints
+from typing import Annotated, Any, cast, get_type_hints
 
 from langchain_core.messages import AnyMessage
-from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import add_messages
 from pydantic import BaseModel, Field, create_model
 from typing_extensions import TypedDict, is_typeddict
 
-from pactgraph.base.record import check_version
-from pactgraph.channel import VERSION, Channel, as_channel, reduce_channel
+from pactgraph._langgraph.channel import StoredChannel
+from pactgraph._langgraph.graphs import is_managed
+from pactgraph.channel import Channel, Stop, reduce_channel
 from pactgraph.errors import InputError
-
-Stop = Literal["answered", "turn_limit", "budget"]
-
-
-class _StoredChannel(DeltaChannel[Channel]):
-    """Checkpoints hold the writes, not the sum of them, so storage grows linearly."""
-
-    def from_checkpoint(self, checkpoint: Any) -> Self:
-        restored = super().from_checkpoint(checkpoint)
-        stored = restored.value
-        check_version(stored.get("version") if isinstance(stored, dict) else stored.version, VERSION, "This checkpoint")
-        restored.value = as_channel(stored)
-        return restored
-
-    def replay_writes(self, writes: Sequence[Any]) -> None:
-        for _, _, write in writes:
-            check_version(write.get("version") if isinstance(write, dict) else None, VERSION, "This checkpoint")
-        super().replay_writes(writes)
 
 
 def _newest(old: Any, new: Any) -> Any:
@@ -45,7 +26,7 @@ class TeamState(TypedDict, total=False):
     """The chat with the user. Agents' messages are in the channel, never here."""
     documents: list[Any]
     """Documents for this run, dealt out among the agents."""
-    channel: Annotated[Channel, _StoredChannel(reduce_channel, snapshot_frequency=5000)]
+    channel: Annotated[Channel, StoredChannel(reduce_channel, snapshot_frequency=5000)]
     answer: Annotated[str, _newest]
     stop: Annotated[Stop | None, _newest]
 
@@ -61,7 +42,7 @@ def schemas(user: type[Any] | None) -> tuple[type[Any], type[Any]]:
     if "channel" in theirs and "Channel" not in repr(theirs["channel"]):
         raise InputError("The state key 'channel' is pactgraph's. Give yours another name.")
     added = {key: hint for key, hint in _OURS.items() if key in _OUTPUTS or key not in theirs}
-    inputs = {key: hint for key, hint in {**theirs, **added}.items() if key not in _OUTPUTS and not _managed(hint)}
+    inputs = {key: hint for key, hint in {**theirs, **added}.items() if key not in _OUTPUTS and not is_managed(hint)}
     input_schema = _typed_dict("TeamInput", inputs)
     factories = {key: _DEFAULTS.get(key, lambda: None) for key in added}
     if user is None or user is TeamState:
@@ -91,7 +72,3 @@ def _keys_of(schema: type[Any]) -> dict[str, Any]:
 
 def _typed_dict(name: str, keys: dict[str, Any]) -> type[Any]:
     return cast(type[Any], cast(Any, TypedDict)(name, keys, total=False))
-
-
-def _managed(hint: Any) -> bool:
-    return "langgraph.managed" in repr(hint)

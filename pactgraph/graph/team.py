@@ -1,69 +1,114 @@
-"""A compiled team: LangGraph's compiled graph, with a scope around each run."""
+"""A compiled team: LangGraph's compiled graph, with a context around each run."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
+from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 from opentelemetry.trace import Span
 
 from pactgraph._langgraph import events
 from pactgraph._langgraph.durability import with_durability
+from pactgraph._langgraph.runtime import ambient_config, read_state
+from pactgraph.agent import Agent
+from pactgraph.channel import History
 from pactgraph.errors import InputError
 from pactgraph.message import PactMessage
+from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.protocols.reply_format import ReplyFormat
+from pactgraph.protocols.rules import TeamRules
+from pactgraph.selector.selector import Selector
 from pactgraph.tracing.spans import RunTrace
 from pactgraph.turns.budget import Budget
-from pactgraph.turns.scope import OPENING, SCOPE, TEAM, Opening, Scope, read_state
+from pactgraph.turns.context import OPENING, RUN, TEAM, Opening, RunContext
+from pactgraph.turns.decisions import Selection
 
-if TYPE_CHECKING:
-    from pactgraph.graph.builder import PactGraph
+
+class Arrangement(NamedTuple):
+    """How a template made a graph, so that it can be made again with other settings."""
+
+    template: str
+    agents: Sequence[Any]
+    settings: dict[str, Any]
+
+
+class GraphDefinition(StateGraph[Any, Any, Any, Any]):
+    """A team as it was composed. `PactGraph` has the verbs that fill it in."""
+
+    model: BaseChatModel | None
+    protocol: EdgeProtocol
+    history: History
+    turns: int
+    budget: int | None
+    selector: Selector | None
+    rules: TeamRules
+    _members: "dict[str, Agent | Team]"
+    _reply_formats: dict[str, type[ReplyFormat]]
+    """For the agents that a template asks for something other than their protocol's format."""
+    _edge_protocols: dict[tuple[str, str], EdgeProtocol]
+    _branch_protocols: dict[tuple[str, str], EdgeProtocol]
+    _deals_documents: bool
+    _routes_on_output = False
+    """Whether routers take the node's output. LangGraph copies the whole state for one that takes the state."""
+    _arrangement: Arrangement | None = None
+
+
+class WiredGraph(StateGraph[Any, Any, Any, Any]):
+    """The plain LangGraph graph that runs in a definition's place."""
+
+    source: GraphDefinition
+    options: dict[str, Any]
+    models: tuple[BaseChatModel, ...]
+    selection: Selection | None
 
 
 class Team(CompiledStateGraph[Any, Any, Any, Any]):
     """What `PactGraph.compile` and the templates return. Use it as any compiled LangGraph graph."""
 
+    builder: WiredGraph
+
     @property
-    def source(self) -> "PactGraph":
+    def source(self) -> GraphDefinition:
         """The graph as it was composed. `builder` is the wired copy that runs."""
-        return self.builder.source  # type: ignore[attr-defined,no-any-return]
+        return self.builder.source
 
     @property
     def models(self) -> tuple[BaseChatModel, ...]:
         """The models that its agents use, nested teams included."""
-        return self.builder.models  # type: ignore[attr-defined,no-any-return]
+        return self.builder.models
 
     @contextmanager
     def _scoped(self, config: RunnableConfig | None) -> Iterator[RunnableConfig]:
         config = config or {}
         given = config.get("configurable") or {}
-        ambient = (var_child_runnable_config.get() or {}).get("configurable") or {}
-        outer: Scope | None = given.get(SCOPE) or ambient.get(SCOPE)
+        ambient = ambient_config().get("configurable") or {}
+        outer: RunContext | None = given.get(RUN) or ambient.get(RUN)
         opening: Opening | None = given.get(OPENING)
         if outer and opening:
-            trace = RunTrace(self.get_name(), outer=outer.trace, seat=opening.seat, turn=opening.turn)
+            trace = RunTrace(self.get_name(), outer=outer.trace, seat=opening.node, turn=opening.turn)
         else:
             trace = RunTrace(self.get_name(), given.get("thread_id"), parent=_measured_in(config))
-        purse = Budget(self.source.budget, outer.purse if outer else None)
-        scope = Scope(
-            purse,
+        budget = Budget(self.source.budget, outer.budget if outer else None)
+        run = RunContext(
+            budget,
             trace,
             outer is not None,
             opening.turns if opening else (),
             self.channels,
             in_chat=bool(outer and opening and (outer.in_chat or _asked_in_chat(config))),
         )
-        for heard in (config, var_child_runnable_config.get() or {}):
-            events.keep_private(heard, TEAM)
         try:
+            for heard in (config, ambient_config()):
+                events.keep_private(heard, TEAM)
             yield {
                 **config,
-                "configurable": {**given, SCOPE: scope, OPENING: None},
-                "metadata": {**(config.get("metadata") or {}), TEAM: f"{self.get_name()}-{id(scope):x}"},
+                "configurable": {**given, RUN: run, OPENING: None},
+                "metadata": {**(config.get("metadata") or {}), TEAM: f"{self.get_name()}-{id(run):x}"},
                 # Every model call inside a team is private. The answer reaches the stream by another way.
                 "tags": [*(config.get("tags") or ()), TAG_NOSTREAM],
             }
@@ -102,7 +147,7 @@ def _asked_in_chat(config: RunnableConfig) -> bool:
 
 def _measured_in(config: RunnableConfig) -> Span | None:
     """The span that a `Measure` has around this run. A callback cannot make its spans current."""
-    manager: Any = config.get("callbacks") or (var_child_runnable_config.get() or {}).get("callbacks")
+    manager: Any = config.get("callbacks") or ambient_config().get("callbacks")
     measures = (handler for handler in getattr(manager, "handlers", ()) if hasattr(handler, "_span_of"))
     return next((measure._span_of(manager.parent_run_id) for measure in measures), None)
 

@@ -12,45 +12,41 @@ from pactgraph.graph.io_nodes import why_no_answer
 from pactgraph.ledger import seen_from_outside
 from pactgraph.message import OUTER, USER, PactMessage, qualify
 from pactgraph.protocols import history
+from pactgraph.protocols.reply_format import Projection
 from pactgraph.task import TaskState
-from pactgraph.turns.scope import OPENING, Opening
-from pactgraph.turns.seat import Sitting, node_output
+from pactgraph.turns.context import OPENING, Opening, TurnContext
+from pactgraph.turns.decisions import TurnDecisions
+from pactgraph.turns.turn import node_output, sign
 
 
-class TeamNode:
-    def __init__(self, team: Runnable[Any, Any]) -> None:
-        self.team = team
-
-    def __call__(self, sitting: Sitting) -> Effects[Any]:
-        task, documents = sitting.assignment()
-        opening = Opening(sitting.seat.name, sitting.turn_id, _shown(sitting, task))
-        config: RunnableConfig = {
-            **sitting.config,
-            "configurable": {**sitting.config["configurable"], OPENING: opening},
+def team_turn(team: Runnable[Any, Any], context: TurnContext, decisions: TurnDecisions | None) -> Effects[Any]:
+    task, documents = context.assignment
+    opening = Opening(context.name, context.turn_id, _shown(context, task))
+    config: RunnableConfig = {**context.config, "configurable": {**context.config["configurable"], OPENING: opening}}
+    given = {"documents": [document.model_dump() for document in documents]} if documents else {}
+    output = yield from effects.invoke(team, given, config)
+    inner: Channel = output["channel"]
+    message = closing_message(inner, output["answer"] or why_no_answer(inner, output["stop"])).model_copy(
+        update={
+            "answer": output["answer"] if context.answering != "no" and output["stop"] == "answered" else None,
+            "update": inner.task.changes_since(context.channel.task) or None,
         }
-        given = {"documents": [document.model_dump() for document in documents]} if documents else {}
-        output = yield from effects.invoke(self.team, given, config)
-        inner: Channel = output["channel"]
-        message = closing_message(inner, output["answer"] or why_no_answer(inner, output["stop"])).model_copy(
-            update={
-                "answer": output["answer"] if sitting.answering() != "no" and output["stop"] == "answered" else None,
-                "update": inner.task.changes_since(sitting.channel.task) or None,
-            }
-        )
-        charges = tuple(
-            seen_from_outside(c, (opening.seat,), opening.turn) for turn in inner.turns for c in turn.charges
-        )
-        spoke = bool(inner.current)
-        decisions = tuple(_from_outside(decision, sitting) for decision in inner.decisions)
-        fields = {"charges": charges, "history": sitting.seat.history, "decisions": decisions}
-        turn = sitting.turn(sitting.forward(message), (), output["answer"], **fields)
-        spent = any(purse.emptied for purse in sitting.scope.purse.limits)
-        return node_output(turn if spoke or not spent else None, "budget" if spent else None)
+    )
+    turn = sign(
+        context,
+        decisions,
+        Projection(context.forward(message), output["answer"]),
+        charges=tuple(seen_from_outside(c, (context.name,), opening.turn) for t in inner.turns for c in t.charges),
+        history=context.node.history,
+        decisions=tuple(_from_outside(decision, context) for decision in inner.decisions),
+    )
+    spent = any(budget.emptied for budget in context.run.budget.limits)
+    return node_output(turn if inner.current or not spent else None, "budget" if spent else None)
 
 
-def _from_outside(decision: Decision, sitting: Sitting) -> Decision:
-    ends = {end: qualify((sitting.seat.name,), getattr(decision, end)) for end in ("sender", "receiver")}
-    return decision.model_copy(update={**ends, "turn": sitting.channel.next_turn, "situation": None})
+def _from_outside(decision: Decision, context: TurnContext) -> Decision:
+    ends = {end: qualify((context.name,), getattr(decision, end)) for end in ("sender", "receiver")}
+    return decision.model_copy(update={**ends, "turn": context.channel.next_turn, "situation": None})
 
 
 def closing_message(channel: Channel, answer: str) -> PactMessage:
@@ -62,10 +58,10 @@ def closing_message(channel: Channel, answer: str) -> PactMessage:
     return PactMessage(result=last.result if typed else answer, **kept)
 
 
-def _shown(sitting: Sitting, task: str) -> tuple[Turn, ...]:
-    """What one agent in this seat would read, then the question with the task state."""
-    channel, seat = sitting.channel, sitting.seat
-    shown = [message for _, message in history.select_now(channel, seat.name, seat.history)]
+def _shown(context: TurnContext, task: str) -> tuple[Turn, ...]:
+    """What one agent in its place would read, then the question with the task state."""
+    channel, node = context.channel, context.node
+    shown = [message for _, message in history.select_now(channel, node.name, node.history)]
     asked = max(n for n, message in enumerate(shown) if message.sender == USER)
     question = shown.pop(asked)
     messages = [
@@ -74,7 +70,7 @@ def _shown(sitting: Sitting, task: str) -> tuple[Turn, ...]:
         else PactMessage(
             id=OUTER + message.id,
             sender=OUTER + message.sender,
-            result=sitting.show(message),
+            result=context.show(message),
             protocol=message.protocol,
             generated_tokens=message.generated_tokens,
         )

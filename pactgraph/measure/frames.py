@@ -9,7 +9,7 @@ from opentelemetry.trace import Span
 from pactgraph.measure import names
 from pactgraph.measure.calls import Call
 from pactgraph.measure.provenance import Source
-from pactgraph.turns.scope import TEAM
+from pactgraph.turns.context import TEAM
 
 Kind = Literal["chain", "prompt", "node", "router", "tool", "retriever", "model"]
 

@@ -92,6 +92,14 @@ class EdgeProtocol:
         return f"<protocol {self.name}>"
 
 
+@dataclass(frozen=True)
+class Route:
+    """One of the messages that a sender writes each turn: its protocol, and who may read it."""
+
+    protocol: EdgeProtocol
+    readers: tuple[str, ...]
+
+
 def labelled(message: PactMessage) -> str:
     """A message as labelled lines, leaving out the empty ones."""
     fields = {"Action": message.action, "State": message.state, "Result": message.text}

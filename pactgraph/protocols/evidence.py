@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from textwrap import wrap
 
+from pactgraph.base.text import plain
 from pactgraph.document import Document
 
 _LONGEST_SENTENCE = 500
@@ -21,7 +21,6 @@ _SENTENCE_END = re.compile(r"[.!?؟।][\"'”’)\]]*\s+(?=[^a-z])|[。！？]+
 _ABBREVIATION = re.compile(r"(?:\b[A-Z]|\b(?:Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|No|Inc|Ltd|Co|Bros|vs|ca?|e\.g|i\.e)|^\d+)$")
 # Scripts written without spaces are compared character by character.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+")
-_PUNCTUATION = str.maketrans("‘’“”–—", "''\"\"--")
 _COMMON = frozenset(
     "a an and are as at be both by did do does for from had has have he her his how in is it its of on or she that "  # noqa: SIM905
     "the their this to was were what when where which who whom whose with".split()
@@ -76,11 +75,6 @@ def rank(evidence: Sequence[Document], question: str, heard: str) -> dict[str, f
 @lru_cache(maxsize=256)
 def sentences(document: Document) -> tuple[Sentence, ...]:
     return tuple(Sentence(text, document.title, n, _keywords(text)) for n, text in enumerate(_split(document.text)))
-
-
-def plain(text: str) -> str:
-    """Text with the differences removed that do not make a quotation false."""
-    return " ".join(unicodedata.normalize("NFKC", text).translate(_PUNCTUATION).casefold().split())
 
 
 @lru_cache(maxsize=256)

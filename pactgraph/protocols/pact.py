@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from pactgraph.base.text import plain
 from pactgraph.errors import InputError
 from pactgraph.message import PactMessage
 from pactgraph.protocols import evidence
@@ -114,7 +115,7 @@ class Pact(EdgeProtocol):
 
     def _echo(self, value: str, view: TurnView) -> bool:
         """Small models copy the format's own wording into a field."""
-        said = evidence.plain(value)
+        said = plain(value)
         return bool(_PLACEHOLDER.fullmatch(said)) or any(
             hint.partition(" ")[2][:32] in said for hint in self._hints(view).values()
         )

@@ -7,12 +7,13 @@ from langchain_core.runnables import Runnable
 
 from pactgraph.agent import Agent
 from pactgraph.errors import InputError
-from pactgraph.graph.builder import Arrangement, PactGraph
+from pactgraph.graph.builder import PactGraph
+from pactgraph.graph.team import Arrangement
 
 Member = Agent | Runnable[Any, Any] | Callable[..., Any]
 
 
-def seat(template: str, agents: Sequence[Member], **settings: Any) -> tuple[PactGraph, list[str]]:
+def start_graph(template: str, agents: Sequence[Member], **settings: Any) -> tuple[PactGraph, list[str]]:
     """A graph with the agents as its nodes, and their names in order."""
     graph = PactGraph(**{name: value for name, value in settings.items() if name != "early_stop"})
     graph._arrangement = Arrangement(template, agents, settings)

@@ -10,11 +10,13 @@ from langgraph.constants import END, START
 from langgraph.types import Checkpointer
 
 from pactgraph.base.effects import inline
-from pactgraph.channel import History, Turn
+from pactgraph.channel import History
 from pactgraph.graph.team import Team
+from pactgraph.message import PactMessage
 from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.protocols.rules import TeamRules
 from pactgraph.selector.selector import SelectorLike
-from pactgraph.templates.common import Member, seat
+from pactgraph.templates.common import Member, start_graph
 from pactgraph.templates.vote import vote
 
 
@@ -35,19 +37,18 @@ def debate(
     A tie goes to the agent that comes first in `agents`.
     """
     turns = 4 if turns is None else turns
-    graph, names = seat(
+    graph, names = start_graph(
         "debate", agents, model=model, protocol=protocol, history=history, turns=turns, budget=budget, selector=selector
     )
 
     def onward(others: list[str], state: dict[str, Any], config: RunnableConfig) -> list[str] | str:
         return END if state["channel"].turns_taken >= turns else others
 
-    def count_votes(taken: Sequence[Turn]) -> str:
-        latest = {turn.sender: turn.conclusion for turn in taken if turn.conclusion}
+    def count_votes(messages: Sequence[PactMessage]) -> str:
+        latest = {message.sender: message.answer for message in messages if message.answer}
         return vote([latest[agent] for agent in names if agent in latest])
 
-    graph._answer_rule = lambda agent, channel, holders: "must"
-    graph._decide, graph._answer_ends_run = count_votes, False
+    graph.rules = TeamRules(may_answer=lambda *_: "must", choose_answer=count_votes)
     for agent in names:
         others = [other for other in names if other != agent] or names
         graph.add_edge(START, agent)

@@ -9,13 +9,14 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END, START
 from langgraph.types import Checkpointer
 
+from pactgraph._langgraph.runtime import read_state
 from pactgraph.base.effects import inline
 from pactgraph.channel import Channel, History
 from pactgraph.graph.team import Team
 from pactgraph.protocols.base import Answering, EdgeProtocol
+from pactgraph.protocols.rules import TeamRules
 from pactgraph.selector.selector import SelectorLike
-from pactgraph.templates.common import Member, listed, seat
-from pactgraph.turns.scope import read_state
+from pactgraph.templates.common import Member, listed, start_graph
 
 
 def dialogue(
@@ -36,7 +37,7 @@ def dialogue(
     With `early_stop`, an agent may answer sooner, once a teammate and everyone who holds documents have spoken.
     """
     turns = 2 * len(listed(agents)) if turns is None else turns
-    graph, names = seat(
+    graph, names = start_graph(
         "dialogue",
         agents,
         model=model,
@@ -49,10 +50,10 @@ def dialogue(
     )
 
     def may_answer(agent: str, channel: Channel, holders: frozenset[str]) -> Answering:
-        heard = channel._index.spoken - {agent}
+        heard = channel.speakers - {agent}
         return "may" if early_stop and (heard or len(names) == 1) and holders - {agent} <= heard else "no"
 
-    graph._answer_rule, graph._answer_ends_run = may_answer, True
+    graph.rules = TeamRules(may_answer=may_answer, answer_ends_run=True)
     graph._routes_on_output = True
     graph.add_edge(START, names[0])
     for sender, receiver in zip(names, [*names[1:], names[0]], strict=True):

@@ -1,6 +1,5 @@
 """A user's own team: found in its file, and made again with other settings."""
 
-import copy
 import importlib.util
 import sys
 from collections.abc import Callable, Mapping
@@ -10,7 +9,7 @@ from typing import Any
 from pactgraph.agent import Agent
 from pactgraph.base.text import describe
 from pactgraph.errors import InputError
-from pactgraph.graph.builder import PactGraph
+from pactgraph.graph.builder import PactGraph, copy_of
 from pactgraph.graph.team import Team
 from pactgraph.selector.selector import Selector
 from pactgraph.templates import arrange
@@ -61,7 +60,7 @@ def remade(
         return arrange(settings.pop("template", "dialogue" if has_documents else "pipeline"), agents, **settings)
     if not isinstance(found, Team | PactGraph):
         raise InputError(f"{name} is a {type(found).__name__}, not a team, a PactGraph or a list of agents.")
-    graph = copy.copy(found.source if isinstance(found, Team) else found)
+    graph = copy_of(found)
     if graph._arrangement:
         template, members, arranged = graph._arrangement
         if settings.get("template", template) != template:
@@ -69,7 +68,7 @@ def remade(
         return arrange(settings.pop("template", template), list(map(each, members)), **{**arranged, **settings})
     if "template" in settings or "early_stop" in settings:
         raise InputError(f"{name} has its own edges, so a template and the early stop do not apply to it.")
-    vars(graph).update(settings, _members={seat: each(member) for seat, member in graph._members.items()})
+    vars(graph).update(settings, _members={node: each(member) for node, member in graph._members.items()})
     return graph.compile(name=found.name, store=found.store) if isinstance(found, Team) else graph.compile()
 
 

@@ -11,7 +11,7 @@ from pactgraph.channel import History
 from pactgraph.graph.team import Team
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.selector.selector import SelectorLike
-from pactgraph.templates.common import Member, listed, seat
+from pactgraph.templates.common import Member, listed, start_graph
 
 
 def pipeline(
@@ -28,7 +28,7 @@ def pipeline(
 ) -> Team:
     """Run the agents in order. With fewer `turns` than agents, the last to get a turn answers."""
     turns = len(listed(agents)) if turns is None else turns
-    graph, names = seat(
+    graph, names = start_graph(
         "pipeline",
         agents,
         model=model,

@@ -10,19 +10,19 @@ from langgraph.constants import END, START
 from langgraph.types import Checkpointer
 
 from pactgraph.agent import Agent
-from pactgraph.base.effects import Effects, inline
+from pactgraph.base.effects import inline
 from pactgraph.channel import Channel, History, Turn
 from pactgraph.errors import InputError
-from pactgraph.graph.routes import Route
 from pactgraph.graph.team import Team
 from pactgraph.message import PactMessage
-from pactgraph.protocols.base import Answering, EdgeProtocol
+from pactgraph.protocols.base import Answering, EdgeProtocol, Route
 from pactgraph.protocols.form import Form
 from pactgraph.protocols.reply import Reply, find_answer
+from pactgraph.protocols.reply_format import Projection, Replies, ReplyFormat
+from pactgraph.protocols.rules import TeamRules
 from pactgraph.selector.selector import SelectorLike
-from pactgraph.templates.common import Member, seat
+from pactgraph.templates.common import Member, start_graph
 from pactgraph.templates.orders import Orders, read_orders
-from pactgraph.turns.turn import AgentTurn
 
 _FORMAT = """Your workers:
 {workers}
@@ -48,7 +48,7 @@ def supervisor(
 ) -> Team:
     """Let the first agent lead the others. A round of delegation takes two of the `turns` (11 by default)."""
     turns = 11 if turns is None else turns
-    graph, (lead, *workers) = seat(
+    graph, (lead, *workers) = start_graph(
         "supervisor",
         agents,
         model=model,
@@ -68,8 +68,8 @@ def supervisor(
         messages = state["channel"].turns[-1].messages
         return [lead] if messages[0].malformed else [worker for m in messages for worker in m.to] or [END]
 
-    graph._answer_rule, graph._answer_ends_run = may_answer, True
-    graph._turn_kinds[lead] = _Leading
+    graph.rules = TeamRules(may_answer=may_answer, answer_ends_run=True)
+    graph._reply_formats[lead] = _OrdersFormat
     graph.add_edge(START, lead)
     graph.add_conditional_edges(lead, inline("delegate", delegate), [*workers, lead, END])
     for worker in workers:
@@ -77,62 +77,63 @@ def supervisor(
     return graph.compile(checkpointer, name=name)
 
 
-class _Leading(AgentTurn):
-    """The supervisor's turn. Its orders are routing, so their format is the template's, whatever the protocol."""
+class _OrdersFormat(ReplyFormat):
+    """The supervisor's replies. Its orders are routing, so their format is the template's, whatever the protocol."""
 
     gives_orders = True
 
-    def _format(self) -> str:
-        return _FORMAT.format(
-            workers="\n".join(f"- {name}: {about}".rstrip(": ") for name, about in self.node.teammates.items())
-        )
+    def instructions(self) -> str:
+        workers = (f"- {name}: {about}".rstrip(": ") for name, about in self.teammates.items())
+        return _FORMAT.format(workers="\n".join(workers))
 
-    def _form(self) -> Form | None:
-        return None
-
-    def _ask(self) -> str:
-        last = self.sitting.channel.turns[-1]
+    def ask(self) -> str:
+        last = self.channel.turns[-1]
         faulty = last.sender == self.view.sender and last.messages[0].malformed
         prose = " Write an answer in ordinary prose." if self.view.chat else ""
         return f"{last.messages[0].state if faulty else ''} {_ASKS[self.view.answering]}{prose}".strip()
 
-    def _answer_so_far(self, text: str) -> str | None:
+    def form(self) -> Form | None:
+        return None
+
+    def answer_so_far(self, text: str) -> str | None:
         # Orders come first, and an answer that follows them is only a guess at what the workers will say.
         answer = find_answer(text, required=False, prose=True)
-        return answer if answer and read_orders(text, self.node.teammates) == Orders() else None
+        return answer if answer and read_orders(text, self.teammates) == Orders() else None
 
-    def _deliver(self, first: Reply) -> Effects[Any]:
-        yield from ()
-        orders, protocol = read_orders(first.text, self.node.teammates), self.node.lead
+    def fault(self, reply: Reply) -> str | None:
+        """A faulty order is put right in a turn of its own, which `ask` opens with the fault."""
+        return None
+
+    def can_be_rewritten(self, reply: Reply) -> bool:
+        return False
+
+    def project(self, replies: Replies, routes: Sequence[Route]) -> Projection:
+        reply, to_nobody = replies.final, Route(self.protocol, ())
+        orders = read_orders(reply.text, self.teammates)
         report = self._latest(orders.forward)
         if orders.tasks and self.view.answering == "must":
             orders.fault = "It is too late to delegate."
         elif orders.forward and not (orders.tasks or report):
             orders.fault = f"{orders.forward} has not replied yet to this question. Delegate first."
-        if orders.fault and not self.sitting.scope.answer.sent:
-            refused = PactMessage(state=orders.fault, result=first.text, malformed=True)
-            return self._write([(Route(protocol, ()), self._stamped(refused, first))], "")
-        if orders.tasks and not self.sitting.scope.answer.sent:
-            tasks = [
-                (Route(protocol, (w,)), self._task(replace(first, text=t.strip()))) for w, t in orders.tasks.items()
-            ]
-            return self._write(tasks, "", addressed=True)
+        if orders.fault and not replies.streamed:
+            return Projection([(to_nobody, PactMessage(state=orders.fault, result=reply.text, malformed=True))])
+        if orders.tasks and not replies.streamed:
+            tasks = [(Route(self.protocol, (name,)), self._task(reply, text)) for name, text in orders.tasks.items()]
+            return Projection(tasks, addressed=True)
         if report:
             answer, result = report.conclusion, report.messages[0].result if report.messages[0].result_type else None
         else:
-            answer, result = find_answer(first.text, required=True, labelled=True, prose=True) or first.text, None
+            answer, result = find_answer(reply.text, required=True, labelled=True, prose=True) or reply.text, None
         message = PactMessage(result=answer if result is None else result, answer=answer or None)
-        return self._write([(Route(protocol, ()), self._stamped(message, first))], answer)
+        return Projection([(to_nobody, message)], answer)
 
-    def _task(self, reply: Reply) -> PactMessage:
+    def _task(self, reply: Reply, text: str) -> PactMessage:
         # A protocol that asks for a format of its own got none, so the task goes as it was written.
-        protocol = self.node.lead
-        message = (
-            PactMessage(result=reply.text) if protocol.instructions(self.view) else protocol.project(reply, self.view)
-        )
-        return self._stamped(message, reply)
+        if self.protocol.instructions(self.view):
+            return PactMessage(result=text.strip())
+        return self.protocol.project(replace(reply, text=text.strip()), self.view)
 
     def _latest(self, worker: str | None) -> Turn | None:
         """A worker's reply to this question. One to an earlier question of the thread would answer the wrong thing."""
-        turns = reversed(self.sitting.channel.current)
+        turns = reversed(self.channel.current)
         return next((turn for turn in turns if turn.sender == worker and turn.messages and not turn.spared), None)

@@ -1,1 +1,1 @@
-"""What happens inside a compiled team: one turn of each kind of node, and what turns share."""
+"""One turn of an agent. Start at turn.py."""

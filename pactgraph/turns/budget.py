@@ -16,12 +16,12 @@ class BudgetSpent(Exception):
 class Budget:
     """Tokens are set aside before a call and settled after it, so that calls in parallel cannot overspend together."""
 
-    def __init__(self, budget: int | None, parent: "Budget | None" = None) -> None:
-        self.budget = budget
+    def __init__(self, limit: int | None, parent: "Budget | None" = None) -> None:
+        self.limit = limit
         self.spent = 0
         self.held = 0
         self.emptied = False
-        self.limits: list[Budget] = [*([self] if budget else []), *(parent.limits if parent else [])]
+        self.limits: list[Budget] = [*([self] if limit else []), *(parent.limits if parent else [])]
 
     def catch_up(self, recorded: int) -> None:
         """A resumed run starts with what the channel says was spent."""
@@ -37,25 +37,25 @@ class Budget:
                 if granted < min(cap, _SHORTEST_REPLY):
                     tightest.emptied = True
                     raise BudgetSpent
-                if all(purse._left() - purse.held >= prompt + granted for purse in self.limits):
-                    for purse in self.limits:
-                        purse.held += prompt + granted
+                if all(budget._left() - budget.held >= prompt + granted for budget in self.limits):
+                    for budget in self.limits:
+                        budget.held += prompt + granted
                     return granted
             # Calls in flight hold the rest, and will give back what they do not use.
             yield from effects.sleep(0.02)
 
     def check(self, prompt: int) -> None:
         """For a call that pactgraph does not make itself, and so cannot cap."""
-        for purse in self.limits:
-            if purse._left() - prompt < _SHORTEST_REPLY:
-                purse.emptied = True
+        for budget in self.limits:
+            if budget._left() - prompt < _SHORTEST_REPLY:
+                budget.emptied = True
                 raise BudgetSpent
 
     def settle(self, reserved: int, used: int) -> None:
         with _LOCK:
-            for purse in self.limits:
-                purse.held -= reserved
-                purse.spent += used
+            for budget in self.limits:
+                budget.held -= reserved
+                budget.spent += used
 
     def _left(self) -> int:
-        return (self.budget or 0) - self.spent
+        return (self.limit or 0) - self.spent

@@ -12,6 +12,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.errors import GraphBubbleUp
 
+from pactgraph._langgraph.models import traced_provider
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects
 from pactgraph.base.text import estimate_tokens
@@ -39,13 +40,15 @@ class Caller:
     """On whose account a model or a tool is called."""
 
     name: str
-    purse: Budget
+    budget: Budget
     trace: RunTrace
     config: RunnableConfig
 
 
 @dataclass(frozen=True)
 class Request:
+    """What one call sends."""
+
     messages: Sequence[BaseMessage]
     tools: Sequence[dict[str, Any]] = ()
     form: Form | None = None
@@ -67,6 +70,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Generation:
+    """What one call brought back."""
+
     message: AIMessage
     reply: Reply
     usage: Usage
@@ -81,7 +86,7 @@ class ModelClient:
     def __init__(self, model: BaseChatModel) -> None:
         self.model = model
         self.name = model_name(model)
-        self.provider = model._get_ls_params().get("ls_provider") or type(model).__name__
+        self.provider = traced_provider(model)
         self._cap_field = next((name for name in _CAP_FIELDS if name in type(model).model_fields), None)
         self._opens_think_itself = False
         self._asks_to_cache = caches_on_request(model)
@@ -89,12 +94,12 @@ class ModelClient:
 
     def call(self, request: Request, caller: Caller, feed: AnswerFeed | None = None) -> Effects[Generation]:
         """`feed` is shown the reply as it is written."""
-        purse, trace, config, options = caller.purse, caller.trace, caller.config, self.options(request)
+        budget, trace, config, options = caller.budget, caller.trace, caller.config, self.options(request)
         cap = (getattr(self.model, self._cap_field) if self._cap_field else None) or _ASSUMED_CAP
         granted, reserved, used = cap, 0, 0
-        if purse.limits:
+        if budget.limits:
             prompt = sum(map(self._at_most, request.texts()))
-            granted = yield from purse.reserve(prompt, cap)
+            granted = yield from budget.reserve(prompt, cap)
             reserved = prompt + granted
             if granted < cap and self._cap_field:
                 options[self._cap_field] = granted
@@ -114,7 +119,8 @@ class ModelClient:
                 trace.replied(span, self.provider, self.name, message, usage)
             used = usage.total_tokens
         finally:
-            purse.settle(reserved, used)
+            if budget.limits:
+                budget.settle(reserved, used)
         return Generation(message, reply, usage, request.chars(), hit_budget=reply.cut_off and granted < cap)
 
     @property

@@ -5,21 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from pactgraph.agent import Agent
-from pactgraph.base.effects import Effects
 from pactgraph.base.text import estimate_tokens
 from pactgraph.decision import ACTIONS, Action, Decision, Situation
 from pactgraph.document import Document
-from pactgraph.graph.routes import Route
 from pactgraph.message import USER, PactMessage
 from pactgraph.protocols import history
-from pactgraph.protocols.base import EdgeProtocol, labelled
+from pactgraph.protocols.base import EdgeProtocol, Route, labelled
+from pactgraph.protocols.reply_format import CUT_OFF, Messages
 from pactgraph.selector.features import edge_features
 from pactgraph.selector.selector import KIND, QUESTION, Selector
 from pactgraph.turns import prompt
 from pactgraph.turns.client import ModelClient
-from pactgraph.turns.seat import Sitting, node_output
-
-Messages = Sequence[tuple[Route, PactMessage]]
+from pactgraph.turns.context import TurnContext
 
 _BRIEF = "Keep your message under {words} words."
 _AFRESH = "Set aside your earlier assumptions. Work from the question, your evidence and the task as it now stands."
@@ -41,7 +38,7 @@ class Selection:
     selector: Selector
     members: Mapping[str, Any]
     """The agents and teams. A function reads the channel for itself, so the edges into it are left alone."""
-    speakers: Mapping[str, ModelClient]
+    clients: Mapping[str, ModelClient]
     """Of the agents whose model can be changed."""
     check: Callable[[], None]
     """Warns of a policy for another team. It waits for the first turn: a team is often made again with other models."""
@@ -54,29 +51,22 @@ class Selection:
     dispensable: Collection[str]
     """Those whose turn does nothing but write a message."""
 
-    def take(self, take: Callable[[Sitting], Effects[Any]], sitting: Sitting) -> Effects[Any]:
-        self.check()
-        sitting.gate = gate = Gate(self, sitting)
-        if gate.spares:
-            return node_output(sitting.turn([], (), "", spared=True))
-        return (yield from take(sitting))
 
+class TurnDecisions:
+    """How each of the sender's edges is used in one turn, and what earlier decisions ask of the turn."""
 
-class Gate:
-    """One turn's decisions, and what earlier ones ask of it."""
-
-    def __init__(self, selection: Selection, sitting: Sitting) -> None:
-        self.selection, self.sitting, self.name = selection, sitting, sitting.seat.name
-        self.tool_results: Sequence[Document] = ()
-        channel, given, member = sitting.channel, sitting.config["configurable"], selection.members.get(self.name)
+    def __init__(self, selection: Selection, context: TurnContext) -> None:
+        selection.check()
+        self.selection, self.context, self.name = selection, context, context.name
+        channel, given, member = context.channel, context.config["configurable"], selection.members.get(self.name)
         self._agent = member if isinstance(member, Agent) else None
         self._question = given.get(QUESTION) or channel.question
         self._kind, self._features = selection.selector._task(self._question, given.get(KIND))
-        dealt = sitting.assignment()[1] if member else ()
+        dealt = context.assignment[1] if member else ()
         self._documents = (self._agent.documents if self._agent else ()) + dealt
-        self._dealt = sitting.dealt()
+        self._dealt = context.dealt
         self._decisions: dict[str, Decision | None] = {}
-        readers = (reader for route in sitting.seat.routes for reader in route.readers)
+        readers = (reader for route in context.node.routes for reader in route.readers)
         self._actions = {decision.action for reader in readers if (decision := self._decision(reader))}
         self.since = history.last_turn_of(channel.turns, self.name)
         self._inbound = [each for turn in channel.current for each in turn.decisions if each.receiver == self.name]
@@ -90,7 +80,7 @@ class Gate:
         """Whether the sender need not be called."""
         # What tools return is part of the raw context, and only a call can fetch it.
         unread = {"skip"} if self._agent and self._agent.has_tools else {"skip", "raw"}
-        free = self.name in self.selection.dispensable and self.sitting.answering() == "no"
+        free = self.name in self.selection.dispensable and self.context.answering == "no"
         return free and bool(self._actions) and self._actions <= unread
 
     @property
@@ -98,10 +88,10 @@ class Gate:
         """What the decisions add to the sender's prompt."""
         lines = [_SILENT.format(workers=", ".join(silent))] if (silent := self._silent_workers) else []
         if "refresh" in self._actions:
-            has_snapshot = self.refreshed or self.sitting.seat.history not in history.GROWING
-            lines += ["" if has_snapshot else prompt.render_task(self.sitting.channel.task), _AFRESH]
+            has_snapshot = self.refreshed or self.context.node.history not in history.GROWING
+            lines += ["" if has_snapshot else prompt.render_task(self.context.channel.task), _AFRESH]
         # A reply that may go to the user is not rationed.
-        if self._budget and self._actions - {"skip", "raw"} and self.sitting.answering() == "no":
+        if self._budget and self._actions - {"skip", "raw"} and self.context.answering == "no":
             lines.append(_BRIEF.format(words=max(1, self._budget * 3 // 4)))
         return "\n".join(filter(None, lines))
 
@@ -111,14 +101,16 @@ class Gate:
         latest = {each.sender: each for each in self._inbound} if self.name in self.selection.leaders else {}
         return sorted(name for name, each in latest.items() if each.action == "skip" or each.call_saved)
 
-    def passed(self, messages: Messages) -> tuple[Messages, tuple[Decision, ...]]:
+    def apply(self, messages: Messages, tool_results: Sequence[Document]) -> tuple[Messages, tuple[Decision, ...]]:
         """The messages as their readers get them, and the decisions that made them so. None are given if it spares."""
         own = messages[0][1] if messages else PactMessage()
-        if own.answer and self.sitting.seat.table.answer_ends_run:
+        if own.answer and self.context.graph.answer_ends_run:
             return messages, ()
         sent, decisions = [], []
         for route, message in messages:
-            made = [self._met(decision) for reader in route.readers if (decision := self._decision(reader))]
+            made = [
+                self._met(decision, tool_results) for reader in route.readers if (decision := self._decision(reader))
+            ]
             written = [decision.receiver for decision in made if decision.action not in ("skip", "raw")]
             empty = bool(written) and _says_nothing(message) and self.name not in self.selection.leaders
             if empty:
@@ -131,11 +123,11 @@ class Gate:
             sent.append((Route(route.protocol, tuple(name for name in route.readers if name not in off)), short))
         if not messages:
             decisions = [each.model_copy(update={"call_saved": True}) for each in self._decisions.values() if each]
-        return [*sent, *self._raw(decisions, own)], tuple(decisions)
+        return [*sent, *self._raw(decisions, own, tool_results)], tuple(decisions)
 
-    def _met(self, decision: Decision) -> Decision:
+    def _met(self, decision: Decision, tool_results: Sequence[Document]) -> Decision:
         """Raw was offered for what the tools might return. If they returned nothing, the message is all there is."""
-        if decision.action != "raw" or self._context(decision.receiver):
+        if decision.action != "raw" or self._raw_context(decision.receiver, tool_results):
             return decision
         reason = "the policy prefers raw, but the sender had no documents or tool results"
         return decision.model_copy(update={"action": "compress", "reason": reason})
@@ -147,14 +139,14 @@ class Gate:
 
     def _may_yet_read(self, reader: str) -> bool:
         """A shared history also names as readers those whose last turn is over."""
-        channel, ahead = self.sitting.channel, self.selection.ahead
+        channel, ahead = self.context.channel, self.selection.ahead
         if reader == self.name or reader not in self.selection.members:
             return False
-        to_come = reader in ahead[self.name] or reader in ahead[reader] or reader not in channel._index.spoken
-        return to_come and channel.turns_taken + 1 < self.sitting.seat.table.turns
+        to_come = reader in ahead[self.name] or reader in ahead[reader] or reader not in channel.speakers
+        return to_come and channel.turns_taken + 1 < self.context.graph.turns
 
     def _decide(self, reader: str) -> Decision:
-        selector, channel = self.selection.selector, self.sitting.channel
+        selector, channel = self.selection.selector, self.context.channel
         seen = (*getattr(self.selection.members[reader], "documents", ()), *self._dealt.get(reader, ()))
         features = edge_features(self._question, self._documents, seen, channel.turns_taken + 1) | self._features
         offered = tuple(action for action in ACTIONS if self._offers(action, reader))
@@ -175,10 +167,10 @@ class Gate:
             return self.name not in selection.leaders
         if action == "raw":
             agent = self._agent if selector.allow_raw and self._is_for_agents_only else None
-            return bool(agent and (agent.has_tools or self._context(reader)))
+            return bool(agent and (agent.has_tools or self._raw_context(reader, ())))
         if action == "escalate":
-            speaker = selection.speakers.get(reader)
-            return bool(selector.stronger and speaker and speaker.model is not selector.stronger)
+            client = selection.clients.get(reader)
+            return bool(selector.stronger and client and client.model is not selector.stronger)
         return action == "compress" or isinstance(selection.members[reader], Agent)
 
     @property
@@ -194,8 +186,8 @@ class Gate:
         """Shorten the longest fields first. An answer and a change to the task are never cut."""
         if not self._budget or not isinstance(message.result, str) or message.result == message.answer:
             return message
-        speaker = self.selection.speakers.get(self.name)
-        size = speaker.size if speaker else estimate_tokens
+        client = self.selection.clients.get(self.name)
+        size = client.size if client else estimate_tokens
         fields = {"action": message.action, "state": message.state, "result": message.result}
         short, longest = fields, max(map(len, fields.values()))
         while longest and (tokens := size(" ".join(filter(None, short.values())))) > self._budget:
@@ -203,24 +195,24 @@ class Gate:
             short = {name: _cut(text, longest) for name, text in fields.items()}
         return message if short == fields else message.model_copy(update=short)
 
-    def _context(self, reader: str) -> list[str]:
+    def _raw_context(self, reader: str, tool_results: Sequence[Document]) -> list[str]:
         """What the sender has before it, and the reader has not."""
-        channel = self.sitting.channel
+        channel = self.context.channel
         relayed = [
             f"From {message.sender}:\n{labelled(message)}"
-            for turn, message in history.select_now(channel, self.name, self.sitting.seat.history)
+            for turn, message in history.select_now(channel, self.name, self.context.node.history)
             if turn.number > channel.asked.number
             and message.sender not in (USER, self.name)
             and not history.readable(turn, reader)
         ]
-        held = (*self._documents, *self.tool_results)
+        held = (*self._documents, *tool_results)
         return [*(f"From {each.title or 'a document'}:\n{each.text}" for each in held), *relayed]
 
-    def _raw(self, decisions: Sequence[Decision], own: PactMessage) -> Messages:
+    def _raw(self, decisions: Sequence[Decision], own: PactMessage, tool_results: Sequence[Document]) -> Messages:
         readers: dict[str, list[str]] = {}
         for reader in (decision.receiver for decision in decisions if decision.action == "raw"):
-            had = self._forwarded_to(reader)
-            new = "\n\n".join(part for part in self._context(reader) if not any(part in text for text in had))
+            had, parts = self._forwarded_to(reader), self._raw_context(reader, tool_results)
+            new = "\n\n".join(part for part in parts if not any(part in text for text in had))
             if new or own.answer or own.update:
                 readers.setdefault(new, []).append(reader)
         return [
@@ -230,7 +222,7 @@ class Gate:
 
     def _forwarded_to(self, reader: str) -> list[str]:
         """The raw context that is still in the reader's prompt."""
-        channel = self.sitting.channel
+        channel = self.context.channel
         last = next((turn for turn in reversed(channel.turns) if turn.sender == reader and turn.history), None)
         if last is None or last.history not in history.GROWING:
             return []
@@ -240,7 +232,7 @@ class Gate:
 
 
 def _says_nothing(message: PactMessage) -> bool:
-    words = f"{message.action}{message.state}{message.text.removesuffix(prompt.CUT_OFF)}{message.answer or ''}"
+    words = f"{message.action}{message.state}{message.text.removesuffix(CUT_OFF)}{message.answer or ''}"
     return not (words.strip() or message.update)
 
 

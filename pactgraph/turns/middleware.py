@@ -13,13 +13,13 @@ from langgraph.pregel import Pregel
 
 from pactgraph.models.hosted import mark_stable
 from pactgraph.turns.client import ModelClient, Request
-from pactgraph.turns.graph_thinking import REQUEST
+from pactgraph.turns.graph_loop import REQUEST
 
 
 def agent_graph(
-    speaker: ModelClient, tools: Sequence[BaseTool], middleware: Sequence[Any]
+    client: ModelClient, tools: Sequence[BaseTool], middleware: Sequence[Any]
 ) -> Pregel[Any, Any, Any, Any]:
-    return create_agent(speaker.model, tools, middleware=[PactInstructions(), *middleware, PactSettings(speaker)])
+    return create_agent(client.model, tools, middleware=[PactInstructions(), *middleware, PactSettings(client)])
 
 
 class _Adjusting(AgentMiddleware[Any, Any, Any]):
@@ -43,13 +43,13 @@ class PactInstructions(_Adjusting):
 class PactSettings(_Adjusting):
     """Innermost: the form, the thinking mode and caching, for whichever model the middleware chose."""
 
-    def __init__(self, speaker: ModelClient) -> None:
-        self.speaker = speaker
+    def __init__(self, client: ModelClient) -> None:
+        self.client = client
 
     def adjust(self, call: ModelRequest[Any], request: Request) -> ModelRequest[Any]:
         call = call.override(tools=[]) if request.closing else call
-        speaker = self.speaker if call.model is self.speaker.model else ModelClient(call.model)
-        options = speaker.options(replace(request, tools=[{}] * len(call.tools)))
+        client = self.client if call.model is self.client.model else ModelClient(call.model)
+        options = client.options(replace(request, tools=[{}] * len(call.tools)))
         # Middleware that sets breakpoints of its own is left to it: Anthropic takes only four.
         if "cache_control" in options and "cache_control" not in call.model_settings:
             call = _with_breakpoint(call, request)

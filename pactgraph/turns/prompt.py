@@ -1,6 +1,6 @@
 """Lay out what an agent reads, so that each request starts with the bytes of its last one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -10,25 +10,12 @@ from pactgraph.base.diff import differences
 from pactgraph.channel import Turn
 from pactgraph.document import Document
 from pactgraph.message import OUTER, USER, PactMessage
-from pactgraph.protocols.base import Answering, EdgeProtocol
+from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.protocols.labels import defuse, defuse_value
 from pactgraph.task import Conflict, Edit, Step, TaskState, TaskUpdate
 
-ASKS: Mapping[Answering, str] = {
-    "no": "Your turn.",
-    "may": 'Your turn. If you now know the answer to the question, end with "Final Answer:" and the answer.',
-    "must": 'Answer the question now. End with "Final Answer:" and the answer.',
-}
-ASK_FOR_FACTS = "Your turn. Share the facts from your documents that bear on the question."
-"""In place of a bare "Your turn.", to which a small model replies with a guess at the answer."""
-CHAT_ASKS: Mapping[Answering, str] = {
-    "may": 'Your turn. If you can now reply to the user, end with "Final Answer:" and that reply, in ordinary prose.',
-    "must": 'Now reply to the user. Leave any format aside: write "Final Answer:" and the reply, in ordinary prose.',
-}
-REPAIR = "That reply is not in the format."
 TOOLS_ARE_OVER = "You have used all your tool calls for this turn. Reply with what you have."
 CALLS_LEFT_OUT = "(Your earlier tool calls in this turn took effect, but were left out to fit your context.)"
-CUT_OFF = "The reply was cut off at the token cap before any visible text. Raise it with --max-tokens (max_tokens=)."
 
 _SHOWN_FILE_CHARS = 4000
 
@@ -50,7 +37,7 @@ def system_text(name: str, teammates: Sequence[str], instructions: str, format_:
     return "\n\n".join(filter(None, [f"You are {name}{team}. {instructions}".strip(), format_]))
 
 
-def build(
+def build_prompt(
     reader: str,
     system: str,
     documents: Sequence[Document],

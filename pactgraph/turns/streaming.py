@@ -1,25 +1,18 @@
-"""What a front end sees of a run: the answer in the `messages` stream, and turns and tool calls as custom events."""
+"""Stream a run's answer to a front end while the model writes it, and nothing that precedes it."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessageChunk
 from langchain_core.messages.ai import UsageMetadata
-from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.config import get_config
 from langgraph.graph.message import push_message
-from langgraph.pregel._messages import StreamMessagesHandler
 
 from pactgraph._langgraph import events
-from pactgraph.channel import Channel, Turn
+from pactgraph.channel import Channel
 from pactgraph.protocols.reply import split_reasoning
-
-if TYPE_CHECKING:
-    from pactgraph.turns.client import Caller
 
 REPLY_ID = "pactgraph-"
 
@@ -32,30 +25,6 @@ def reply_id(channel: Channel) -> str:
     asked = channel.asked
     again = asked.origin and sum(turn.origin == asked.origin for turn in channel.turns) > 1
     return f"{REPLY_ID}{asked.origin or asked.number}" + (f"-{asked.number}" if again else "")
-
-
-def is_streamed(config: RunnableConfig) -> bool:
-    """Whether somebody takes message chunks. The event-protocol handler, a subclass, takes only whole messages."""
-    handlers = getattr(config.get("callbacks"), "handlers", ())
-    return any(type(handler) is StreamMessagesHandler or events.is_listener(handler) for handler in handlers)
-
-
-@contextmanager
-def unstreamed(config: RunnableConfig) -> Iterator[RunnableConfig]:
-    """For an inner graph, whose nodes' messages would otherwise reach the stream whatever its tags."""
-    manager = config.get("callbacks")
-    if isinstance(manager, BaseCallbackManager):
-        manager = manager.copy()
-        for handler in list(manager.handlers):
-            if isinstance(handler, StreamMessagesHandler) or events.is_listener(handler):
-                manager.remove_handler(handler)
-    quiet: RunnableConfig = {**config, "callbacks": manager}
-    # A graph adds the ambient config's callbacks to those that it is given.
-    token = var_child_runnable_config.set(quiet)
-    try:
-        yield quiet
-    finally:
-        var_child_runnable_config.reset(token)
 
 
 class AnswerStream:
@@ -114,23 +83,3 @@ class AnswerFeed(BaseCallbackHandler):
         if not answer or answer[0] in "*$\\(" or (not self.required and len(answer) < _LONGEST_REFUSAL):
             return None
         return answer
-
-
-def report_turn(caller: "Caller", turn: Turn) -> None:
-    _report(
-        caller,
-        type="turn",
-        turn=turn.number,
-        messages=[message.model_dump(mode="json") for message in turn.messages],
-        input_tokens=sum(charge.usage.input_tokens for charge in turn.charges),
-        output_tokens=sum(charge.usage.output_tokens for charge in turn.charges),
-        **({"decisions": [each.model_dump(mode="json") for each in turn.decisions]} if turn.decisions else {}),
-    )
-
-
-def report_tool_call(caller: "Caller", tool: str, arguments: Any) -> None:
-    _report(caller, type="tool_call", tool=tool, arguments=arguments)
-
-
-def _report(caller: "Caller", **event: Any) -> None:
-    caller.config["configurable"]["__pregel_runtime"].stream_writer({**event, "agent": caller.name})

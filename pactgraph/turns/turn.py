@@ -1,309 +1,261 @@
-"""An agent's turn: read the channel, think, project the output, write."""
+"""One turn, from top to bottom: decide, read, think, project, write.
+
+decide    Is the turn taken at all, and how does the selector want each edge used?
+read      Choose the messages that the agent may see, and lay out its prompt.
+think     Call its model and tools in private, and have a reply that misses the format repaired once.
+project   Make one message of the reply for each protocol that leaves the agent.
+write     Sign the messages, and hand them to the channel with what the turn cost.
+
+Each step takes values and returns a value, under a frozen `TurnContext`. Only the `AgentLoop` inside `think` changes
+as it goes. Functions and nested teams take turns too: they share `run_node` and `sign`.
+
+A function that returns `Effects` is a generator that yields whatever blocks, so that it serves sync and async runs
+alike. Read `yield from` as `await`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
-from pydantic import BaseModel
 
-from pactgraph.agent import Agent, GraphAgent
+from pactgraph._langgraph.runtime import is_streamed
+from pactgraph.agent import Agent
 from pactgraph.base.effects import Effects
-from pactgraph.errors import ContextError, InputError, missing_extra
-from pactgraph.graph.routes import Route
+from pactgraph.channel import Stop, Turn
+from pactgraph.document import Document
+from pactgraph.errors import ContextError
 from pactgraph.ledger import Reading
-from pactgraph.message import USER, PactMessage, register_result_type
-from pactgraph.models import load_model
-from pactgraph.protocols import history
+from pactgraph.message import USER, PactMessage
 from pactgraph.protocols.base import EdgeProtocol, TurnView
-from pactgraph.protocols.form import Field, Form
-from pactgraph.protocols.labels import defuse
-from pactgraph.protocols.reply import Reply, find_answer
-from pactgraph.turns import prompt, streaming
-from pactgraph.turns.agent_graph import fitted
+from pactgraph.protocols.reply import Reply
+from pactgraph.protocols.reply_format import CUT_OFF, Projection, Replies, ReplyFormat
+from pactgraph.protocols.typed import ResultType
+from pactgraph.turns import prompt
 from pactgraph.turns.budget import BudgetSpent
-from pactgraph.turns.client import ModelClient, Request
-from pactgraph.turns.graph_thinking import GraphThinking
-from pactgraph.turns.meter import Meter
-from pactgraph.turns.rewritten_loop import LoopRewriter, RewrittenLoop
-from pactgraph.turns.seat import Sitting, node_output
-from pactgraph.turns.thinking import OwnThinking, Thinking
-from pactgraph.turns.tool_loop import Toolbox
-from pactgraph.turns.typed import ResultType
+from pactgraph.turns.client import ModelClient
+from pactgraph.turns.context import NodeSpec, TurnContext
+from pactgraph.turns.decisions import Selection, TurnDecisions
+from pactgraph.turns.loop import AgentLoop, LoopOutcome
+from pactgraph.turns.streaming import AnswerFeed, reply_id
 from pactgraph.turns.window import Window
 
-_QUOTED_IN_REPAIR = 2000
-_PROSE = Form((Field("final_answer", "Final Answer"),))
+TakeTurn = Callable[[TurnContext, TurnDecisions | None], Effects[Any]]
+"""The turn of one kind of node. It returns the node's output, for LangGraph."""
 
 
-class AgentNode:
-    """An agent bound to a graph: its model resolved, and its edges known."""
+@dataclass(frozen=True)
+class AgentSpec:
+    """An agent as one graph runs it, with its model resolved and its edges known."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        speaker: Callable[[], ModelClient],
-        teammates: Mapping[str, str],
-        routes: Sequence[Route],
-        lead: EdgeProtocol,
-    ) -> None:
-        self.agent, self.teammates, self.lead = agent, teammates, lead
-        self.thinking = _thinking(agent, speaker)
-        self.result_type = ResultType(agent.result_type) if agent.result_type else None
-        protocols = [route.protocol for route in routes]
-        self.rewriters = {p: ModelClient(load_model(p.model)) for p in protocols if p.model is not None}
+    agent: Agent
+    teammates: Mapping[str, str]
+    protocol: EdgeProtocol
+    """The one whose demands the agent's reply follows. Its other edges' protocols ask for nothing more."""
+    reply_format: type[ReplyFormat]
+    result_type: ResultType | None
+    start_loop: Callable[[TurnContext, Window], AgentLoop]
+    rewriters: Mapping[EdgeProtocol, ModelClient]
+    """For the protocols that have a model of their own, as `Summary` can."""
+    stronger: "AgentSpec | None" = None
+    """The same agent on the model that a selector escalates to."""
 
 
-def _thinking(agent: Agent, speaker: Callable[[], ModelClient]) -> Callable[[Sitting, Meter], Thinking]:
-    if isinstance(agent, GraphAgent):
-        return partial(GraphThinking, fitted(agent.graph), False)
-    if not agent.middleware:
-        return partial(OwnThinking, speaker(), Toolbox(agent.name, agent.tools) if agent.tools else None)
-    if len(agent.middleware) == 1 and isinstance(rewriter := agent.middleware[0], LoopRewriter):
-        return partial(RewrittenLoop, rewriter, speaker(), Toolbox(agent.name, agent.tools) if agent.tools else None)
+@dataclass(frozen=True)
+class Thought:
+    """What came of thinking."""
+
+    replies: Replies | None
+    """None if the budget ran out before there was a reply."""
+    reply_format: ReplyFormat
+    """As `read` made it, but with the tools' results among the evidence."""
+    outcome: LoopOutcome
+
+
+def run_node(
+    node: NodeSpec, selection: Selection | None, take_turn: TakeTurn, given: Any, config: RunnableConfig
+) -> Effects[Any]:
+    """Decide, and then take the turn. LangGraph calls this for every node of a team."""
+    context = TurnContext.of(node, given, config)
+    # A stopped run skips the turn inside the node: routing around it would leave a join waiting.
+    if stop := context.stop:
+        return node_output(None, stop)
+    trace = context.run.trace
+    with trace.within(trace.start_turn(node.name)) as span:
+        context = replace(context, span=span)
+        decisions = TurnDecisions(selection, context) if selection else None
+        if decisions and decisions.spares:
+            return node_output(sign(context, decisions, Projection([]), spared=True))
+        return (yield from take_turn(context, decisions))
+
+
+def agent_turn(spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None) -> Effects[Any]:
+    if decisions and decisions.escalated:
+        spec = spec.stronger or spec
+    window, reply_format = read(spec, context, decisions)
+    thought = yield from think(spec, context, window, reply_format)
+    projection = project(context, thought)
+    return write(context, decisions, projection, thought.outcome)
+
+
+def read(spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None) -> tuple[Window, ReplyFormat]:
+    """What the model is shown, and what it is asked to write."""
+    agent, channel = spec.agent, context.channel
+    window = Window.open(context)
+    if decisions and decisions.refreshed:
+        window = window.refreshed(decisions.since)
+    task, documents = context.assignment
+    in_chat = bool(channel.asked.origin)
+    view = TurnView(
+        sender=context.name,
+        question=f"{channel.question}\n{task}".strip(),
+        received=tuple(message for _, message in window.selected if message.sender != USER),
+        documents=agent.documents + documents,
+        has_tools=agent.has_tools,
+        answering=context.answering,
+        chat=in_chat and context.answering != "no" and context.gives_the_answer and not agent.result_type,
+    )
+    reply_format = spec.reply_format(
+        spec.protocol, view, spec.result_type, spec.teammates, channel, for_a_person=in_chat or context.run.in_chat
+    )
+    # Under the other histories, the snapshot of the task shows the conflicts.
+    own_conflicts = [each for each in channel.task.conflicts if window.growing and context.name in each.authors]
+    asks = [*map(prompt.render_conflict, own_conflicts), task, decisions.ask if decisions else "", reply_format.ask()]
+    system = prompt.system_text(context.name, list(spec.teammates), agent.instructions, reply_format.instructions())
+    return replace(window, system=system, documents=view.documents, ask="\n\n".join(filter(None, asks))), reply_format
+
+
+def think(spec: AgentSpec, context: TurnContext, window: Window, reply_format: ReplyFormat) -> Effects[Thought]:
+    """Make every call of the turn. None of them is seen by another agent."""
+    loop = spec.start_loop(context, window)
     try:
-        from pactgraph.turns.middleware import agent_graph
-    except ImportError:
-        raise missing_extra("Middleware", "langchain") from None
-    return partial(GraphThinking, fitted(agent_graph(speaker(), agent.tools, agent.middleware)), True)
+        first = yield from loop.run(reply_format, spec.agent.max_tool_rounds, _answer_feed(context, reply_format))
+        if results := tuple(loop.tools.results):
+            reply_format = replace(reply_format, view=replace(reply_format.view, tool_results=results))
+        first = first or (yield from loop.follow_up(reply_format, prompt.TOOLS_ARE_OVER))
+    except BudgetSpent:
+        return Thought(None, reply_format, loop.outcome())
+    streamed = bool(context.run.answer.sent)
+    # A streamed answer is already out, so it is too late to repair it.
+    final = first if streamed else (yield from _repaired(loop, reply_format, first))
+    rewritten = {}
+    for route in context.routes(loop.tools.goto) if spec.rewriters and reply_format.can_be_rewritten(final) else ():
+        if route.readers and (client := spec.rewriters.get(route.protocol)):
+            request = route.protocol.rewrite_prompt(final, reply_format.view)
+            rewritten[route.protocol] = (yield from loop.ask_other(client, request)) or final
+    return Thought(Replies(first, final, rewritten, streamed), reply_format, loop.outcome())
 
 
-class AgentTurn:
-    gives_orders = False
-    """Whether its messages route the run, so that a selector must leave their readers on them."""
+def _answer_feed(context: TurnContext, reply_format: ReplyFormat) -> AnswerFeed | None:
+    """What streams the answer to the user. A typed result may yet need a repair, so it waits until it is whole."""
+    live = context.answering != "no" and context.gives_the_answer and not reply_format.result_type
+    if not (live and is_streamed(context.config)):
+        return None
+    required = context.answering == "must"
+    return AnswerFeed(context.run.answer, reply_id(context.channel), reply_format.answer_so_far, required=required)
 
-    def __init__(self, node: AgentNode, sitting: Sitting) -> None:
-        self.node, self.sitting = node, sitting
-        self.formed = False
-        self._projected: tuple[Reply, TurnView, PactMessage] | None = None
 
-    def take(self) -> Effects[Any]:
-        self._read()
-        try:
-            reply = yield from self._think()
-        except BudgetSpent:
-            return self._write_unfinished()
-        return (yield from self._deliver(reply))
+def _repaired(loop: AgentLoop, reply_format: ReplyFormat, reply: Reply) -> Effects[Reply]:
+    # A cap that fell inside the reasoning would only fall there again.
+    if (reply.cut_off and not reply.text) or not (fault := reply_format.fault(reply)):
+        return reply
+    ask = f"{fault} Write it again. {reply_format.instructions()}\n{reply_format.ask()}"
+    try:
+        repair = yield from loop.follow_up(reply_format, ask, faulty=reply)
+    except ContextError:
+        repair = Reply("")
+    except BudgetSpent:
+        return reply
+    return reply_format.better(reply, repair)
 
-    def _deliver(self, first: Reply) -> Effects[Any]:
-        reply = yield from self._repaired(first)
-        # The answer beside a result that failed its type is likely that same result.
-        answer = self._answer(reply) or (None if isinstance(self._value(first), str) else self._answer(first))
-        messages = []
-        for route in self.sitting.routes(self.thinking.work.goto):
-            messages.append((route, (yield from self._project(route, reply, answer, first))))
-        return self._write(messages, answer or self._conclusion(reply))
 
-    def _read(self) -> None:
-        sitting, agent, seat, channel = self.sitting, self.node.agent, self.sitting.seat, self.sitting.channel
-        self.window = window = Window(sitting)
-        task, dealt = sitting.assignment()
-        answering = sitting.answering()
-        self.view = TurnView(
-            sender=seat.name,
-            question=f"{channel.question}\n{task}".strip(),
-            received=tuple(message for _, message in window.selected if message.sender != USER),
-            documents=agent.documents + dealt,
-            has_tools=agent.has_tools,
-            answering=answering,
-            chat=answering != "no" and sitting.speaks_to_user and not agent.result_type,
-        )
-        growing = window.growing
-        conflicts = [prompt.render_conflict(c) for c in channel.task.conflicts if growing and seat.name in c.authors]
-        self.ask = "\n\n".join(filter(None, [*conflicts, task, sitting.gate.ask if sitting.gate else "", self._ask()]))
-        system = prompt.system_text(seat.name, list(self.node.teammates), agent.instructions, self._format())
-        window.lay_out(system, self.view.documents, self.ask)
-        since = history.last_turn_of(channel.turns, seat.name)
-        self.meter = Meter(seat.name, [Reading(m, text, turn.number >= since) for turn, m, text in window.prompt.parts])
-        self.thinking = self.node.thinking(sitting, self.meter)
+def project(context: TurnContext, thought: Thought) -> Projection:
+    """The messages, each with the task updates that the agent's tools made."""
+    replies, outcome = thought.replies, thought.outcome
+    if replies is None:
+        notice = PactMessage(result="The budget ran out during this turn.", cut_off=True, update=outcome.update or None)
+        return Projection([(context.node.routes[0], notice)])
 
-    def _ask(self) -> str:
-        if self.view.answering == "no" and self.view.documents:
-            return prompt.ASK_FOR_FACTS
-        return (prompt.CHAT_ASKS if self.view.chat else prompt.ASKS)[self.view.answering]
-
-    def _format(self) -> str:
-        typed = self.node.result_type
-        return "\n".join(filter(None, [self.node.lead.instructions(self.view), typed.instructions if typed else ""]))
-
-    def _form(self) -> Form | None:
-        form = self.node.lead.form(self.view)
-        self.formed = form is not None
-        if self._in_prose:
-            return _PROSE if form else None
-        return self.node.result_type.shape(form) if self.node.result_type else form
-
-    @property
-    def _in_prose(self) -> bool:
-        """A reply to the user crosses no edge, so no protocol applies to it."""
-        return self.view.chat and self.view.answering == "must"
-
-    @property
-    def _for_a_person(self) -> bool:
-        """Whether the answer may be prose, in which a line such as "State: Oregon" is not a field."""
-        return bool(self.sitting.channel.asked.origin or self.sitting.scope.in_chat)
-
-    def _answer_so_far(self, text: str) -> str | None:
-        return find_answer(text, self.view.quoted_labels, required=False, prose=self._for_a_person)
-
-    def _think(self) -> Effects[Reply]:
-        sitting, thinking, view = self.sitting, self.thinking, self.view
-        # A typed result may yet need a repair, so it waits until it is whole.
-        live = view.answering != "no" and sitting.gives_the_answer and not self.node.result_type
-        if live and streaming.is_streamed(sitting.config):
-            reply_id, required = streaming.reply_id(sitting.channel), view.answering == "must"
-            thinking.feed = streaming.AnswerFeed(sitting.scope.answer, reply_id, self._answer_so_far, required=required)
-        window, rounds = self.window, self.node.agent.max_tool_rounds
-        reply = yield from window.fit(
-            thinking, lambda: thinking.think(self._request(window.prompt.messages), rounds), looping=True
-        )
-        if thinking.work.results:
-            self.view = replace(view, tool_results=tuple(thinking.work.results))
-        return reply or (yield from self._conclude(None, prompt.TOOLS_ARE_OVER))
-
-    def _conclude(self, faulty: str | None, ask: str) -> Effects[Reply]:
-        reply = yield from self.window.fit(self.thinking, lambda: self.thinking.conclude(self._follow_up(faulty, ask)))
-        return reply or Reply("")
-
-    def _led(self, reply: Reply) -> PactMessage:
-        """The leading protocol's projection, which a turn asks for several times."""
-        if not (self._projected and self._projected[0] is reply and self._projected[1] is self.view):
-            self._projected = reply, self.view, self.node.lead.project(reply, self.view)
-        return self._projected[2]
-
-    def _fault(self, reply: Reply) -> str | None:
-        """What is wrong with the reply's format, if anything."""
-        if self._in_prose or reply.value is not None:
-            return None
-        if self._led(reply).malformed:
-            return prompt.REPAIR
-        value = self._value(reply)
-        return value if isinstance(value, str) else None
-
-    def _value(self, reply: Reply) -> BaseModel | str | None:
-        if reply.value is not None or self.node.result_type is None:
-            return reply.value
-        return self.node.result_type.read(self._conclusion(reply))
-
-    def _repaired(self, reply: Reply) -> Effects[Reply]:
-        thinking, generated = self.thinking, self.thinking.generated
-        # A cap that fell inside the reasoning would only fall there again, and a streamed answer is already out.
-        if (reply.cut_off and not reply.text) or self.sitting.scope.answer.sent or not (fault := self._fault(reply)):
-            return reply
-        ask = f"{fault} Write it again. {self._format()}\n{self._ask()}"
-        try:
-            repaired = yield from self._conclude(reply.text[:_QUOTED_IN_REPAIR] or "(nothing)", ask)
-        except ContextError:
-            return self._or_bare(reply)
-        except BudgetSpent:
-            thinking.out_of_budget = True
-            return reply
-        thinking.generated = generated
-        repaired = self._or_bare(repaired)
-        if reply.text and (not repaired.text or self._fault(repaired)):
-            return self._or_bare(reply)
-        return replace(repaired, reasoning=reply.reasoning or repaired.reasoning)
-
-    def _or_bare(self, reply: Reply) -> Reply:
-        """Told what is wrong with its JSON, a model often sends just the JSON, without the format around it."""
-        typed = self.node.result_type
-        return (typed.bare(reply) if typed and self._fault(reply) else None) or reply
-
-    def _request(self, messages: Sequence[BaseMessage], **options: Any) -> Request:
-        return Request(
-            messages, form=self._form(), thinking=self.node.lead.thinking, stable=self.window.prompt.stable, **options
-        )
-
-    def _follow_up(self, faulty: str | None, ask: str) -> Request:
-        """A request with a form, and so without tools. Their results go in as text, which every provider accepts."""
-        results = [f"Your tool {result.title} returned:\n{defuse(result.text)}" for result in self.view.tool_results]
-        results = self.window.tool_results(results)
-        *earlier, last = self.window.prompt.messages
-        if faulty is None:
-            closing: list[BaseMessage] = [HumanMessage("\n\n".join([last.text, *results, ask]))]
-        else:
-            closing = [last, AIMessage(faulty), HumanMessage("\n\n".join([*results, ask]))]
-        return self._request([*earlier, *closing], repair=bool(faulty), closing=True)
-
-    def _answer(self, reply: Reply) -> str | None:
-        if self.view.answering == "no":
-            return None
-        if self._in_prose:
-            # Prose may say "the final answer is" in passing, and the user should get all of it.
-            return (
-                find_answer(reply.text, self.view.quoted_labels, required=True, labelled=True, prose=True)
-                or self._conclusion(reply)
-                or None
-            )
-        required = self.view.answering == "must"
-        return find_answer(reply.text, self.view.quoted_labels, required=required, prose=self._for_a_person)
-
-    def _conclusion(self, reply: Reply) -> str:
-        """What stands for an answer that was not labelled: the Result of a reply in form, or else all of the reply."""
-        if not self.formed:
-            return reply.text
-        message = self._led(reply)
-        return reply.text if message.malformed else message.text or reply.text
-
-    def _project(self, route: Route, reply: Reply, answer: str | None, first: Reply) -> Effects[PactMessage]:
-        protocol, value = route.protocol, self._value(reply)
-        if (
-            reply.value is not None
-            and first.value is None
-            and not (framed := protocol.project(first, self.view)).malformed
-        ):
-            message = framed
-        elif self._in_prose or reply.value is not None:
-            message = PactMessage(result=answer or "")
-        elif protocol in self.node.rewriters and route.readers and reply.text and value is None:
-            message = protocol.project((yield from self._rewritten(protocol, reply)), self.view)
-        else:
-            message = self._led(reply) if protocol is self.node.lead else protocol.project(reply, self.view)
-        if not isinstance(message, PactMessage):
-            raise InputError(f"{type(protocol).__name__}.project must return a PactMessage, not {message!r:.60}.")
-        extras: dict[str, Any] = {"answer": answer, "malformed": message.malformed or isinstance(value, str)}
-        if isinstance(value, BaseModel):
-            extras |= {"result": value, "result_type": register_result_type(type(value))}
-        return self._stamped(message.model_copy(update=extras), reply)
-
-    def _stamped(self, message: PactMessage, reply: Reply) -> PactMessage:
-        update = self.thinking.work.update
-        extras: dict[str, Any] = {
-            "cut_off": reply.cut_off,
-            "generated_tokens": self.thinking.generated,
-            "update": (update + message.update if message.update else update) or None,
+    def finished(message: PactMessage) -> PactMessage:
+        update = outcome.update + message.update if outcome.update and message.update else None
+        fields: dict[str, Any] = {
+            "update": update or outcome.update or message.update or None,
+            "cut_off": replies.final.cut_off,
+            "generated_tokens": outcome.generated_tokens,
         }
-        if reply.cut_off and not reply.text:
-            extras["result"] = f"{message.text}\n{prompt.CUT_OFF}".strip()
-        return message.model_copy(update=extras)
+        if replies.final.cut_off and not replies.final.text:
+            fields["result"] = f"{message.text}\n{CUT_OFF}".strip()
+        return message.model_copy(update=fields)
 
-    def _rewritten(self, protocol: EdgeProtocol, reply: Reply) -> Effects[Reply]:
-        speaker = self.node.rewriters[protocol]
-        request = Request([HumanMessage(protocol.rewrite_prompt(reply, self.view))])
-        try:
-            generation = yield from speaker.call(request, self.sitting.caller)
-        except BudgetSpent:
-            self.thinking.out_of_budget = True
-            return reply
-        self.meter.add(speaker.name, generation.usage, (), generation.chars, speaker.count)
-        return generation.reply if generation.reply.text else reply
+    projection = thought.reply_format.project(replies, context.routes(outcome.goto))
+    return replace(projection, messages=[(route, finished(message)) for route, message in projection.messages])
 
-    def _write(self, messages: Sequence[tuple[Route, PactMessage]], conclusion: str, **fields: Any) -> Any:
-        work, fields = self.thinking.work, {"history": self.sitting.seat.history, "ask": self.ask, **fields}
-        fields |= {"counts": self.thinking.counts, "fold": self.window.fold}
-        if self.sitting.gate:
-            self.sitting.gate.tool_results = self.view.tool_results
-        turn = self.sitting.turn(messages, self.meter.read, conclusion, charges=self.meter.charges(), **fields)
-        output = node_output(turn, "budget" if self.thinking.out_of_budget else None, work.state, work.goto)
-        return [*(Command(update={key: value}) for key, value in work.to_reduce), output] if work.to_reduce else output
 
-    def _write_unfinished(self) -> Any:
-        """The budget ran out before a reply. What the tool loop spent and changed is kept."""
-        self.thinking.out_of_budget = True
-        if not self.meter.charges():
-            return node_output(None, "budget")
-        update = self.thinking.work.update or None
-        message = PactMessage(result="The budget ran out during this turn.", cut_off=True, update=update)
-        return self._write([(self.sitting.seat.routes[0], message)], "")
+def write(context: TurnContext, decisions: TurnDecisions | None, projection: Projection, outcome: LoopOutcome) -> Any:
+    """The node's output: the turn for the channel, and whatever the tools wrote to the rest of the state."""
+    if outcome.out_of_budget and not outcome.charges:
+        return node_output(None, "budget")
+    turn = sign(
+        context,
+        decisions,
+        projection,
+        outcome.readings,
+        outcome.tool_results,
+        charges=outcome.charges,
+        history=context.node.history,
+        ask=outcome.window.ask,
+        fold=outcome.window.fold,
+        counts=outcome.call_counts,
+    )
+    output = node_output(turn, "budget" if outcome.out_of_budget else None, outcome.state, outcome.goto)
+    to_reduce: list[Any] = [Command(update={key: value}) for key, value in outcome.to_reduce]
+    return [*to_reduce, output] if to_reduce else output
+
+
+def sign(
+    context: TurnContext,
+    decisions: TurnDecisions | None,
+    projection: Projection,
+    readings: Sequence[Reading] = (),
+    tool_results: Sequence[Document] = (),
+    /,
+    **fields: Any,
+) -> Turn:
+    """Apply the selector's decisions, give the messages their place in the order, and tell the trace and the stream.
+
+    `fields` are those of the `Turn`.
+    """
+    messages, conclusion, trace = projection.messages, projection.conclusion, context.run.trace
+    if decisions:
+        messages, made = decisions.apply(messages, tool_results)
+        fields["decisions"] = (*fields.get("decisions", ()), *made)
+        trace.decided(context.span, made)
+    turn = Turn(
+        number=context.channel.next_turn,
+        sender=context.name,
+        branch=context.branch,
+        answer=None if messages and conclusion == messages[0][1].text else conclusion,
+        addressed=projection.addressed,
+        **fields,
+    )
+    signed = []
+    for n, (route, message) in enumerate(messages):
+        place = {"id": f"{turn.id}/{n}" if n else turn.id, "turn": turn.number, "sender": turn.sender}
+        signed.append(message.model_copy(update={**place, "to": route.readers, "protocol": route.protocol.name}))
+    trace.wrote(context.span, signed)
+    trace.read(turn.sender, readings)
+    context.emit(
+        type="turn",
+        turn=turn.number,
+        messages=[message.model_dump(mode="json") for message in signed],
+        input_tokens=sum(charge.usage.input_tokens for charge in turn.charges),
+        output_tokens=sum(charge.usage.output_tokens for charge in turn.charges),
+        **({"decisions": [each.model_dump(mode="json") for each in turn.decisions]} if turn.decisions else {}),
+    )
+    return turn.model_copy(update={"messages": tuple(signed)})
+
+
+def node_output(turn: Turn | None, stop: Stop | None = None, update: Any = None, goto: Any = ()) -> Any:
+    values = {**(update or {}), **({"channel": turn.as_write()} if turn else {}), **({"stop": stop} if stop else {})}
+    return Command(update=values, goto=goto) if goto else values

@@ -10,7 +10,7 @@ from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from pactgraph.base.text import well_formed
 from pactgraph.errors import InputError
 from pactgraph.task import TaskState, TaskUpdate
-from pactgraph.turns.tool_loop import IN_ORDER, WORK, ToolWork
+from pactgraph.turns.tools import IN_ORDER, WORK, ToolWork
 
 Outcome = tuple[str, TaskUpdate | None]
 """What the agent is told, and what changes."""

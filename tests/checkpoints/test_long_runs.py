@@ -6,7 +6,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from scripts import agents, pact
 
 from pactgraph import PactMessage, ScriptedModel, dialogue
-from pactgraph.channel import Index, Turn, reduce_channel
+from pactgraph.channel import Turn, TurnIndex, reduce_channel
 from pactgraph.protocols import history
 
 NAMES = st.sampled_from("abc")
@@ -26,7 +26,7 @@ def test_the_index_selects_what_a_pass_over_every_turn_does(batches):
     channel = reduce_channel(None, [])
     for batch in batches:
         channel = reduce_channel(channel, [turn.as_write() for turn in batch])
-        assert channel._index == Index().of(channel.turns)
+        assert channel._index == TurnIndex().of(channel.turns)
         assert channel._index.spoken == {turn.sender for turn in channel.current}
         for reader in "abc":
             for rule in ("last", "round"):

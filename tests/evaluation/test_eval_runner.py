@@ -21,10 +21,9 @@ from pactgraph import InputError, PactError, evaluate, presets
 from pactgraph.cli import main
 from pactgraph.evaluation.probe import prompts_version
 from pactgraph.evaluation.runner import Attempt, Runner
-from pactgraph.protocols import pact
+from pactgraph.protocols import pact, reply_format
 from pactgraph.templates import supervisor
 from pactgraph.tracing import setup
-from pactgraph.turns import prompt
 
 
 def test_jobs_of_another_kind_skip_what_is_finished_and_retry_last():
@@ -93,8 +92,8 @@ def test_servers_must_hold_the_same_model(capsys):
     "change",
     [
         lambda patch: patch.setitem(presets.ROLES["pipeline"], "critic", "Be kind."),
-        lambda patch: patch.setitem(prompt.ASKS, "may", "Go on."),
-        lambda patch: patch.setattr(prompt, "REPAIR", "Again."),
+        lambda patch: patch.setitem(reply_format.ASKS, "may", "Go on."),
+        lambda patch: patch.setattr(reply_format, "REPAIR", "Again."),
         lambda patch: patch.setattr(pact, "_ACTION_WITH_DOCUMENTS", pact._ACTION),
     ],
 )

@@ -9,7 +9,8 @@ import pactgraph
 TEMPLATE = "agents * model protocol history turns budget selector checkpointer name"
 SIGNATURES = {
     "Agent": "name instructions * model tools documents history result_type middleware description max_tool_rounds",
-    "PactGraph": "state_schema context_schema * model protocol history turns budget selector",
+    "PactGraph": "state_schema context_schema * model protocol history turns budget selector rules",
+    "TeamRules": "* may_answer stop_when choose_answer answer_ends_run",
     "Pact": "fields * shortlist cutoff",
     "Summary": "model",
     "Field": "name label choices openings max_chars optional one_sentence",
@@ -40,7 +41,7 @@ SIGNATURES = {
 ATTRIBUTES = {
     "PactMessage": "id turn sender to action state result update "
     "answer protocol grounded source malformed cut_off text",
-    "Channel": "messages task ledger question decisions",
+    "Channel": "messages task ledger question decisions turns_taken speakers answers",
     "Policy": "rules message_tokens thrift models stronger notes load save",
     "Measure": "ledger run",
     "Ledger": "usage edges agents models split",

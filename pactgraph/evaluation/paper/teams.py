@@ -1,10 +1,11 @@
 """The presets as the paper ran them: the format is only asked for, and nothing is enforced, repaired or checked."""
 
-import copy
+from dataclasses import replace
 from typing import Any
 
 from pactgraph.agent import Agent
 from pactgraph.channel import Channel
+from pactgraph.graph.builder import copy_of
 from pactgraph.graph.team import Team
 from pactgraph.message import PactMessage
 from pactgraph.presets import ROLES
@@ -12,7 +13,7 @@ from pactgraph.protocols.base import Answering, EdgeProtocol, TurnView
 from pactgraph.protocols.labels import read_fields
 from pactgraph.protocols.pact import Pact
 from pactgraph.protocols.reply import Reply
-from pactgraph.turns.turn import AgentTurn
+from pactgraph.protocols.reply_format import ReplyFormat
 
 _BOXED = r"Put the final answer in \boxed{}. Where the question lists options, that is the letter of one."
 _PARTNER = (
@@ -81,16 +82,16 @@ class PromptedPact(EdgeProtocol):
         return "\n".join(f"{_LABELS[name]}: {value}" for name, value in fields.items() if value)
 
 
-class _Unrepaired(AgentTurn):
+class _Unrepaired(ReplyFormat):
     """A reply out of format is still marked and counted, but the sender is not asked again."""
 
-    def _fault(self, reply: Reply) -> str | None:
+    def fault(self, reply: Reply) -> str | None:
         return None
 
 
 def as_in_paper(team: Team) -> Team:
     """A preset or a reference team with the paper's roles and stop rule, and without repairs."""
-    graph = copy.copy(team.source)
+    graph = copy_of(team)
     assert graph._arrangement
     template, _, settings = graph._arrangement
 
@@ -100,9 +101,9 @@ def as_in_paper(team: Team) -> Team:
         return Agent(agent.name, f"{role} {_BOXED}" if boxes else role, documents=agent.documents)
 
     graph._members = {name: recast(agent) for name, agent in graph._members.items()}
-    graph._turn_kinds = {**dict.fromkeys(graph._members, _Unrepaired), **graph._turn_kinds}
+    graph._reply_formats = {**dict.fromkeys(graph._members, _Unrepaired), **graph._reply_formats}
     if template == "dialogue" and settings["early_stop"]:
-        graph._answer_rule = _at_any_turn
+        graph.rules = replace(graph.rules, may_answer=_at_any_turn)
     graph.protocol = PromptedPact(graph.protocol) if type(graph.protocol) is Pact else graph.protocol
     return graph.compile(name=team.get_name())
 

@@ -4,7 +4,7 @@ import copy
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -20,14 +20,11 @@ from pactgraph.base.effects import Effects
 from pactgraph.base.text import well_formed
 from pactgraph.document import Document
 from pactgraph.errors import InputError
-from pactgraph.graph.state import TeamState
 from pactgraph.ledger import Charge, Reading, seen_from_outside
 from pactgraph.message import PactMessage
 from pactgraph.task import TaskState, TaskUpdate, apply_updates
-from pactgraph.turns.meter import Meter
-from pactgraph.turns.seat import Sitting
-from pactgraph.turns.streaming import report_tool_call
-from pactgraph.turns.tab import Tab
+from pactgraph.turns.context import TurnContext
+from pactgraph.turns.usage_callback import UsageCallback
 
 ARTIFACT = "pactgraph.message"
 WORK = "__pactgraph_work"
@@ -36,7 +33,7 @@ IN_ORDER = "pactgraph_in_order"
 """In a tool's metadata: it builds on the task updates of earlier calls, so a reply's calls must run one by one."""
 _NO_UPDATE = TaskUpdate()
 _SECONDS_TO_START = 5
-_TEAM_KEYS = frozenset(TeamState.__annotations__) - {"documents"}
+_TEAM_KEYS = frozenset({"question", "messages", "channel", "answer", "stop"})
 
 
 class Toolbox:
@@ -58,28 +55,34 @@ class Toolbox:
         )
 
 
+@dataclass(eq=False)
 class ToolWork:
-    """What has happened in one turn's loop. Only `update`, `state`, `to_reduce` and `goto` leave the turn."""
+    """What one turn's tools have done so far. The calls and their results never leave the turn."""
 
-    def __init__(self, sitting: Sitting, meter: Meter) -> None:
-        self.sitting, self.meter = sitting, meter
-        self.exchange: list[BaseMessage] = []
-        self.results: list[Document] = []
-        self.update = _NO_UPDATE
-        self.state: dict[str, Any] = {}
-        self.to_reduce: list[tuple[str, Any]] = []
-        """Writes to keys with a reducer. Each counts, whereas in `state` the last one wins."""
-        self.goto: list[Any] = []
-        self.lock = threading.Lock()
-        self.running: dict[tuple[int, str | None], bool] = {}
-        """In a LangChain agent's graph: for each call that has started, by its reply and id, whether it still runs."""
-        self.called = False
+    context: TurnContext
+    messages_read: int
+    """How many messages the prompt holds. The replies of agents that are called as tools are numbered after them."""
+    exchange: list[BaseMessage] = field(default_factory=list)
+    results: list[Document] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
+    """The replies of agents that were called as tools. Each is an edge on the ledger."""
+    charges: list[Charge] = field(default_factory=list)
+    """What the tools spent on models."""
+    update: TaskUpdate | None = None
+    state: dict[str, Any] = field(default_factory=dict)
+    to_reduce: list[tuple[str, Any]] = field(default_factory=list)
+    """Writes to keys with a reducer. Each counts, whereas in `state` the last one wins."""
+    goto: list[Any] = field(default_factory=list)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    running: dict[tuple[int, str | None], bool] = field(default_factory=dict)
+    """In a LangChain agent's graph: for each call that has started, by its reply and id, whether it still runs."""
+    called: bool = False
 
     def seen_state(self) -> dict[str, Any]:
         """The team's state, with what this turn's tools have written so far."""
-        state = {**self.sitting.state, **self.state}
+        state = {**self.context.state, **self.state}
         for key, value in self.to_reduce:
-            channel = self.sitting.scope.channels[key]
+            channel = self.context.run.channels[key]
             channel = channel.from_checkpoint(copy.copy(state[key])) if key in state else channel.copy()
             channel.update([value])
             state[key] = channel.get()
@@ -87,16 +90,16 @@ class ToolWork:
 
     def seen_task(self) -> TaskState:
         """The task state, with the updates of this turn's tools so far."""
-        sitting = self.sitting
-        return apply_updates(sitting.channel.task, [(sitting.turn_id, sitting.seat.name, self.update)])
+        context = self.context
+        return apply_updates(context.channel.task, [(context.turn_id, context.name, self.update or _NO_UPDATE)])
 
     def callers(self) -> "list[ToolWork]":
         """The turns in whose tool calls this one runs, outermost first, and then itself."""
-        outer: ToolWork | None = self.sitting.config["configurable"].get(WORK)
+        outer: ToolWork | None = self.context.config["configurable"].get(WORK)
         return [*(outer.callers() if outer else ()), self]
 
     def write(self, key: str, value: Any) -> None:
-        if isinstance(self.sitting.scope.channels.get(key), BinaryOperatorAggregate) and key not in _TEAM_KEYS:
+        if isinstance(self.context.run.channels.get(key), BinaryOperatorAggregate) and key not in _TEAM_KEYS:
             self.to_reduce.append((key, value))
         else:
             self.state[key] = value
@@ -116,7 +119,7 @@ class ToolWork:
             self.exchange.append(ToolMessage(error, tool_call_id=bad["id"] or "", status="error"))
 
     def _call(self, toolbox: Toolbox, earlier: list[BaseMessage], asked: AIMessage) -> Effects[None]:
-        config = merge_configs(self.sitting.config, {"configurable": {WORK: self}})
+        config = merge_configs(self.context.config, {"configurable": {WORK: self}})
         outputs = yield from effects.invoke(toolbox.node, {**self.seen_state(), "messages": [*earlier, asked]}, config)
         returned: dict[str | None, ToolMessage] = {}
         for output in outputs if isinstance(outputs, list) else [outputs]:
@@ -148,23 +151,26 @@ class ToolWork:
         """Take a task update from the result's artifact. An agent that was called as a tool is also an edge."""
         artifact = result.artifact
         if isinstance(artifact, TaskUpdate):
-            self.update += artifact
+            self._add(artifact)
         elif _has_own_account(result):
-            call = f"{self.sitting.turn_id}/{len(self.meter.readings)}"
+            call = f"{self.context.turn_id}/{self.messages_read + len(self.readings)}"
             message = PactMessage.model_validate({**artifact["message"], "id": call})
-            self.update += message.update or _NO_UPDATE
-            self.meter.readings.append(Reading(message, result.text, new=True))
-            self.meter.others += (
+            self._add(message.update or _NO_UPDATE)
+            self.readings.append(Reading(message, result.text, new=True))
+            self.charges += (
                 seen_from_outside(Charge.model_validate(charge), (), call) for charge in artifact["charges"]
             )
-            self.sitting.scope.trace.wrote(self.sitting.span, [message])
+            self.context.run.trace.wrote(self.context.span, [message])
 
     def recover(self, messages: Sequence[BaseMessage]) -> None:
         """Take back the task updates of calls from before a pause. A checkpoint holds each as a dict."""
         for artifact in (message.artifact for message in messages if isinstance(message, ToolMessage)):
             stored = isinstance(artifact, dict) and artifact.keys() == TaskUpdate.model_fields.keys()
             if stored or isinstance(artifact, TaskUpdate):
-                self.update += TaskUpdate.model_validate(artifact)
+                self._add(TaskUpdate.model_validate(artifact))
+
+    def _add(self, update: TaskUpdate) -> None:
+        self.update = (self.update or _NO_UPDATE) + update
 
 
 def _in_order(tools: Iterable[BaseTool]) -> set[str]:
@@ -178,19 +184,17 @@ def _has_own_account(result: Any) -> bool:
 
 def _traced(request: Any, execute: Callable[[Any], Any]) -> Effects[Any]:
     work: ToolWork = request.runtime.config["configurable"][WORK]
-    sitting, call, result = work.sitting, request.tool_call, None
-    trace = sitting.scope.trace
-    report_tool_call(sitting.caller, call["name"], call["args"])
-    with trace.within(
-        trace.start_tool(sitting.seat.name, call["name"], call["id"], call["args"], sitting.span)
-    ) as span:
-        tab = Tab(sitting, call["name"], span)
+    context, call, result = work.context, request.tool_call, None
+    trace = context.run.trace
+    context.emit(type="tool_call", tool=call["name"], arguments=call["args"])
+    with trace.within(trace.start_tool(context.name, call["name"], call["id"], call["args"], context.span)) as span:
+        usage = UsageCallback(context, call["name"], span)
         try:
-            with tab.open():
+            with usage.listening():
                 result = yield effects.Blocking(lambda: execute(request), lambda: execute(request))
         finally:
             if not _has_own_account(result):
-                work.meter.others.extend(tab.charges())
+                work.charges.extend(usage.charges())
         trace.returned(span, result)
     return result
 
@@ -243,7 +247,7 @@ def _call_in_graph(work: ToolWork, request: Any, execute: Callable[[Any], Any]) 
             # A command to the parent leaves the graph, and is unpacked there.
             is_update = isinstance(output, Command) and isinstance(output.update, dict) and not output.graph
             update = output.update if is_update else {"messages": [output]}
-            for key in (update.keys() & work.sitting.seat.table.keys) - _TEAM_KEYS:
+            for key in (update.keys() & work.context.graph.keys) - _TEAM_KEYS:
                 work.write(key, update[key])
             for message in update.get("messages", ()):
                 if isinstance(message, ToolMessage):

@@ -1,0 +1,185 @@
+"""What an agent is asked to write in one turn, and how its reply becomes messages. No model is called here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
+
+from pactgraph.channel import Channel
+from pactgraph.errors import InputError
+from pactgraph.message import PactMessage, register_result_type
+from pactgraph.protocols.base import Answering, EdgeProtocol, Route, TurnView
+from pactgraph.protocols.form import Field, Form
+from pactgraph.protocols.reply import Reply, find_answer
+from pactgraph.protocols.typed import ResultType
+
+ASKS: Mapping[Answering, str] = {
+    "no": "Your turn.",
+    "may": 'Your turn. If you now know the answer to the question, end with "Final Answer:" and the answer.',
+    "must": 'Answer the question now. End with "Final Answer:" and the answer.',
+}
+ASK_FOR_FACTS = "Your turn. Share the facts from your documents that bear on the question."
+"""In place of a bare "Your turn.", to which a small model replies with a guess at the answer."""
+CHAT_ASKS: Mapping[Answering, str] = {
+    "may": 'Your turn. If you can now reply to the user, end with "Final Answer:" and that reply, in ordinary prose.',
+    "must": 'Now reply to the user. Leave any format aside: write "Final Answer:" and the reply, in ordinary prose.',
+}
+REPAIR = "That reply is not in the format."
+CUT_OFF = "The reply was cut off at the token cap before any visible text. Raise it with --max-tokens (max_tokens=)."
+
+_PROSE = Form((Field("final_answer", "Final Answer"),))
+
+Messages = Sequence[tuple[Route, PactMessage]]
+
+
+@dataclass(frozen=True)
+class Replies:
+    """What the models wrote in one turn."""
+
+    first: Reply
+    final: Reply
+    """The repair of `first`, or `first` itself."""
+    rewritten: Mapping[EdgeProtocol, Reply]
+    """For each protocol with a model of its own, what that model made of `final`."""
+    streamed: bool
+    """Whether part of the answer has already gone to the user."""
+
+
+@dataclass(frozen=True)
+class Projection:
+    """What leaves a turn."""
+
+    messages: Messages
+    conclusion: str = ""
+    """What the run answers if it ends on this turn."""
+    addressed: bool = False
+    """Whether the messages say different things to different readers."""
+
+
+@dataclass(frozen=True)
+class ReplyFormat:
+    """The format of the protocol that leads the sender's edges. A template may give an agent a subclass instead."""
+
+    gives_orders: ClassVar[bool] = False
+    """Whether its messages route the run, so that a selector must leave their readers on them."""
+
+    protocol: EdgeProtocol
+    view: TurnView
+    result_type: ResultType | None
+    teammates: Mapping[str, str]
+    """Each one's name, and what it is for."""
+    channel: Channel
+    for_a_person: bool
+    """Whether the answer may be prose, in which a line such as "State: Oregon" is not a field."""
+    _projections: dict[int, tuple[Reply, PactMessage]] = field(default_factory=dict, init=False, repr=False)
+
+    def instructions(self) -> str:
+        """The end of the system prompt."""
+        typed = self.result_type.instructions if self.result_type else ""
+        return "\n".join(filter(None, [self.protocol.instructions(self.view), typed]))
+
+    def ask(self) -> str:
+        """The last words of the prompt."""
+        if self.view.answering == "no" and self.view.documents:
+            return ASK_FOR_FACTS
+        return (CHAT_ASKS if self.view.chat else ASKS)[self.view.answering]
+
+    def form(self) -> Form | None:
+        """The shape to enforce, where the engine can."""
+        if self._in_prose:
+            return _PROSE if self._form else None
+        return self.result_type.shape(self._form) if self.result_type else self._form
+
+    def answer_so_far(self, text: str) -> str | None:
+        """The part of an unfinished reply that may be streamed to the user."""
+        return find_answer(text, self.view.quoted_labels, required=False, prose=self.for_a_person)
+
+    def fault(self, reply: Reply) -> str | None:
+        """What is wrong with the reply's format, if it should be written again."""
+        if self._in_prose or reply.value is not None:
+            return None
+        if self._projected(reply).malformed:
+            return REPAIR
+        value = self._value(reply)
+        return value if isinstance(value, str) else None
+
+    def better(self, first: Reply, repair: Reply) -> Reply:
+        """Of a faulty reply and its repair, the one to send."""
+        repair = self._or_bare(repair)
+        if first.text and (not repair.text or self.fault(repair)):
+            return self._or_bare(first)
+        return replace(repair, reasoning=first.reasoning or repair.reasoning)
+
+    def can_be_rewritten(self, reply: Reply) -> bool:
+        """Whether a protocol's own model should see it. A typed result, or a reply to the user, goes as it is."""
+        return bool(reply.text) and not self._in_prose and self._value(reply) is None
+
+    def project(self, replies: Replies, routes: Sequence[Route]) -> Projection:
+        """One message for each route."""
+        first, final = replies.first, replies.final
+        # The answer beside a result that failed its type is likely that same result.
+        answer = self._answer(final) or (None if isinstance(self._value(first), str) else self._answer(first))
+        messages = [(route, self._message(route.protocol, replies, answer)) for route in routes]
+        return Projection(messages, answer or self._conclusion(final))
+
+    @cached_property
+    def _form(self) -> Form | None:
+        return self.protocol.form(self.view)
+
+    @property
+    def _in_prose(self) -> bool:
+        """A reply to the user crosses no edge, so no protocol applies to it."""
+        return self.view.chat and self.view.answering == "must"
+
+    def _projected(self, reply: Reply) -> PactMessage:
+        """The leading protocol's projection, which a turn needs several times."""
+        if id(reply) not in self._projections:
+            self._projections[id(reply)] = reply, self.protocol.project(reply, self.view)
+        return self._projections[id(reply)][1]
+
+    def _value(self, reply: Reply) -> BaseModel | str | None:
+        """The typed result, or what is wrong with it."""
+        if reply.value is not None or self.result_type is None:
+            return reply.value
+        return self.result_type.read(self._conclusion(reply))
+
+    def _or_bare(self, reply: Reply) -> Reply:
+        """Told what is wrong with its JSON, a model often sends just the JSON, without the format around it."""
+        return (self.result_type.bare(reply) if self.result_type and self.fault(reply) else None) or reply
+
+    def _answer(self, reply: Reply) -> str | None:
+        quoted = self.view.quoted_labels
+        if self.view.answering == "no":
+            return None
+        if self._in_prose:
+            # Prose may say "the final answer is" in passing, and the user should get all of it.
+            labelled = find_answer(reply.text, quoted, required=True, labelled=True, prose=True)
+            return labelled or self._conclusion(reply) or None
+        return find_answer(reply.text, quoted, required=self.view.answering == "must", prose=self.for_a_person)
+
+    def _conclusion(self, reply: Reply) -> str:
+        """What stands for an answer that was not labelled: the Result of a reply in form, or else all of the reply."""
+        if self._form is None:
+            return reply.text
+        message = self._projected(reply)
+        return reply.text if message.malformed else message.text or reply.text
+
+    def _message(self, protocol: EdgeProtocol, replies: Replies, answer: str | None) -> PactMessage:
+        first, final, value = replies.first, replies.final, self._value(replies.final)
+        sent_bare = final.value is not None and first.value is None
+        if sent_bare and not (framed := protocol.project(first, self.view)).malformed:
+            message = framed
+        elif self._in_prose or final.value is not None:
+            message = PactMessage(result=answer or "")
+        elif protocol is self.protocol and protocol not in replies.rewritten:
+            message = self._projected(final)
+        else:
+            message = protocol.project(replies.rewritten.get(protocol, final), self.view)
+        if not isinstance(message, PactMessage):
+            raise InputError(f"{type(protocol).__name__}.project must return a PactMessage, not {message!r:.60}.")
+        fields: dict[str, Any] = {"answer": answer, "malformed": message.malformed or isinstance(value, str)}
+        if isinstance(value, BaseModel):
+            fields |= {"result": value, "result_type": register_result_type(type(value))}
+        return message.model_copy(update=fields)

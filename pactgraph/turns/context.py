@@ -1,0 +1,233 @@
+"""What a turn may look at: its graph, its node, its run, and the state as the turn began."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Send
+from opentelemetry.trace import INVALID_SPAN, Span
+
+from pactgraph._langgraph import runtime
+from pactgraph.base.text import well_formed
+from pactgraph.channel import Channel, History, Stop, Turn
+from pactgraph.document import Document, as_documents, deal
+from pactgraph.errors import InputError
+from pactgraph.message import PactMessage
+from pactgraph.protocols.base import Answering, EdgeProtocol, Route, labelled
+from pactgraph.protocols.labels import defuse_value
+from pactgraph.protocols.reply_format import Messages
+from pactgraph.protocols.rules import TeamRules
+from pactgraph.tracing.spans import RunTrace
+from pactgraph.turns import prompt
+from pactgraph.turns.budget import Budget
+from pactgraph.turns.client import Caller
+from pactgraph.turns.streaming import AnswerStream
+
+RUN = "__pactgraph_run"
+"""In a config's `configurable`: the `RunContext`."""
+OPENING = "__pactgraph_opening"
+"""There too: a nested team's `Opening`."""
+TEAM = "pactgraph_run"
+"""In LangChain's metadata: which run of which team a call belongs to."""
+
+_PLAIN = EdgeProtocol()
+
+
+@dataclass(frozen=True)
+class GraphSpec:
+    """What the nodes of one compiled graph have in common."""
+
+    default: EdgeProtocol
+    protocols: Mapping[tuple[str, str], EdgeProtocol]
+    """By sender and name, for rendering messages."""
+    turns: int
+    keys: tuple[str, ...]
+    dealt_to: tuple[str, ...]
+    """The nodes among which the input's documents are shared out."""
+    holders: frozenset[str]
+    """Those with documents of their own."""
+    rules: TeamRules
+    answer_ends_run: bool
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    """A node's place in its graph."""
+
+    name: str
+    graph: GraphSpec
+    routes: tuple[Route, ...]
+    history: History
+    answering: Answering
+    """What the edges imply: `must` if only END follows, `may` if it can."""
+    is_function: bool
+
+
+@dataclass(frozen=True)
+class Opening:
+    """How a graph starts a team that is nested in it."""
+
+    node: str
+    turn: str
+    """The id of the outer turn."""
+    turns: tuple[Turn, ...]
+    """What the team is shown, ending with its question."""
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """What the turns of one `invoke` or `stream` share. Nothing in it is needed to resume a run."""
+
+    budget: Budget
+    trace: RunTrace
+    inner: bool
+    """Whether it runs inside another team, and so has no user to answer."""
+    opening: tuple[Turn, ...]
+    channels: Mapping[str, Any]
+    """The graph's, for their reducers."""
+    in_chat: bool
+    """Whether it is nested in a team that was asked in a chat, so that its answer may reach a person."""
+    answer: AnswerStream = field(default_factory=AnswerStream)
+    shown: dict[tuple[str, bool], str] = field(default_factory=dict)
+    """A cache of messages as rendered for prompts."""
+    exchanges: prompt.Exchanges = field(default_factory=dict)
+
+
+def run_context(config: RunnableConfig) -> RunContext:
+    run: RunContext = config["configurable"][RUN]
+    return run
+
+
+@dataclass(frozen=True, eq=False)
+class TurnContext:
+    """One turn of one node."""
+
+    node: NodeSpec
+    run: RunContext
+    config: RunnableConfig
+    given: Any
+    """The node's input: the state, or what a `Send` brought."""
+    state: Mapping[str, Any]
+    channel: Channel
+    branch: int
+    """Which of this step's `Send`s started the node, from 1; or 0 if an edge did."""
+    span: Span = INVALID_SPAN
+
+    @classmethod
+    def of(cls, node: NodeSpec, given: Any, config: RunnableConfig) -> "TurnContext":
+        run, state = run_context(config), runtime.read_state(config, *node.graph.keys)
+        check_readable(state["channel"])
+        runtime.reset_durability(config)
+        if run.budget.limit:
+            run.budget.catch_up(state["channel"]._index.spent)
+        return cls(node, run, config, given, state, state["channel"], runtime.send_index(config))
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def graph(self) -> GraphSpec:
+        return self.node.graph
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(self.name, self.run.budget, self.run.trace, self.config)
+
+    @property
+    def turn_id(self) -> str:
+        return Turn(number=self.channel.next_turn, sender=self.name, branch=self.branch).id
+
+    @property
+    def stop(self) -> Stop | None:
+        """Why this turn must not be taken, if it must not."""
+        stop: Stop | None = self.state.get("stop")
+        channel, stop_when = self.channel, self.graph.rules.stop_when
+        if stop:
+            return stop
+        if stop_when and channel.turns_taken and stop_when(channel):
+            stop = "answered"
+        elif channel.turns_taken >= self.graph.turns:
+            stop = "turn_limit"
+        # A closing function, such as one that saves the answer, costs nothing and cannot prolong the run.
+        closing = self.node.is_function and self.node.answering == "must" and self.name not in channel.speakers
+        return None if closing else stop
+
+    @cached_property
+    def answering(self) -> Answering:
+        """Whether this turn is asked for the answer."""
+        if self.channel.turns_taken + 1 >= self.graph.turns:
+            return "must"
+        if not (rule := self.graph.rules.may_answer):
+            return self.node.answering
+        answering = rule(self.name, self.channel, self.graph.holders | frozenset(self.dealt))
+        if answering not in ("no", "may", "must"):
+            raise InputError(f'may_answer must return "no", "may" or "must", not {answering!r:.60}.')
+        return answering
+
+    @property
+    def gives_the_answer(self) -> bool:
+        """Whether an answer in this turn is the one that the user gets."""
+        return self.graph.answer_ends_run and not (self.branch or self.run.inner)
+
+    @cached_property
+    def dealt(self) -> dict[str, tuple[Document, ...]]:
+        """Each agent's share of the input's documents."""
+        documents = self.state.get("documents") if self.graph.dealt_to else None
+        return deal(as_documents(documents), self.graph.dealt_to) if documents else {}
+
+    @cached_property
+    def assignment(self) -> tuple[str, tuple[Document, ...]]:
+        """The words and documents for this turn alone: those that `Send` brought, and its share of the input's."""
+        documents, payload = self.dealt.get(self.name, ()), self.given
+        if not self.branch:
+            return "", documents
+        if isinstance(payload, PactMessage):
+            payload = labelled(payload)
+        elif isinstance(payload, Mapping):
+            payload = {key: item for key, item in payload.items() if key != "channel" and item != self.state.get(key)}
+            documents = as_documents(payload.pop("documents", None)) or documents
+            payload = "\n".join(str(item) if key == "question" else f"{key}: {item}" for key, item in payload.items())
+        return (f"Your task: {defuse_value(well_formed(str(payload)))}" if payload else ""), documents
+
+    def show(self, message: PactMessage, own: bool = False) -> str:
+        """A message as it reads in a prompt."""
+        key, shown = (message.id, own), self.run.shown
+        if key not in shown:
+            protocol = self.graph.protocols.get((message.sender, message.protocol), _PLAIN)
+            shown[key] = prompt.render_message(message, protocol, own=own)
+        return shown[key]
+
+    def routes(self, goto: Any = (), only: Sequence[str] = ()) -> tuple[Route, ...]:
+        """The node's routes, widened to where a `Command` goes, and narrowed to `only` if the sender named readers."""
+        default, routes = self.graph.default, self.node.routes
+        targets = [t.node if isinstance(t, Send) else t for t in (goto if isinstance(goto, list | tuple) else [goto])]
+        known = {reader for route in routes for reader in route.readers}
+        extra = tuple(n for n in dict.fromkeys([*targets, *only]) if n not in known and not n.startswith("__"))
+        if extra:
+            shared = [route for route in routes if route.protocol == default]
+            others = [route for route in routes if route.protocol != default and route.readers]
+            routes = (Route(default, (shared[0].readers if shared else ()) + extra), *others)
+        if only:
+            routes = tuple(
+                Route(r.protocol, named) for r in routes if (named := tuple(n for n in r.readers if n in only))
+            )
+        return routes or self.node.routes[:1]
+
+    def forward(self, message: PactMessage, goto: Any = ()) -> Messages:
+        """A message that no model generated, once for each route."""
+        return [(route, route.protocol.forward(message)) for route in self.routes(goto, message.to)]
+
+    def emit(self, **event: Any) -> None:
+        """Tell whoever follows the `custom` stream."""
+        runtime.emit(self.config, {**event, "agent": self.name})
+
+
+def check_readable(channel: Channel) -> None:
+    if channel.unreadable:
+        raise InputError(
+            f"The channel was given something that is not a turn: {channel.unreadable[0]}. "
+            "To send a message, return a PactMessage from a node."
+        )

@@ -1,0 +1,277 @@
+"""An agent's private loop over its model and tools. It is the one part of a turn that changes as it goes."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+
+from pactgraph.base.effects import Effects
+from pactgraph.document import Document
+from pactgraph.errors import ContextError
+from pactgraph.ledger import Charge, Reading
+from pactgraph.models.overflow import as_overflow
+from pactgraph.protocols import history
+from pactgraph.protocols.labels import defuse
+from pactgraph.protocols.reply import Reply
+from pactgraph.protocols.reply_format import ReplyFormat
+from pactgraph.task import TaskUpdate
+from pactgraph.turns.budget import BudgetSpent
+from pactgraph.turns.client import Generation, ModelClient, Request
+from pactgraph.turns.context import TurnContext
+from pactgraph.turns.meter import Meter
+from pactgraph.turns.shrinking import RequestParts
+from pactgraph.turns.streaming import AnswerFeed
+from pactgraph.turns.tools import Toolbox, ToolWork
+from pactgraph.turns.window import Window
+
+FOLD = "pactgraph_fold"
+"""In a run's `configurable`: False makes an overflow an error."""
+
+_QUOTED_IN_REPAIR = 2000
+
+
+@dataclass(frozen=True)
+class LoopOutcome:
+    """What a loop spent and changed, besides giving a reply."""
+
+    window: Window
+    """As it was last shown, after any fold."""
+    charges: tuple[Charge, ...]
+    readings: Sequence[Reading]
+    generated_tokens: int
+    out_of_budget: bool
+    call_counts: Mapping[str, Any]
+    tool_results: Sequence[Document]
+    update: TaskUpdate | None
+    """This and the rest are what the tools wrote: see `ToolWork`."""
+    state: Mapping[str, Any]
+    to_reduce: Sequence[tuple[str, Any]]
+    goto: Sequence[Any]
+
+
+class AgentLoop(ABC):
+    """One turn's calls, each made again with less if it overflows the context. Subclasses say how a call is made."""
+
+    resumes = False
+    """Whether `_loop`, called again after an overflow, goes on from its last tool call and repeats none."""
+
+    def __init__(self, context: TurnContext, window: Window) -> None:
+        self.context, self.window = context, window
+        self.tools = ToolWork(context, len(window.prompt.parts))
+        self._meter = Meter(context.name)
+        self._schemas: Sequence[dict[str, Any]] = ()
+        self._call_counts: dict[str, Any] = {}
+        self._generated_tokens = self._rounds = 0
+        self._out_of_budget = False
+        self._squeezed = False
+        """Whether the latest reply was cut off by the end of the context."""
+        self._shortened: tuple[Sequence[BaseMessage], int] = (), 0
+        """What stands for the start of the exchange with the tools, and for how many of its messages."""
+
+    def run(self, reply_format: ReplyFormat, rounds: int, feed: AnswerFeed | None) -> Effects[Reply | None]:
+        """The reply, or None if `rounds` rounds of tool calls brought none."""
+
+        def attempt() -> Effects[Reply | None]:
+            return self._loop(self._request(reply_format, self.window.prompt.messages), rounds, feed)
+
+        def parts() -> RequestParts:
+            schemas = len(json.dumps(self._schemas, default=str)) if self._schemas else 0
+            return RequestParts(self.window, self._exchange(), schemas)
+
+        return self._fitted(attempt, parts, looping=True)
+
+    def follow_up(self, reply_format: ReplyFormat, ask: str, *, faulty: Reply | None = None) -> Effects[Reply]:
+        """A request with a form, and so without tools. Their results go in as text, which every provider accepts."""
+        results = [f"Your tool {each.title} returned:\n{defuse(each.text)}" for each in reply_format.view.tool_results]
+        generated = self._generated_tokens
+
+        def attempt() -> Effects[Reply]:
+            *messages, last = self.window.prompt.messages
+            closing = "\n\n".join([*self.window.tool_results(results), ask])
+            if faulty:
+                messages += [last, AIMessage(faulty.text[:_QUOTED_IN_REPAIR] or "(nothing)"), HumanMessage(closing)]
+            else:
+                messages.append(HumanMessage(f"{last.text}\n\n{closing}"))
+            return self._conclude(self._request(reply_format, messages, repair=bool(faulty), closing=True))
+
+        reply = yield from self._fitted(attempt, lambda: RequestParts(self.window, results=results), looping=False)
+        if faulty:
+            self._generated_tokens = generated
+        return reply or Reply("")
+
+    def ask_other(self, client: ModelClient, text: str) -> Effects[Reply | None]:
+        """A call to another model on this agent's account. None if it wrote nothing, or the budget is spent."""
+        try:
+            generation = yield from client.call(Request([HumanMessage(text)]), self.context.caller)
+        except BudgetSpent:
+            self._out_of_budget = True
+            return None
+        self._meter.add(client.name, generation.usage, (), generation.chars, client.count)
+        return generation.reply if generation.reply.text else None
+
+    def outcome(self) -> LoopOutcome:
+        return LoopOutcome(
+            window=self.window,
+            charges=(*self._meter.charges(), *self.tools.charges),
+            readings=self._meter.readings(),
+            generated_tokens=self._generated_tokens,
+            out_of_budget=self._out_of_budget,
+            call_counts=self._call_counts,
+            tool_results=self.tools.results,
+            update=self.tools.update,
+            state=self.tools.state,
+            to_reduce=self.tools.to_reduce,
+            goto=self.tools.goto,
+        )
+
+    @abstractmethod
+    def _loop(self, request: Request, rounds: int, feed: AnswerFeed | None) -> Effects[Reply | None]:
+        """Call the model and its tools until it replies, or has used its rounds."""
+
+    @abstractmethod
+    def _conclude(self, request: Request) -> Effects[Reply]:
+        """Get a reply without tools."""
+
+    def _context_size(self) -> int | None:
+        return None
+
+    def _exchange(self) -> list[BaseMessage]:
+        """The tool calls and results so far, as the model is shown them."""
+        start, replaced = self._shortened
+        return [*start, *self.tools.exchange[replaced:]]
+
+    def _request(self, reply_format: ReplyFormat, messages: Sequence[BaseMessage], **options: Any) -> Request:
+        form, thinking = reply_format.form(), reply_format.protocol.thinking
+        return Request(messages, form=form, thinking=thinking, stable=self.window.prompt.stable, **options)
+
+    def _read_in(self, request: Request | None) -> list[Reading]:
+        """The messages that a call read. Give the request if something may have cut it down."""
+        since = history.last_turn_of(self.context.channel.turns, self.context.name)
+        readings = [Reading(message, text, turn.number >= since) for turn, message, text in self.window.prompt.parts]
+        readings += map(replace, self.tools.readings)
+        if request is None:
+            return readings
+        texts = request.texts()
+        return [reading for reading in readings if any(reading.text in text for text in texts)]
+
+    def _fitted(
+        self, attempt: Callable[[], Effects[Reply | None]], parts: Callable[[], RequestParts], *, looping: bool
+    ) -> Effects[Reply | None]:
+        """Make the call, and while it overflows, make it again with less. None ends a tool loop that cannot go on."""
+        folds = self.context.config["configurable"].get(FOLD, True)
+        rooms: list[int] = []
+        planned_in, retried, before = -1, False, self.window
+        while True:
+            try:
+                reply = yield from attempt()
+            except BudgetSpent:
+                self._out_of_budget = True
+                raise
+            except Exception as error:
+                overflow = _overflow(error, folds)
+                context, in_loop = overflow.context or self._context_size(), looping and bool(self.tools.exchange)
+                if in_loop and not self.resumes:
+                    return None
+                if planned_in != self._rounds:
+                    planned_in, rooms = self._rounds, parts().rooms(overflow, context)
+                if self._shrink(parts(), rooms):
+                    continue
+                if in_loop:
+                    return None
+                too_large = parts().too_large(overflow, context)
+                # A turn goes on without its repair, and should not lose its history to one that failed.
+                self.window = before
+                raise too_large from error
+            if retried or not (reply and reply.cut_off and self._squeezed and folds) or self.context.run.answer.sent:
+                return reply
+            # The prompt fitted, but left the reply no room. Losing messages must buy a good deal of it.
+            retried, sent = True, parts()
+            if sent.removable < sent.size // 5 or not self._shrink(sent, [sent.removable // 2]):
+                return reply
+
+    def _shrink(self, parts: RequestParts, rooms: list[int]) -> bool:
+        """Use up `rooms` until one makes the request smaller."""
+        while rooms:
+            if smaller := parts.shrunk(rooms.pop(0)):
+                self.window = smaller.window
+                if smaller.exchange is not parts.exchange:
+                    self._shortened = smaller.exchange, len(self.tools.exchange)
+                return True
+        return False
+
+
+def _overflow(error: Exception, folds: bool) -> ContextError:
+    """The overflow to make room for. Any other error is raised, and so is an overflow if folding is off."""
+    overflow = as_overflow(error)
+    if overflow is None or (overflow is error and not folds):
+        raise error
+    if not folds:
+        raise overflow from error
+    return overflow
+
+
+class LoopRewriter:
+    """Middleware that does nothing but rewrite messages, one for one, and so needs no `create_agent` graph."""
+
+    def rewrite(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+        raise NotImplementedError
+
+
+class ModelLoop(AgentLoop):
+    """pactgraph calls the model and the tools itself. `rewriter` changes only what the model is shown of them."""
+
+    resumes = True
+
+    def __init__(
+        self,
+        client: ModelClient,
+        toolbox: Toolbox | None,
+        rewriter: LoopRewriter | None,
+        context: TurnContext,
+        window: Window,
+    ) -> None:
+        super().__init__(context, window)
+        self._client, self._toolbox, self._rewriter = client, toolbox, rewriter if toolbox else None
+        self._schemas = toolbox.schemas if toolbox else ()
+
+    def _loop(self, request: Request, rounds: int, feed: AnswerFeed | None) -> Effects[Reply | None]:
+        if not self._toolbox:
+            return (yield from self._call(request, feed)).reply
+        # Tool calls come after a reply's text, so until a reply with tools ends, its answer may be only a draft.
+        while self._rounds < rounds:
+            generation = yield from self._call(replace(request, messages=self._shown(), tools=self._schemas))
+            if not (generation.message.tool_calls or generation.message.invalid_tool_calls):
+                return generation.reply
+            yield from self.tools.run(self._toolbox, generation.message)
+            self._rounds += 1
+        return None
+
+    def _conclude(self, request: Request) -> Effects[Reply]:
+        return (yield from self._call(request)).reply
+
+    def _call(self, request: Request, feed: AnswerFeed | None = None) -> Effects[Generation]:
+        client = self._client
+        generation = yield from client.call(request, self.context.caller, feed)
+        read = self._read_in(request if self._shortened[1] or self._rewriter else None)
+        self._meter.add(client.name, generation.usage, read, generation.chars, client.count)
+        self._squeezed = client.squeezed(generation)
+        self._generated_tokens = generation.usage.output_tokens
+        self._out_of_budget |= generation.hit_budget
+        return generation
+
+    def _context_size(self) -> int | None:
+        return self._client.context
+
+    def _shown(self) -> list[BaseMessage]:
+        prompt, exchange = self.window.prompt.messages, super()._exchange()
+        if not self._rewriter:
+            return [*prompt, *exchange]
+        rewritten = self._rewriter.rewrite([*prompt, *exchange])
+        # What the team has said is the protocol's to shorten.
+        return [rewritten[0], *prompt[1:], *rewritten[len(prompt) :]]
+
+    def _exchange(self) -> list[BaseMessage]:
+        return self._shown()[len(self.window.prompt.messages) :]
