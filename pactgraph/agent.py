@@ -22,10 +22,23 @@ from pactgraph.protocols.history import check_history
 class Agent:
     """A member of a team. It keeps no state, so one agent can serve many graphs and runs at once.
 
-    `model` and `history` default to the graph's. `documents` are texts, paths, (title, text) pairs or `Document`s.
-    `result_type` makes its result a validated pydantic value. `middleware` is LangChain's. `description` tells a
-    supervisor, or the caller of a tool, what the agent is for; without one they see the start of its instructions.
-    After `max_tool_rounds` rounds of tool calls in a turn, the agent must write its message.
+    Args:
+        name: One line of text without any of `[ ] / : | #`. Teammates read it.
+        instructions: Its role, for the system prompt.
+        model: A LangChain chat model, or a string as for `load_model`. By default, the graph's.
+        tools: LangChain tools or plain functions. Their calls and results stay private.
+        documents: Texts, paths, (title, text) pairs or `Document`s that only this agent reads.
+        history: Which messages it reads: `all`, `last`, `round` or `inbox`. By default, as the graph says.
+        result_type: A pydantic model that makes its result a validated value.
+        middleware: LangChain agent middleware.
+        description: Tells a supervisor, or the caller of a tool, what the agent is for. Without one they see the
+            start of its instructions.
+        max_tool_rounds: After this many rounds of tool calls in a turn, the agent must write its message.
+
+    Example:
+        >>> from pactgraph import Agent
+        >>> Agent("clerk", "Answer from the register.", documents=[("Register", "The Tern was built in Bergen.")])
+        Agent('clerk')
     """
 
     def __init__(

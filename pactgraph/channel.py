@@ -120,7 +120,15 @@ class TurnIndex:
 
 
 class Channel(Record):
-    """Everything that a team has said, agreed and spent."""
+    """Everything that a team has said, agreed and spent. A run's output has it under `channel`.
+
+    Example:
+        >>> from pactgraph import Agent, ScriptedModel, pipeline
+        >>> team = pipeline([Agent("a"), Agent("b")], model=ScriptedModel("Final Answer: 391"), protocol="conclusion")
+        >>> channel = team.invoke({"question": "What is 17 * 23?"})["channel"]
+        >>> [message.sender for message in channel.messages], channel.answers
+        (['a', 'b'], {'b': '391'})
+    """
 
     model_config = ConfigDict(extra="ignore")
 

@@ -122,7 +122,15 @@ class AgentUsage(Usage):
 
 
 class Ledger(Record):
-    """Where the tokens went."""
+    """Where the tokens went: in total, and for each edge, agent and model.
+
+    Example:
+        >>> from pactgraph import Agent, ScriptedModel, pipeline
+        >>> team = pipeline([Agent("a"), Agent("b")], model=ScriptedModel("Final Answer: 391"), protocol="conclusion")
+        >>> ledger = team.invoke({"question": "What is 17 * 23?"})["channel"].ledger
+        >>> ledger.usage.calls, [(edge.sender, edge.receiver) for edge in ledger.edges]
+        (2, [('a', 'b')])
+    """
 
     usage: Usage = Usage()
     edges: tuple[Edge, ...] = ()

@@ -21,7 +21,13 @@ _RESULT_TYPES: dict[str, type[BaseModel]] = {}
 
 
 class PactMessage(Record):
-    """One hand-off. A node sets `action`, `state` and `result`; the graph fills in the rest."""
+    """One hand-off. A node sets `action`, `state` and `result`; the graph fills in the rest.
+
+    Example:
+        >>> from pactgraph import PactMessage
+        >>> PactMessage(action="I ran the tests.", state="2 failed", result={"failed": 2}).text
+        '{"failed": 2}'
+    """
 
     id: str = ""
     turn: int = 0

@@ -12,7 +12,7 @@ from pactgraph.errors import InputError
 from pactgraph.graph.team import Team
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.selector.selector import SelectorLike
-from pactgraph.templates import arrange
+from pactgraph.templates.loading import arrange
 
 
 class Preset(NamedTuple):
@@ -60,12 +60,33 @@ def preset(
     selector: SelectorLike | None = None,
     checkpointer: Checkpointer = None,
 ) -> Team:
-    """The team for `pact`, `textmas`, `coa` or `debate`, with `documents` dealt out among its agents."""
+    """The team for `pact`, `textmas`, `coa` or `debate`, with `documents` shared out among its agents.
+
+    Args:
+        name: The method. It sets the agents' roles, and the defaults of `template`, `protocol` and `history`.
+        documents: Texts, paths, (title, text) pairs or `Document`s. Each agent holds its share in private.
+        model: A LangChain chat model, or a string as for `load_model`.
+        template: `dialogue`, `pipeline`, `debate`, `supervisor`, or your own as `file.py:name`.
+        protocol: What crosses each edge.
+        history: Which messages an agent reads.
+        turns: The most turns that a question may take.
+        early_stop: Whether a dialogue may end before its last turn.
+        budget: The most tokens that a question may take.
+        selector: A `Selector`, a `Policy` or a policy's file.
+        checkpointer: A LangGraph checkpointer.
+
+    Example:
+        >>> from pactgraph import ScriptedModel, preset
+        >>> team = preset("coa", model=ScriptedModel("Final Answer: 391"))
+        >>> [message.sender for message in team.invoke({"question": "What is 17 * 23?"})["channel"].messages]
+        ['planner', 'critic', 'refiner', 'solver']
+    """
     if name not in PRESETS:
         raise InputError(f"Unknown preset {name!r}. Choose one of: {', '.join(PRESETS)}.")
     row, held = PRESETS[name], as_documents(documents)
-    template = template or row.template or ("dialogue" if held else "pipeline")
-    roles = ROLES.get(template, {})
+    usual = row.template or ("dialogue" if held else "pipeline")
+    template = template or usual
+    roles = ROLES.get(template, ROLES[usual])
     hands = deal(held, [role for role in roles if role != "lead"])
     return arrange(
         template,

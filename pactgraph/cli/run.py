@@ -30,7 +30,7 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "--doc", metavar="FILE", type=Path, action="append", default=[], help="a text file to deal out; repeatable"
     )
-    parser.add_argument("--template", metavar="T", help="dialogue, pipeline, debate or supervisor")
+    parser.add_argument("--template", metavar="T", help="dialogue, pipeline, debate, supervisor or file.py:name")
     parser.add_argument(
         "--protocol",
         metavar="P",

@@ -29,9 +29,22 @@ def as_tool(
     model: BaseChatModel | str | None = None,
     protocol: EdgeProtocol | str = "pact",
 ) -> BaseTool:
-    """Turn an `Agent`, a team or a `create_agent` graph into a tool with one argument, `task`.
+    """Turn an agent into a LangChain tool with one argument, `task`.
 
-    The caller reads only the message. The tool message's artifact has its fields and what it cost, as plain JSON.
+    The caller reads only the agent's message. The tool message's artifact has its fields and cost, as plain JSON.
+
+    Args:
+        agent: An `Agent`, a team or a `create_agent` graph.
+        name: The tool's name. By default, the agent's.
+        description: What the calling model is told. By default it is made from the agent's description.
+        model: For an agent that has none.
+        protocol: What the caller gets of the agent's reply.
+
+    Example:
+        >>> from pactgraph import Agent, ScriptedModel, as_tool
+        >>> clerk = as_tool(Agent("clerk"), model=ScriptedModel("It has shipped."), protocol="conclusion")
+        >>> clerk.invoke({"task": "Find order 7."})
+        'It has shipped.'
     """
     name = name or name_of(agent)
     rules = TeamRules(may_answer=lambda *_: "no", answer_ends_run=True)

@@ -26,11 +26,26 @@ DEFAULT_TURNS = 50
 
 
 class PactGraph(GraphDefinition):
-    """A team of any shape. Nodes are agents, functions or other teams.
+    """A team of any shape: a LangGraph `StateGraph` whose nodes are agents, functions or other teams.
 
-    `model`, `protocol` and `history` are the defaults for its agents and edges. A run stops after `turns` turns
-    (those taken in parallel count as one), or when the next call would take it past `budget` tokens. A `selector`
-    (a `Selector`, a `Policy` or a policy's file) decides turn by turn how each edge is used.
+    Args:
+        state_schema: Your own state keys, as a TypedDict, a pydantic model or a dataclass. The team's are added.
+        context_schema: As in LangGraph.
+        model: For the agents that have none: a LangChain chat model, or a string as for `load_model`.
+        protocol: What crosses the edges that name no protocol of their own.
+        history: Which messages an agent reads, unless it says otherwise: `all`, `last`, `round` or `inbox`.
+        turns: The most turns that a question may take. Those taken in parallel count as one.
+        budget: The run stops when the next call would take it past this many tokens.
+        selector: A `Selector`, a `Policy` or a policy's file, to decide turn by turn how each edge is used.
+        rules: Who may answer, what ends the run, and how the answer is chosen.
+
+    Example:
+        >>> from langgraph.graph import START
+        >>> from pactgraph import Agent, PactGraph, ScriptedModel
+        >>> graph = PactGraph(model=ScriptedModel("Final Answer: 391"), protocol="conclusion")
+        >>> graph = graph.add_node(Agent("solver")).add_edge(START, "solver")
+        >>> graph.compile().invoke({"question": "What is 17 * 23?"})["answer"]
+        '391'
     """
 
     def __init__(

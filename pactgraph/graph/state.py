@@ -19,7 +19,15 @@ def _newest(old: Any, new: Any) -> Any:
 
 
 class TeamState(TypedDict, total=False):
-    """What a team's nodes see. Extend it for keys of your own."""
+    """What a team's nodes see. Extend it for keys of your own.
+
+    Example:
+        >>> from pactgraph import PactGraph, TeamState
+        >>> class Desk(TeamState, total=False):
+        ...     customer: str
+        >>> "customer" in PactGraph(Desk).channels
+        True
+    """
 
     question: str
     messages: Annotated[list[AnyMessage], add_messages]

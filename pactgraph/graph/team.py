@@ -68,7 +68,15 @@ class WiredGraph(StateGraph[Any, Any, Any, Any]):
 
 
 class Team(CompiledStateGraph[Any, Any, Any, Any]):
-    """What `PactGraph.compile` and the templates return. Use it as any compiled LangGraph graph."""
+    """What `PactGraph.compile` and the templates return. Use it as any compiled LangGraph graph.
+
+    Example:
+        >>> from pactgraph import Agent, ScriptedModel, pipeline
+        >>> team = pipeline([Agent("a"), Agent("b")], model=ScriptedModel("Final Answer: 391"), protocol="conclusion")
+        >>> out = team.invoke({"question": "What is 17 * 23?"})
+        >>> out["answer"], out["stop"]
+        ('391', 'answered')
+    """
 
     builder: WiredGraph
 

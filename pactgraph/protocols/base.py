@@ -18,7 +18,17 @@ Answering = Literal["no", "may", "must"]
 
 @dataclass(frozen=True)
 class TurnView:
-    """What the sender has before it in one turn."""
+    """What the sender has before it in one turn. A protocol's methods are given one.
+
+    Example:
+        >>> from pactgraph import EdgeProtocol, TurnView
+        >>> class Cited(EdgeProtocol):
+        ...     name = "cited"
+        ...     def instructions(self, view):
+        ...         return "Name your source." if view.documents else ""
+        >>> Cited().instructions(TurnView("clerk"))
+        ''
+    """
 
     sender: str
     question: str = ""
@@ -44,7 +54,17 @@ class TurnView:
 
 
 class EdgeProtocol:
-    """What crosses an edge. Subclass it, set `name`, and override what differs from passing on the visible reply."""
+    """What crosses an edge. Subclass it, set `name`, and override what differs from passing on the visible reply.
+
+    Example:
+        >>> from pactgraph import EdgeProtocol, PactMessage, Reply, TurnView
+        >>> class LastSentence(EdgeProtocol):
+        ...     name = "last-sentence"
+        ...     def project(self, reply, view):
+        ...         return PactMessage(result=reply.text.split(". ")[-1])
+        >>> LastSentence().project(Reply("17 * 20 is 340. So it is 391."), TurnView("solver")).result
+        'So it is 391.'
+    """
 
     name: str = ""
     """Shown in messages, the ledger and traces."""

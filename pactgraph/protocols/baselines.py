@@ -39,7 +39,18 @@ class Concise(EdgeProtocol):
 
 
 class Summary(EdgeProtocol):
-    """A short free-form summary, written by `model` or else by the sender itself."""
+    """A protocol that sends a short free-form summary of the sender's reply.
+
+    Args:
+        model: The model that writes the summary. Without one, the sender writes it.
+
+    Example:
+        >>> from pactgraph import Agent, ScriptedModel, Summary, pipeline
+        >>> protocol = Summary(model=ScriptedModel("In short, 391."))
+        >>> team = pipeline([Agent("a"), Agent("b")], model=ScriptedModel("340 + 51 = 391"), protocol=protocol)
+        >>> team.invoke({"question": "What is 17 * 23?"})["channel"].messages[0].result
+        'In short, 391.'
+    """
 
     name = "summary"
 

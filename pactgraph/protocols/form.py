@@ -9,7 +9,13 @@ _SPECIAL = re.compile(r"([\\.+*?()|\[\]{}^$])")
 
 @dataclass(frozen=True)
 class Field:
-    """One labelled part of a reply."""
+    """One labelled part of a reply, in a `Form`.
+
+    Example:
+        >>> from pactgraph import Field
+        >>> Field("verdict", "Verdict", choices=("pass", "fail")).json_schema()
+        {'type': 'string', 'enum': ['pass', 'fail']}
+    """
 
     name: str
     """The key in a JSON reply."""
@@ -46,7 +52,13 @@ class Field:
 
 @dataclass(frozen=True)
 class Form:
-    """The fields of a reply, in the order in which they are written."""
+    """The fields of a reply, in the order in which they are written. A protocol's `form` returns one.
+
+    Example:
+        >>> from pactgraph import Field, Form
+        >>> Form((Field("verdict", "Verdict", choices=("pass", "fail")),)).regex()
+        'Verdict: (pass|fail)'
+    """
 
     fields: tuple[Field, ...]
 

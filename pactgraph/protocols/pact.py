@@ -33,10 +33,18 @@ _PLACEHOLDER = re.compile(r"<[a-z ,]+ [a-z ,]+>|\.{3}|…")
 
 
 class Pact(EdgeProtocol):
-    """Action, State and Result, or the subset in `fields`.
+    """The PACT protocol: a message of Action, State and Result, with State checked against the sender's evidence.
 
-    Where the engine enforces the format, a sender with evidence chooses its State among its `shortlist` most
-    relevant sentences, less those that score under `cutoff` times the best. A wider choice suits a stronger model.
+    Args:
+        fields: Those to send, of `action`, `state` and `result`.
+        shortlist: Where the engine enforces the format, a sender with evidence chooses its State among this many of
+            its most relevant sentences. A wider choice suits a stronger model.
+        cutoff: Sentences that score under this share of the best are left off the shortlist.
+
+    Example:
+        >>> from pactgraph import Pact, Reply, TurnView
+        >>> Pact(["result"]).project(Reply("Result: It is 391."), TurnView("solver")).result
+        'It is 391.'
     """
 
     def __init__(self, fields: Iterable[str] = FIELDS, *, shortlist: int = 4, cutoff: float = 0.7) -> None:

@@ -30,7 +30,13 @@ _NO_ANSWER = re.compile(
 
 @dataclass(frozen=True)
 class Reply:
-    """What a sender generated."""
+    """What a sender generated, as a protocol's `project` is given it.
+
+    Example:
+        >>> from pactgraph import Reply
+        >>> Reply("It is 391.", reasoning="340 + 51").text
+        'It is 391.'
+    """
 
     text: str
     """The visible output."""

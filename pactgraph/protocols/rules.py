@@ -26,7 +26,7 @@ class TeamRules:
         choose_answer: Takes one message for each turn on this question, oldest first, and returns the team's answer.
             Each message's `answer` is what its turn concluded. By default the last turn's is taken.
         answer_ends_run: Whether any answer that an agent gives is sure to be the team's, so that it can be streamed
-            to the user as it is written. By default it is true if there are no other rules and one node leads to `END`.
+            to the user as it is written. By default it is true if no other rule is set and one node leads to `END`.
 
     Example:
         >>> from pactgraph import Agent, PactGraph, ScriptedModel, TeamRules

@@ -32,9 +32,25 @@ def debate(
     checkpointer: Checkpointer = None,
     name: str = "debate",
 ) -> Team:
-    """Let every agent answer `turns` times (4 by default), then take the majority of their last answers.
+    """Let the agents answer in parallel and revise, then take the majority of their last answers.
 
-    A tie goes to the agent that comes first in `agents`.
+    Args:
+        agents: Agents, functions or teams. A tie goes to the one that comes first.
+        model: For the agents that have none: a LangChain chat model, or a string as for `load_model`.
+        protocol: What crosses each edge: a protocol's name, or an `EdgeProtocol`.
+        history: Which messages an agent reads: `all`, `last`, `round` or `inbox`.
+        turns: How many times each agent answers. 4 by default.
+        budget: The most tokens that a question may take.
+        selector: A `Selector`, a `Policy` or a policy's file, to decide how each edge is used.
+        checkpointer: A LangGraph checkpointer.
+        name: The team's name in traces, and in a team that holds it.
+
+    Example:
+        >>> from pactgraph import Agent, ScriptedModel, debate
+        >>> model = ScriptedModel({"a": "Final Answer: 381", "b": "Final Answer: 391", "c": "Final Answer: 391"})
+        >>> team = debate([Agent("a"), Agent("b"), Agent("c")], model=model, protocol="conclusion", turns=2)
+        >>> team.invoke({"question": "What is 17 * 23?"})["answer"]
+        '391'
     """
     turns = 4 if turns is None else turns
     graph, names = start_graph(

@@ -32,9 +32,27 @@ def dialogue(
     checkpointer: Checkpointer = None,
     name: str = "dialogue",
 ) -> Team:
-    """Let the agents speak in rotation, twice each unless `turns` says otherwise. The last turn must answer.
+    """Let the agents speak in rotation until one answers.
 
-    With `early_stop`, an agent may answer sooner, once a teammate and everyone who holds documents have spoken.
+    Args:
+        agents: Agents, functions or teams, in the order in which they speak.
+        model: For the agents that have none: a LangChain chat model, or a string as for `load_model`.
+        protocol: What crosses each edge: a protocol's name, or an `EdgeProtocol`.
+        history: Which messages an agent reads: `all`, `last`, `round` or `inbox`.
+        turns: Two for each agent by default. The last turn must answer.
+        early_stop: Whether an agent may answer sooner, once a teammate and all who hold documents have spoken.
+        budget: The most tokens that a question may take.
+        selector: A `Selector`, a `Policy` or a policy's file, to decide how each edge is used.
+        checkpointer: A LangGraph checkpointer.
+        name: The team's name in traces, and in a team that holds it.
+
+    Example:
+        >>> from pactgraph import Agent, ScriptedModel, dialogue
+        >>> a, b = Agent("a", documents="Greywater built the Tern."), Agent("b", documents="Greywater is in Bergen.")
+        >>> model = ScriptedModel({"a": "Greywater built it.", "b": "Final Answer: Bergen"})
+        >>> out = dialogue([a, b], model=model, protocol="conclusion").invoke({"question": "Where was the Tern built?"})
+        >>> out["answer"], out["channel"].turns_taken
+        ('Bergen', 2)
     """
     turns = 2 * len(listed(agents)) if turns is None else turns
     graph, names = start_graph(

@@ -1,8 +1,9 @@
-"""A user's own team: found in its file, and made again with other settings."""
+"""Find a template by name or a user's own team in its file, and make a team again with other settings."""
 
 import importlib.util
+import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from pactgraph.errors import InputError
 from pactgraph.graph.builder import PactGraph, copy_of
 from pactgraph.graph.team import Team
 from pactgraph.selector.selector import Selector
-from pactgraph.templates import arrange
+from pactgraph.templates import TEMPLATES
+from pactgraph.templates.common import Member
 
 
 def load_object(reference: str) -> Any:
@@ -35,6 +37,23 @@ def load_object(reference: str) -> Any:
     if not hasattr(module, name):
         raise InputError(f"{file} defines nothing named {name!r}.")
     return getattr(module, name)
+
+
+def arrange(template: str, agents: Sequence[Member], *, early_stop: bool = True, **settings: Any) -> Team:
+    """Apply a template, given by name or as `file.py:name`. Settings that are None take the template's defaults."""
+    settings = {name: value for name, value in settings.items() if value is not None}
+    if template in TEMPLATES:
+        return TEMPLATES[template](agents, **settings, **({"early_stop": early_stop} if template == "dialogue" else {}))
+    if ".py" not in template:
+        raise InputError(f"Unknown template {template!r}. Choose one of: {', '.join(TEMPLATES)}; or file.py:name.")
+    shape, name = load_object(template), settings.pop("name", None)
+    try:
+        inspect.signature(shape).bind(agents, **settings)
+    except TypeError as error:
+        raise InputError(f"The template {template} must be a function of (agents, **settings): {error}.") from None
+    if not isinstance(team := shape(agents, **settings), Team):
+        raise InputError(f"The template {template} must return `graph.compile()`, not a {type(team).__name__}.")
+    return team.copy({"name": name}) if name else team
 
 
 def own_model(found: Any) -> Any:

@@ -26,7 +26,26 @@ def pipeline(
     checkpointer: Checkpointer = None,
     name: str = "pipeline",
 ) -> Team:
-    """Run the agents in order. With fewer `turns` than agents, the last to get a turn answers."""
+    """Run the agents in order. The last one answers.
+
+    Args:
+        agents: Agents, functions or teams, in the order in which they speak.
+        model: For the agents that have none: a LangChain chat model, or a string as for `load_model`.
+        protocol: What crosses each edge: a protocol's name, or an `EdgeProtocol`.
+        history: Which messages an agent reads: `all`, `last`, `round` or `inbox`.
+        turns: One for each agent by default. With fewer, the last to get a turn answers.
+        budget: The most tokens that a question may take.
+        selector: A `Selector`, a `Policy` or a policy's file, to decide how each edge is used.
+        checkpointer: A LangGraph checkpointer.
+        name: The team's name in traces, and in a team that holds it.
+
+    Example:
+        >>> from pactgraph import Agent, ScriptedModel, pipeline
+        >>> model = ScriptedModel({"planner": "Add 17 * 20 and 17 * 3.", "solver": "Final Answer: 391"})
+        >>> team = pipeline([Agent("planner"), Agent("solver")], model=model, protocol="conclusion")
+        >>> team.invoke({"question": "What is 17 * 23?"})["answer"]
+        '391'
+    """
     turns = len(listed(agents)) if turns is None else turns
     graph, names = start_graph(
         "pipeline",

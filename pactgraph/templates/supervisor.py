@@ -46,7 +46,26 @@ def supervisor(
     checkpointer: Checkpointer = None,
     name: str = "supervisor",
 ) -> Team:
-    """Let the first agent lead the others. A round of delegation takes two of the `turns` (11 by default)."""
+    """Let the first agent delegate to the others, and answer from what they report.
+
+    Args:
+        agents: The `Agent` that leads, then its workers: agents, functions or teams.
+        model: For the agents that have none: a LangChain chat model, or a string as for `load_model`.
+        protocol: What crosses each edge: a protocol's name, or an `EdgeProtocol`.
+        history: Which messages an agent reads: `all`, `last`, `round` or `inbox`.
+        turns: 11 by default. A round of delegation takes two.
+        budget: The most tokens that a question may take.
+        selector: A `Selector`, a `Policy` or a policy's file, to decide how each edge is used.
+        checkpointer: A LangGraph checkpointer.
+        name: The team's name in traces, and in a team that holds it.
+
+    Example:
+        >>> from pactgraph import Agent, ScriptedModel, supervisor
+        >>> model = ScriptedModel({"lead": ["To clerk: Find order 7.", "Forward: clerk"], "clerk": "It has shipped."})
+        >>> team = supervisor([Agent("lead"), Agent("clerk")], model=model, protocol="conclusion")
+        >>> team.invoke({"question": "Where is order 7?"})["answer"]
+        'It has shipped.'
+    """
     turns = 11 if turns is None else turns
     graph, (lead, *workers) = start_graph(
         "supervisor",

@@ -5,6 +5,7 @@ from typing import Any
 
 from pactgraph.agent import Agent
 from pactgraph.channel import Channel
+from pactgraph.errors import InputError
 from pactgraph.graph.builder import copy_of
 from pactgraph.graph.team import Team
 from pactgraph.message import PactMessage
@@ -92,7 +93,8 @@ class _Unrepaired(ReplyFormat):
 def as_in_paper(team: Team) -> Team:
     """A preset or a reference team with the paper's roles and stop rule, and without repairs."""
     graph = copy_of(team)
-    assert graph._arrangement
+    if not graph._arrangement:
+        raise InputError("The paper's studies use the built-in templates. Leave out --paper, or your own template.")
     template, _, settings = graph._arrangement
 
     def recast(agent: Any) -> Agent:
