@@ -1,15 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-models lint lock
+.PHONY: demo test test-all test-models lint lock
 
 demo: .venv/.local
 	$(BIN)/pactgraph run pact "In which city was the Halcyon Tern built?" \
 		--doc examples/voyage.txt --doc examples/shipyards.txt
 
 test: .venv/.dev
-	$(BIN)/python -m pytest
+	$(PYTEST) -m "not slow and not model"
+
+# Adds the slow tests: Ray, Postgres, Jaeger, the browser, the notebooks and the manual's site.
+test-all: test
+	$(PYTEST) -m "slow and not model"
 
 # The tests that download and run a small real model.
 test-models: .venv/.dev .venv/.local
@@ -19,6 +24,7 @@ lint: .venv/.dev .venv/.local
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Record what is installed as the pinned development versions. Torch's own dependencies differ by platform.
 lock: .venv/.dev .venv/.local

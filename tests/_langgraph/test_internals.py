@@ -22,7 +22,7 @@ from pactgraph._langgraph.channel import StoredChannel
 from pactgraph._langgraph.durability import with_durability
 from pactgraph._langgraph.models import traced_provider
 from pactgraph.base.effects import Blocking
-from pactgraph.channel import Turn, reduce_channel
+from pactgraph.channel import Channel, Turn, reduce_channel
 
 
 class State(TypedDict, total=False):
@@ -123,7 +123,7 @@ def test_the_stored_channel_is_replayed_through_its_version_check():
         return {"channel": {**Turn(number=0, sender="a").as_write(), "version": 99}}
 
     class Stored(TypedDict):
-        channel: Annotated[object, StoredChannel(reduce_channel)]
+        channel: Annotated[Channel, StoredChannel(reduce_channel)]
 
     graph = StateGraph(Stored).add_node("a", note).add_edge(START, "a").compile(InMemorySaver())
     graph.invoke({}, thread := {"configurable": {"thread_id": "1"}})

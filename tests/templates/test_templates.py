@@ -6,7 +6,7 @@ from scripts import agents, assert_adds_up, edges, pact, seen_by, senders, text_
 
 from pactgraph import Agent, InputError, Pact, ScriptedModel, Summary, debate, dialogue, pipeline, preset
 from pactgraph.protocols import PROTOCOLS
-from pactgraph.templates import arrange
+from pactgraph.templates.loading import arrange
 from pactgraph.templates.vote import vote
 
 HISTORIES = ["all", "last", "round", "inbox"]

@@ -18,7 +18,7 @@ from scripts import assert_adds_up, calls, edges, pact, seen_by, senders, text_o
 from stub_server import StubServer
 
 from pactgraph import Agent, InputError, Run, ScriptedModel, as_tool, dialogue, load_model, pipeline
-from pactgraph.templates import arrange
+from pactgraph.templates.loading import arrange
 
 THREAD = {"configurable": {"thread_id": "1"}}
 FACT = "Bergen has 290,000 people."
