@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from pactgraph.base.notebook import notebook_html
 from pactgraph.base.record import Record
 from pactgraph.base.text import printable
 from pactgraph.message import PactMessage, qualify
@@ -182,9 +183,7 @@ class Ledger(Record):
         return "\n".join([*lines, self.summary()])
 
     def _repr_html_(self) -> str:
-        from pactgraph.report.notebook import ledger_html
-
-        return ledger_html(self)
+        return notebook_html("notebook:ledger_html", self)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(printable(str(self)))

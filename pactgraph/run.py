@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from pactgraph.base.files import read_text, write_text
+from pactgraph.base.notebook import notebook_html
 from pactgraph.base.record import Record, check_version
 from pactgraph.base.text import printable
 from pactgraph.channel import VERSION as TURN_VERSION
@@ -58,9 +59,7 @@ class Run(Record):
         }
 
     def _repr_html_(self) -> str:
-        from pactgraph.report.notebook import run_html
-
-        return run_html(self)
+        return notebook_html("notebook:run_html", self)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         told = {"Team": self.team, "Question": self.channel.question, "Answer": self.answer, "Stop": self.stop}

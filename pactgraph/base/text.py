@@ -40,7 +40,7 @@ def well_formed(text: str) -> str:
 
 
 def estimate_tokens(text: str) -> int:
-    return -(-len(text.encode()) // 4)
+    return -(-len(text.encode(errors="replace")) // 4)
 
 
 def counted(number: int, noun: str) -> str:

@@ -12,7 +12,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
 
-from pactgraph.checkpoints.store import Inline, in_use
+from pactgraph.checkpoints.store import InlineAsync, in_use
 from pactgraph.errors import InputError, PactError
 
 _URL = re.compile(r"postgresql://(?:(?P<user>[^:@/]*)(?::[^@/]*)?@)?(?P<place>[^@?]*)(?:\?(?P<query>[^@]*))?")
@@ -23,7 +23,7 @@ _RELEASE_SECONDS = 1
 _SETUP_SECONDS = 60
 
 
-class _Saver(Inline, PostgresSaver):
+class _PostgresSaver(InlineAsync, PostgresSaver):
     pass
 
 
@@ -56,7 +56,7 @@ class Postgres:
                 f"Cannot connect to {self.name}: {_cause(error)}. Check the URL and password, and that it is up."
             ) from None
         with closing(connection):
-            saver = _Saver(connection)
+            saver = _PostgresSaver(connection)
             saver.explain = self._explain
             try:
                 # On the checkpointer's own connection: a process that has lost the lock can no longer write.

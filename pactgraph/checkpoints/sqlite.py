@@ -14,14 +14,14 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from pactgraph.base.files import check_writable
-from pactgraph.checkpoints.store import Inline, in_use
+from pactgraph.checkpoints.store import InlineAsync, in_use
 from pactgraph.errors import InputError, PactError
 
 _HEADER = b"SQLite format 3\0"
 _BUSY_SECONDS = 30
 
 
-class _Saver(Inline, SqliteSaver):
+class _SqliteSaver(InlineAsync, SqliteSaver):
     pass
 
 
@@ -43,7 +43,7 @@ class Sqlite:
             with closing(connection):
                 self._check_tables(connection)
                 with self._locked(thread):
-                    saver = _Saver(connection)
+                    saver = _SqliteSaver(connection)
                     saver.explain = self._explain
                     saver.setup()
                     yield saver
@@ -98,9 +98,9 @@ class Memory:
 
     @contextmanager
     def open(self, thread: str, *, create: bool) -> Iterator[SqliteSaver]:
-        self._serde = _Holding()
+        self._serde = _InMemorySerializer()
         with closing(sqlite3.connect(":memory:", check_same_thread=False)) as self._connection:
-            saver = _Saver(self._connection, serde=self._serde)
+            saver = _SqliteSaver(self._connection, serde=self._serde)
             saver.explain = lambda error: error
             yield saver
 
@@ -118,7 +118,7 @@ class Memory:
         return Sqlite(Path(name))
 
 
-class _Holding(JsonPlusSerializer):
+class _InMemorySerializer(JsonPlusSerializer):
     """Keeps as it is what cannot be serialized: a team that was given no checkpoint may have anything in its state."""
 
     def __init__(self) -> None:

@@ -24,7 +24,7 @@ def in_use(thread: str, store: str) -> PactError:
     )
 
 
-class Inline(BaseCheckpointSaver[str]):
+class InlineAsync(BaseCheckpointSaver[str]):
     """Lets a synchronous checkpointer serve an async run.
 
     A write holds up the event loop for the moment that it takes. In a worker thread it could queue behind model calls,

@@ -22,7 +22,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for command in COMMANDS:
-        command.add_parser(commands)
+        name, summary = command.__name__.rpartition(".")[2], command.SUMMARY
+        own = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        own.set_defaults(execute=command.execute)
+        command.add_arguments(own)
     try:
         # Intermixed, so that the question may follow options. Only a parser without subcommands can do that.
         chosen = commands.choices.get(argv[0]) if argv else None

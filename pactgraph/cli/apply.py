@@ -4,15 +4,14 @@ import argparse
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
-from pactgraph.base.text import printable
+from pactgraph.base.text import counted, printable
+from pactgraph.cli.output import note, one_line
+
+SUMMARY = "write a saved run's file edits to a folder, or print them as a diff"
 
 
-def add_parser(commands: Any) -> None:
-    summary = "write a saved run's file edits to a folder, or print them as a diff"
-    parser = commands.add_parser("apply", help=summary, description=summary.capitalize() + ".")
-    parser.set_defaults(execute=execute)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN.json", type=Path, help="a file from `pactgraph run --out`")
     parser.add_argument(
         "--to", metavar="DIR", type=Path, help="the team's folder (default: $PACTGRAPH_WORKSPACE, else this one)"
@@ -29,20 +28,20 @@ def execute(args: argparse.Namespace) -> int:
     task = run.channel.task
     diff = workspace.diff(task)
     if diff and run.stop != "answered":
-        _note(f"The run did not finish ({run.stop.replace('_', ' ')}), so its edits may be incomplete or untested.")
+        note(f"The run did not finish ({run.stop.replace('_', ' ')}), so its edits may be incomplete or untested.")
     for conflict in task.conflicts:
-        _note(f"Conflict {conflict.id} is open, and the changes that it holds are left out.")
+        note(f"Conflict {conflict.id} is open, and the changes that it holds are left out.")
     written = [] if args.diff or not task.files else workspace.apply(run.channel)
     if not (diff or written):
-        _note("The run changed no files.")
+        note("The run changed no files.")
     elif written:
-        _note(f"Changed {len(written)} file{'s' * (len(written) > 1)} in {workspace.folder}.")
+        note(f"Changed {counted(len(written), 'file')} in {workspace.folder}.")
     elif not args.diff:
-        _note(f"{workspace.folder} already has these changes.")
+        note(f"{workspace.folder} already has these changes.")
     if args.json:
         print(json.dumps({"written": written, "diff": diff}, indent=1))
     elif not args.diff:
-        sys.stdout.writelines(f"{_line(path)}\n" for path in written)
+        sys.stdout.writelines(f"{one_line(path)}\n" for path in written)
     elif sys.stdout.isatty():
         sys.stdout.write(printable(workspace.diff(task, binary=False)))
     else:
@@ -50,11 +49,3 @@ def execute(args: argparse.Namespace) -> int:
         sys.stdout.buffer.write(diff.encode())
         sys.stdout.buffer.flush()
     return 0
-
-
-def _note(text: str) -> None:
-    print(_line(text), file=sys.stderr)
-
-
-def _line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")

@@ -1,14 +1,13 @@
 """`pactgraph calibrate`: learn from labelled examples how to use each edge."""
 
 import argparse
-import json
 import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pactgraph.base.text import printable, redacted
+from pactgraph.base.text import redacted
 from pactgraph.cli.options import add_model_options, chosen_servers, positive
+from pactgraph.cli.output import note, print_result, resumable
 from pactgraph.cli.step_options import DATASETS, add_step_options, model_for
 from pactgraph.errors import InputError
 
@@ -20,12 +19,10 @@ _PLAIN = (
     *("data", "dataset", "allow_raw", "actions", "thrift", "min_instances", "message_budget"),
     *("candidates", "context_chars", "limit", "concurrency", "runs", "ray"),
 )
+SUMMARY = "learn from labelled examples when each edge is worth its tokens"
 
 
-def add_parser(commands: Any) -> None:
-    summary = "learn from labelled examples when each edge is worth its tokens"
-    parser = commands.add_parser("calibrate", help=summary, description=summary.capitalize() + ".")
-    parser.set_defaults(execute=execute)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
         metavar="TEAM_OR_DATASET",
@@ -59,7 +56,6 @@ def add_parser(commands: Any) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from pactgraph.calibration.calibrate import calibrate, target_kind
-    from pactgraph.cli.display import Display
     from pactgraph.evaluation.team_spec import TeamSpec
 
     kinds = {target_kind(each) for each in args.target}
@@ -75,20 +71,16 @@ def execute(args: argparse.Namespace) -> int:
     settings |= {
         role: model_for(first, spec) for role in ("sender", "receiver", "stronger") if (spec := getattr(args, role))
     }
-    try:
-        with Display(quiet=True).notices():
-            done = calibrate(target, model=servers if len(servers) > 1 else next(iter(servers), None), **settings)
-    except KeyboardInterrupt:
-        print("Finished runs are saved. The same command resumes.", file=sys.stderr)
-        raise
+    with resumable("runs"):
+        done = calibrate(target, model=servers if len(servers) > 1 else next(iter(servers), None), **settings)
     done.policy.save(args.out)
-    print(json.dumps(done.to_json(), indent=1) if args.json else done)
-    for note in done.notes if args.json else ():
-        print(printable(note), file=sys.stderr)
+    print_result(done, args.json)
+    for remark in done.notes if args.json else ():
+        note(remark)
     saved = f"Saved the policy in {args.out}."
     if kinds == {"team"}:
         saved += f" To use it: {redacted(shlex.join(_run_command(args, TeamSpec.of(target, target), done)))}"
-    print(printable(saved), file=sys.stderr)
+    note(saved)
     return 0
 
 

@@ -1,21 +1,16 @@
 """`pactgraph diagnose`: whether a sender's message helps a receiver, and where it fails."""
 
 import argparse
-import json
-import shlex
-import sys
 from pathlib import Path
-from typing import Any
 
-from pactgraph.base.text import printable
 from pactgraph.cli.options import add_model_options, positive
+from pactgraph.cli.output import note, note_saved, print_result, resumable
 from pactgraph.cli.step_options import DATASETS, add_step_options, model_for, step_settings
 
+SUMMARY = "find whether a sender's message helps a receiver, and where it fails"
 
-def add_parser(commands: Any) -> None:
-    summary = "find whether a sender's message helps a receiver, and where it fails"
-    parser = commands.add_parser("diagnose", help=summary, description=summary.capitalize() + ".")
-    parser.set_defaults(execute=execute)
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DATASET", help=f"{', '.join(DATASETS[:-1])}, or steps for your own file")
     parser.add_argument("--data", metavar="FILE", type=Path, help="the data set's file")
     parser.add_argument(
@@ -36,25 +31,17 @@ def add_parser(commands: Any) -> None:
 def execute(args: argparse.Namespace) -> int:
     from pactgraph.calibration.diagnosis.diagnosis import diagnose
     from pactgraph.calibration.diagnosis.wording import cautions
-    from pactgraph.cli.display import Display
 
     settings = step_settings(args)
     settings["replay"] = [model_for(args, spec) for spec in args.replay]
     if args.stronger_sender:
         settings["stronger_sender"] = model_for(args, args.stronger_sender)
-    try:
-        with Display(quiet=True).notices():
-            found = diagnose(args.dataset, recode=args.recode, budgets=args.budgets, out=args.out, **settings)
-    except KeyboardInterrupt:
-        print("Finished steps are saved. The same command resumes.", file=sys.stderr)
-        raise
-    print(json.dumps(found.to_json(), indent=1) if args.json else found)
+    with resumable("steps"):
+        found = diagnose(args.dataset, recode=args.recode, budgets=args.budgets, out=args.out, **settings)
+    print_result(found, args.json)
     for caution in cautions(found.figures) if args.json else ():
-        print(printable(f"Warning: {caution}"), file=sys.stderr)
-    folder = shlex.quote(str(found.folder))
-    print(
-        printable(f"Saved. For the page, with more examples: pactgraph report {folder} -o report.html"), file=sys.stderr
-    )
+        note(f"Warning: {caution}")
+    note_saved(found.folder, "the page, with more examples")
     return 0 if found.figures.n else 1
 
 

@@ -1,21 +1,18 @@
 """`pactgraph eval`: compare teams on a data set."""
 
 import argparse
-import json
-import shlex
 import sys
 from pathlib import Path
-from typing import Any
 
 from pactgraph.base.text import printable
 from pactgraph.cli.options import add_model_options, chosen_servers, positive
+from pactgraph.cli.output import note_saved, print_result, resumable
 from pactgraph.errors import InputError
 
+SUMMARY = "compare teams' scores and tokens on a data set"
 
-def add_parser(commands: Any) -> None:
-    summary = "compare teams' scores and tokens on a data set"
-    parser = commands.add_parser("eval", help=summary, description=summary.capitalize() + ".")
-    parser.set_defaults(execute=execute)
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "dataset",
         metavar="DATASET",
@@ -50,7 +47,6 @@ def add_parser(commands: Any) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from pactgraph.cli.display import Display
     from pactgraph.evaluation.datasets import DATASETS
     from pactgraph.evaluation.evaluate import evaluate
     from pactgraph.evaluation.paper.study import Study
@@ -65,27 +61,22 @@ def execute(args: argparse.Namespace) -> int:
     for spec in specs if specs and models and args.model is None else ():
         if TeamSpec.of(spec, spec, study).has_model:
             raise InputError(f"{spec} sets its own model. To change the model's settings, give --model as well.")
-    try:
-        with Display(quiet=True).notices():
-            results = evaluate(
-                args.dataset,
-                specs,
-                data=args.data,
-                model=models or None,
-                limit=args.limit,
-                seeds=args.seeds,
-                concurrency=args.concurrency,
-                out=args.out,
-                paper=args.paper or False,
-                ray=args.ray,
-            )
-    except KeyboardInterrupt:
-        print("Finished runs are saved. The same command resumes.", file=sys.stderr)
-        raise
-    print(json.dumps(results.to_json(), indent=1) if args.json else results)
+    with resumable("runs"):
+        results = evaluate(
+            args.dataset,
+            specs,
+            data=args.data,
+            model=models or None,
+            limit=args.limit,
+            seeds=args.seeds,
+            concurrency=args.concurrency,
+            out=args.out,
+            paper=args.paper or False,
+            ray=args.ray,
+        )
+    print_result(results, args.json)
     failures = [row for row in results.rows if not row.finished]
     if failures and args.json:
         print(printable(f"Runs that failed: {len(failures):,}. The first: {failures[0].error}"), file=sys.stderr)
-    folder = shlex.quote(str(results.folder))
-    print(printable(f"Saved. For the plot and transcripts: pactgraph report {folder} -o report.html"), file=sys.stderr)
+    note_saved(results.folder, "the plot and transcripts")
     return 0 if all(team.n for team in results.teams) else 1

@@ -56,13 +56,15 @@ def chosen_servers(args: argparse.Namespace) -> "list[BaseChatModel]":
     return [model for model in models if model is not None]
 
 
-def add_trace_options(parser: argparse.ArgumentParser) -> None:
+def add_trace_options(parser: argparse.ArgumentParser, *, content: bool = True) -> None:
     group = parser.add_argument_group("tracing")
     group.add_argument(
         "--trace", metavar="URL", nargs="?", const="", help="export a trace (default: $OTEL_*, else OTLP on localhost)"
     )
     group.add_argument("--trace-format", choices=("otlp", "zipkin"), help="default: OTLP, unless the URL is Zipkin's")
-    group.add_argument("--trace-content", action="store_true", help="put prompts and messages in the spans")
+    parser.set_defaults(trace_content=False)
+    if content:
+        group.add_argument("--trace-content", action="store_true", help="put prompts and messages in the spans")
 
 
 def chosen_tracing(args: argparse.Namespace) -> "Tracing | None":

@@ -6,17 +6,15 @@ import gc
 import logging
 import signal
 import sys
-from typing import Any
 
-from pactgraph.cli.options import chosen_tracing, positive
+from pactgraph.cli.options import add_trace_options, chosen_tracing, positive
 from pactgraph.cli.replay import add_rule_options
 from pactgraph.errors import InputError, missing_extra
 
+SUMMARY = "serve an OpenAI-compatible API that shortens a coding agent's history"
 
-def add_parser(commands: Any) -> None:
-    summary = "serve an OpenAI-compatible API that shortens a coding agent's history"
-    parser = commands.add_parser("proxy", help=summary, description=summary[0].upper() + summary[1:] + ".")
-    parser.set_defaults(execute=execute, trace_content=False)
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--upstream", metavar="URL", required=True, help="the server, such as https://HOST/v1")
     parser.add_argument("--port", metavar="N", type=_port, default=8787, help="0 takes any free one (default: 8787)")
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
@@ -35,10 +33,7 @@ def add_parser(commands: Any) -> None:
         "--timeout", metavar="SECONDS", type=positive, default=900, help="how long the upstream may be silent (900)"
     )
     parser.add_argument("--json", action="store_true", help="also print each request's figures as a line of JSON")
-    parser.add_argument(
-        "--trace", metavar="URL", nargs="?", const="", help="export spans (default: $OTEL_*, else OTLP on localhost)"
-    )
-    parser.add_argument("--trace-format", choices=("otlp", "zipkin"), help="default: OTLP, unless the URL is Zipkin's")
+    add_trace_options(parser, content=False)
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -47,13 +42,13 @@ def execute(args: argparse.Namespace) -> int:
         from pactgraph.proxy.server import listen, server_for, url_of
     except ImportError:
         raise missing_extra("The proxy", "proxy") from None
-    from pactgraph.compaction.rewrite import Rule
+    from pactgraph.compaction.rewrite import RewriteRule
     from pactgraph.proxy.journal import Journal, log
     from pactgraph.proxy.upstream import Upstream
 
     upstream = Upstream(args.upstream, args.timeout)
     journal = Journal(args.mode, measure_only=args.measure_only, as_json=args.json)
-    proxy = Proxy(upstream, Rule(args.mode, args.keep, args.keep_tool), journal, args.max_body * 2**20)
+    proxy = Proxy(upstream, RewriteRule(args.mode, args.keep, args.keep_tool), journal, args.max_body * 2**20)
     chosen_tracing(args)
     with listen(args.host, args.port) as listener:
         url = url_of(listener)

@@ -4,15 +4,14 @@ import argparse
 import json
 import math
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from pactgraph.base.text import printable
 from pactgraph.cli.options import positive
+from pactgraph.cli.output import note, one_line
 from pactgraph.compaction.cost import CACHE_PRICE, change
-from pactgraph.compaction.rewrite import KEEP, Rule
+from pactgraph.compaction.rewrite import KEEP, RewriteRule
 from pactgraph.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,12 +22,10 @@ _CAVEAT = """\
 Sizes are characters, with a cached prefix billed at {price:g} of the price. "names" is the share of the paths and
 identifiers in each next action that were still in view.
 Replay cannot show whether the agent would still solve its task."""
+SUMMARY = "show what the proxy would have saved on recorded runs of a coding agent"
 
 
-def add_parser(commands: Any) -> None:
-    summary = "show what the proxy would have saved on recorded runs of a coding agent"
-    parser = commands.add_parser("replay", help=summary, description=summary[0].upper() + summary[1:] + ".")
-    parser.set_defaults(execute=execute)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files",
         metavar="FILE",
@@ -59,15 +56,15 @@ def add_rule_options(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     from pactgraph.compaction.replay import Tally, replay
 
-    rules = {"fold": Rule("fold", args.keep, args.keep_tool), "paper": Rule("paper")}
+    rules = {"fold": RewriteRule("fold", args.keep, args.keep_tool), "paper": RewriteRule("paper")}
     runs, total = [], Tally()
     for recording in _recordings(args.files):
         tally = replay(recording.messages, rules)
         if not tally.requests:
-            _note(f"Skipped {recording.name}: it has no reply from a model.")
+            note(f"Skipped {recording.name}: it has no reply from a model.")
             continue
         if tally.not_understood:
-            _note(f"{recording.name}: {tally.not_understood} histories are not valid chats, and count as unchanged.")
+            note(f"{recording.name}: {tally.not_understood} histories are not valid chats, and count as unchanged.")
         runs.append((recording.name, tally))
         total.add(tally)
     if not runs:
@@ -89,7 +86,7 @@ def _recordings(paths: Sequence[Path]) -> "Iterator[Recording]":
         if found := read_recordings(file):
             yield from found
         elif in_folder:
-            _note(f"Skipped {file}: it holds no recorded run.")
+            note(f"Skipped {file}: it holds no recorded run.")
         else:
             raise InputError(f"{file} holds no recorded run. {EXPECTED}")
 
@@ -104,17 +101,9 @@ def _table(runs: "Sequence[tuple[str, Tally]]", total: "Tally", price: float) ->
         for mode, after in tally.after.items():
             names = f"{tally.kept[mode] / tally.needed:.1%}" if tally.needed else "n/a"
             row += change(before.sent, after.sent), change(before.billed(price), after.billed(price)), names
-        rows.append([*row, _line(name)])
+        rows.append([*row, one_line(name)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows)
-
-
-def _note(text: str) -> None:
-    print(_line(text), file=sys.stderr)
-
-
-def _line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
 
 
 def _share(text: str) -> float:

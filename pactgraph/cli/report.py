@@ -2,21 +2,20 @@
 
 import argparse
 import json
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from pactgraph.base.text import printable
+from pactgraph.base.text import counted
+from pactgraph.cli.output import note, one_line, print_result
 from pactgraph.errors import InputError
 
 if TYPE_CHECKING:
-    from pactgraph.report.figures import Figures
+    from pactgraph.report.figures import RunFigures
+
+SUMMARY = "write saved runs, an eval's results or a diagnosis as one HTML page"
 
 
-def add_parser(commands: Any) -> None:
-    summary = "write saved runs, an eval's results or a diagnosis as one HTML page"
-    parser = commands.add_parser("report", help=summary, description=summary[0].upper() + summary[1:] + ".")
-    parser.set_defaults(execute=execute)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "runs",
         metavar="RUN_OR_RESULTS",
@@ -42,16 +41,16 @@ def execute(args: argparse.Namespace) -> int:
 
     from pactgraph.base.files import write_text
     from pactgraph.report.figures import figures_of, to_json
+    from pactgraph.report.folders import results_among, write_results
     from pactgraph.report.page import page
     from pactgraph.report.prices import PriceList, is_file
-    from pactgraph.report.results import results_among, write_results
     from pactgraph.report.sources import check_output, load
 
     if results := results_among(args.runs, priced=bool(args.prices)):
         if args.out:
             write_results(results, args.out)
-            print(_line(f"Wrote {args.out}"), file=sys.stderr)
-        print(json.dumps(results.to_json(), indent=1) if args.json else results)
+            note(f"Wrote {args.out}")
+        print_result(results, args.json)
         return 0
     prices = PriceList.parse(args.prices, args.currency) if args.prices else None
     if args.out:
@@ -59,23 +58,20 @@ def execute(args: argparse.Namespace) -> int:
     runs = [figures_of(run, label, prices) for label, run in load(args.runs)]
     if args.out:
         write_text(args.out, page(runs))
-        print(_line(f"Wrote {args.out}"), file=sys.stderr)
+        note(f"Wrote {args.out}")
     for model in dict.fromkeys(model for figures in runs if figures.bill for model in figures.bill.unpriced):
-        print(_line(f"No price for {model!r}. Add --prices '{model or '*'}:input=N,output=N'."), file=sys.stderr)
+        note(f"No price for {model!r}. Add --prices '{model or '*'}:input=N,output=N'.")
     print(json.dumps(to_json(runs), indent=1) if args.json else "\n".join(map(_summary, runs)))
     return 0
 
 
-def _summary(figures: "Figures") -> str:
-    from pactgraph.report.amounts import cost, count
+def _summary(figures: "RunFigures") -> str:
+    from pactgraph.report.amounts import cost
 
     bill, edge = figures.bill, figures.costliest
     spent = f", {cost(bill.total, bill.prices.currency)}" if bill else ""
-    totals = f"{figures.label}: {count(figures.ledger.usage.total_tokens, 'token')}{spent}."
+    totals = f"{figures.label}: {counted(figures.ledger.usage.total_tokens, 'token')}{spent}."
     if edge is None:
-        return _line(f"{totals} No edge was read.")
-    return _line(f"{totals} Costliest edge: {edge.sender} → {edge.receiver}, {count(edge.read_tokens, 'token')} read.")
-
-
-def _line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
+        return one_line(f"{totals} No edge was read.")
+    read = counted(edge.read_tokens, "token")
+    return one_line(f"{totals} Costliest edge: {edge.sender} → {edge.receiver}, {read} read.")

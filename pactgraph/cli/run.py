@@ -6,7 +6,7 @@ import re
 import sys
 import uuid
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pactgraph.cli.options import add_model_options, add_trace_options, chosen_tracing, positive
 from pactgraph.errors import InputError
@@ -14,21 +14,24 @@ from pactgraph.errors import InputError
 if TYPE_CHECKING:
     from pactgraph.checkpoints.store import Store
     from pactgraph.cli.display import Display
-    from pactgraph.cli.watch import Watch
+    from pactgraph.cli.watch import LiveRun
     from pactgraph.run import Run
 
 _MAX_QUESTION_BYTES = 2**20
 _MAX_THREAD_CHARS = 200
+SUMMARY = "ask a team a question, and see the tokens on each edge"
 
 
-def add_parser(commands: Any) -> None:
-    summary = "ask a team a question, and see the tokens on each edge"
-    parser = commands.add_parser("run", help=summary, description=summary.capitalize() + ".")
-    parser.set_defaults(execute=execute)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("team", metavar="TEAM", help="pact, textmas, coa, debate, or file.py:name")
     parser.add_argument("question", metavar="QUESTION", nargs="?", help="read from standard input if left out")
     parser.add_argument(
-        "--doc", metavar="FILE", type=Path, action="append", default=[], help="a text file to deal out; repeatable"
+        "--doc",
+        metavar="FILE",
+        type=Path,
+        action="append",
+        default=[],
+        help="a text file to share out; repeatable",
     )
     parser.add_argument("--template", metavar="T", help="dialogue, pipeline, debate, supervisor or file.py:name")
     parser.add_argument(
@@ -74,7 +77,7 @@ def execute(args: argparse.Namespace) -> int:
     from pactgraph.cli.display import Display
     from pactgraph.cli.teams import build_team
     from pactgraph.cli.thread import Thread
-    from pactgraph.cli.watch import Watch
+    from pactgraph.cli.watch import LiveRun
 
     store = Memory() if args.checkpoint is None else store_at(args.checkpoint)
     if args.out and isinstance(store, Sqlite) and args.out.resolve() == store.path.resolve():
@@ -90,23 +93,23 @@ def execute(args: argparse.Namespace) -> int:
             display.note(start.note or f"Starting a new thread. To resume it or follow it up, add: --thread {thread}")
         tracing = chosen_tracing(args)
         # Memory does not outlive a crash, so it is written only when the run ends or pauses.
-        watch = Watch(team, start, display, "exit" if isinstance(store, Memory) else None)
+        live = LiveRun(team, start, display, "exit" if isinstance(store, Memory) else None)
         with display.notices():
-            run = watch.run(args.team)
+            run = live.run(args.team)
         try:
-            if run.channel.current or not watch.failure:
+            if run.channel.current or not live.failure:
                 _deliver(run, args, display, team.source.turns)
         finally:
             if run.stop == "paused":
-                _say_how_to_resume(args, store.keep() if isinstance(store, Memory) else store, thread, watch, display)
-            elif watch.failure and args.checkpoint:
-                _say_how_to_resume(args, store, thread, watch, display)
+                _say_how_to_resume(args, store.keep() if isinstance(store, Memory) else store, thread, live, display)
+            elif live.failure and args.checkpoint:
+                _say_how_to_resume(args, store, thread, live, display)
     if tracing:
         with display.notices():
             tracing.shutdown()
         display.trace(tracing.link)
-    if watch.failure:
-        raise watch.failure
+    if live.failure:
+        raise live.failure
     return 0
 
 
@@ -140,15 +143,15 @@ def _deliver(run: "Run", args: argparse.Namespace, display: "Display", turns: in
 
 
 def _say_how_to_resume(
-    args: argparse.Namespace, store: "Store", thread: str, watch: "Watch", display: "Display"
+    args: argparse.Namespace, store: "Store", thread: str, live: "LiveRun", display: "Display"
 ) -> None:
     from pactgraph.cli import approval
 
-    for asked in () if approval.at_a_terminal() else watch.waiting:
+    for asked in () if approval.at_a_terminal() else live.waiting:
         display.question(*approval.wording(asked.value))
     password = ", with the database's password in $PGPASSWORD" if store.has_password else ""
-    command = approval.resume_command(args, store.name, thread, len(watch.waiting))
-    display.command(f"To {'reply and ' if watch.waiting else ''}go on{password}:", command)
+    command = approval.resume_command(args, store.name, thread, len(live.waiting))
+    display.command(f"To {'reply and ' if live.waiting else ''}go on{password}:", command)
 
 
 def _question(args: argparse.Namespace) -> str | None:

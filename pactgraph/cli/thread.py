@@ -9,9 +9,9 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.constants import START
-from langgraph.pregel._checkpoint import LATEST_VERSION
 from langgraph.types import Command, Interrupt, StateSnapshot
 
+from pactgraph._langgraph.inspection import CHECKPOINT_VERSION, arriving_input, nodes_called
 from pactgraph.base.record import check_version
 from pactgraph.base.text import describe, well_formed
 from pactgraph.channel import VERSION as TURN_VERSION
@@ -29,7 +29,6 @@ VERSION = 1
 
 _SHAPE = ("nodes", "template", "protocol", "history")
 """What must stay the same on a thread. Models, limits and instructions may change, as mending a run takes that."""
-_TRIGGER = "branch:to:"
 _LISTED = 5
 
 
@@ -65,9 +64,7 @@ class Thread:
                 raise self._unknown()
             return Start(self._stamped(stamp), {**given, "question": question})
         before = json.loads(str(saved.metadata.get(STAMP) or "{}"))
-        # Until the first step has run, the input is not yet in the state.
-        arriving = saved.checkpoint["channel_values"].get(START)
-        values = {**state.values, **(arriving if isinstance(arriving, dict) else {})}
+        values = {**state.values, **arriving_input(saved.checkpoint)}
         same = question is None or _same(question, values.get("question"))
         if not documents and values.get("documents"):
             stamp["documents"] = before.get("documents", "")
@@ -116,7 +113,7 @@ class Thread:
                 return None, None
             before = json.loads(str(saved.metadata.get(STAMP) or "{}"))
             check_version(before.get("version"), VERSION, what)
-            check_version(saved.checkpoint["v"], LATEST_VERSION, what)
+            check_version(saved.checkpoint["v"], CHECKPOINT_VERSION, what)
             for _, key, write in saved.pending_writes or ():
                 if key == "channel" and isinstance(write, dict):
                     check_version(write.get("version"), TURN_VERSION, what)
@@ -137,9 +134,7 @@ class Thread:
             if key in before and before[key] != stamp[key]
         ]
         # A thread that was started from Python has no stamp, but shows which nodes it has run or was about to.
-        called = {
-            key.removeprefix(_TRIGGER) for key in saved.checkpoint["channel_versions"] if key.startswith(_TRIGGER)
-        }
+        called = nodes_called(saved.checkpoint)
         if called and QUESTION not in called:
             changes.append("it is not a pactgraph team's")
         elif missing := sorted(called - set(self.team.nodes)):

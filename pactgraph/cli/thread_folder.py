@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pactgraph._langgraph.inspection import tools_of
 from pactgraph.channel import Channel
 from pactgraph.errors import InputError
 from pactgraph.graph.team import Team
@@ -51,6 +52,5 @@ def _folders(team: Team) -> Iterator[str]:
         if isinstance(member, Team):
             yield from _folders(member)
             continue
-        node = member.graph.nodes.get("tools") if hasattr(member, "graph") else None
-        tools = [*member.tools, *(getattr(node.bound, "tools_by_name", {}).values() if node else ())]
+        tools = [*member.tools, *(tools_of(member.graph) if hasattr(member, "graph") else ())]
         yield from (tool.metadata[FOLDER] for tool in tools if tool.metadata and FOLDER in tool.metadata)

@@ -20,7 +20,7 @@ from pactgraph.models.engine import Engine
 from pactgraph.run import Run
 
 
-class Watch:
+class LiveRun:
     def __init__(self, team: Team, start: Start, display: Display, durability: Durability | None) -> None:
         self.team, self.start, self.display, self.durability = team, start, display, durability
         self.failure: BaseException | None = None

@@ -10,12 +10,12 @@ CACHE_PRICE = 0.1
 
 
 @dataclass(frozen=True)
-class Cost:
+class RequestSize:
     sent: int = 0
     cached: int = 0
 
-    def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.sent + other.sent, self.cached + other.cached)
+    def __add__(self, other: "RequestSize") -> "RequestSize":
+        return RequestSize(self.sent + other.sent, self.cached + other.cached)
 
     def billed(self, cache_price: float = CACHE_PRICE) -> float:
         return self.sent - self.cached * (1 - cache_price)
@@ -25,15 +25,15 @@ def size_of(texts: Sequence[Text]) -> int:
     return sum([text.size for text in texts])
 
 
-def cost_of(texts: Sequence[Text], previous: Sequence[Text]) -> Cost:
+def cost_of(texts: Sequence[Text], previous: Sequence[Text]) -> RequestSize:
     """Images and tool schemas are not counted."""
     sent, shared = size_of(texts), 0
     for text, earlier in zip(texts, previous, strict=False):
         if text is not earlier and text != earlier:
-            return Cost(sent - 1, shared + _shared_length(str(text), str(earlier)))
+            return RequestSize(sent - 1, shared + _shared_length(str(text), str(earlier)))
         shared += text.size
     # The last message has no line break after it.
-    return Cost(max(0, sent - 1), max(0, shared - 1))
+    return RequestSize(max(0, sent - 1), max(0, shared - 1))
 
 
 def change(before: float, after: float) -> str:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Sequence
 
 from pactgraph.compaction.records import Recorder
-from pactgraph.compaction.transcript import Text, Turn
+from pactgraph.compaction.transcript import ChatTurn, Text
 
 MOST_RUNS = 512
 MOST_CHARACTERS = 64_000_000
@@ -18,10 +18,10 @@ _lock = threading.Lock()
 _recorders: dict[bytes, tuple[Recorder, int]] = {}
 
 
-def records_of(opening: Sequence[Text], turns: Sequence[Turn]) -> tuple[list[list[Text | None]], list[int]]:
+def records_of(opening: Sequence[Text], turns: Sequence[ChatTurn]) -> tuple[list[list[Text | None]], list[int]]:
     """The record of each turn, and its size."""
     digest, keys, characters = hashlib.sha256(), [], 0
-    for turn in [Turn(0, list(opening), []), *turns]:
+    for turn in [ChatTurn(0, list(opening), []), *turns]:
         pieces: list[str] = []
         for text in turn.texts:
             pieces += str(len(text.arguments)), text.role, text.reasoning, text.content, *text.arguments

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 
-from pactgraph.compaction.rewrite import KEEP, Mode, Rule
+from pactgraph.compaction.rewrite import KEEP, Mode, RewriteRule
 from pactgraph.compaction.transcript import REASONING, Message, NotUnderstood
 from pactgraph.errors import InputError
 
@@ -25,10 +25,10 @@ def rewrite_history(
     `keep_tools`. `paper` is the PACT paper's hook. `messages` is not changed, and one that is not a valid chat comes
     back as it is, with a warning.
     """
-    return rewritten(messages, Rule(mode, keep, keep_tools))
+    return rewritten(messages, RewriteRule(mode, keep, keep_tools))
 
 
-def rewritten(messages: Sequence[M], rule: Rule) -> list[M]:
+def rewritten(messages: Sequence[M], rule: RewriteRule) -> list[M]:
     if not isinstance(messages, Sequence) or isinstance(messages, str | bytes):
         raise InputError(f"A history is a list of messages, not a {type(messages).__name__}.")
     given = [_as_dict(message) if isinstance(message, BaseMessage) else message for message in messages]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.messages import BaseMessage
 
 from pactgraph.compaction.messages import rewritten
-from pactgraph.compaction.rewrite import KEEP, Mode, Rule
+from pactgraph.compaction.rewrite import KEEP, Mode, RewriteRule
 from pactgraph.turns.loop import LoopRewriter
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class HistoryMiddleware(LoopRewriter, _Middleware):
     """Applies `rewrite_history` before each model call of a `create_agent` graph or an `Agent`."""
 
     def __init__(self, *, mode: Mode = "fold", keep: int = KEEP, keep_tools: Sequence[str] = ()) -> None:
-        self._rule = Rule(mode, keep, keep_tools)
+        self._rule = RewriteRule(mode, keep, keep_tools)
 
     def rewrite(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         return rewritten(messages, self._rule)

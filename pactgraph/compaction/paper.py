@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pactgraph.compaction.transcript import Message, Turn, find_commands, prose_of, with_text, without_reasoning
+from pactgraph.compaction.transcript import ChatTurn, Message, find_commands, prose_of, with_text, without_reasoning
 
 INSTRUCTION = """\
 Whenever you make a tool call or give a command, write this block ahead of it:
@@ -28,7 +28,7 @@ def ask_for_summary(messages: Sequence[Message]) -> list[Message]:
     return [{**first, "content": content}, *rest]
 
 
-def project(message: Message, turn: Turn) -> Message:
+def project(message: Message, turn: ChatTurn) -> Message:
     """A reply with neither a summary nor a call keeps its text: providers refuse an empty message."""
     whole = turn.texts[0].content
     text = spoken(whole)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pactgraph.compaction import cuts, paper
-from pactgraph.compaction.transcript import Message, Text, Turn, keys_of, prose_of, with_text, without_reasoning
+from pactgraph.compaction.transcript import ChatTurn, Message, Text, keys_of, prose_of, with_text, without_reasoning
 
 # In characters.
 INTENT = 100
@@ -32,7 +32,7 @@ class Recorder:
         self._view = cuts.NamesInView()
         self._view.show("\n".join(text.content for text in opening))
 
-    def add(self, turn: Turn) -> None:
+    def add(self, turn: ChatTurn) -> None:
         record: list[Text | None] = []
         size = 0
         for n, text in enumerate(turn.texts):
@@ -49,7 +49,7 @@ class Recorder:
         self.records.append(record)
         self.sizes.append(size)
 
-    def _action(self, turn: Turn) -> Text:
+    def _action(self, turn: ChatTurn) -> Text:
         reply, values = turn.texts[0], _Values()
         commands = [values.command(reply.content[start:end]) for start, end in turn.commands]
         arguments = tuple(map(values.arguments, reply.arguments))

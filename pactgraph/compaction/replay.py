@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pactgraph.compaction.cost import Cost, cost_of
-from pactgraph.compaction.rewrite import Rule
+from pactgraph.compaction.cost import RequestSize, cost_of
+from pactgraph.compaction.rewrite import RewriteRule
 from pactgraph.compaction.transcript import Message, NotUnderstood, Text, find_commands, read_texts
 
 _WORD = re.compile(r"[A-Za-z_][\w./-]*")
@@ -23,8 +23,8 @@ class Tally:
     not_understood: int = 0
     needed: int = 0
     """The names in each recorded action that its request held."""
-    before: Cost = field(default_factory=Cost)
-    after: dict[str, Cost] = field(default_factory=dict)
+    before: RequestSize = field(default_factory=RequestSize)
+    after: dict[str, RequestSize] = field(default_factory=dict)
     kept: dict[str, int] = field(default_factory=dict)
 
     def add(self, other: "Tally") -> None:
@@ -33,11 +33,11 @@ class Tally:
         self.needed += other.needed
         self.before += other.before
         for mode, cost in other.after.items():
-            self.after[mode] = self.after.get(mode, Cost()) + cost
+            self.after[mode] = self.after.get(mode, RequestSize()) + cost
             self.kept[mode] = self.kept.get(mode, 0) + other.kept[mode]
 
     def to_json(self, cache_price: float) -> dict[str, Any]:
-        def figures(cost: Cost, names: int) -> dict[str, int]:
+        def figures(cost: RequestSize, names: int) -> dict[str, int]:
             return {"sent": cost.sent, "billed": round(cost.billed(cache_price)), "names": names}
 
         return {
@@ -48,7 +48,7 @@ class Tally:
         }
 
 
-def replay(messages: Sequence[Message], rules: Mapping[str, Rule]) -> Tally:
+def replay(messages: Sequence[Message], rules: Mapping[str, RewriteRule]) -> Tally:
     """It measures the messages that the rewrite returns, and takes none of the rewrite's own figures."""
     total, texts = Tally(), read_texts(messages)
     previous: dict[str | None, Sequence[Text]] = {}

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from pactgraph.compaction import epochs, memo, paper
-from pactgraph.compaction.cost import Cost, cost_of, size_of
+from pactgraph.compaction.cost import RequestSize, cost_of, size_of
 from pactgraph.compaction.records import written
-from pactgraph.compaction.transcript import Message, Text, Turn, read_texts, read_turns
+from pactgraph.compaction.transcript import ChatTurn, Message, Text, read_texts, read_turns
 from pactgraph.errors import InputError
 
 Mode = Literal["fold", "paper"]
@@ -18,15 +18,15 @@ KEEP = 2
 class Rewritten:
     messages: list[Message]
     """What to send. A message that did not change is the caller's own object."""
-    before: Cost
-    after: Cost
+    before: RequestSize
+    after: RequestSize
     """Each takes the history up to its last reply to have been the previous request."""
     turns: int
     folded: int
 
 
 @dataclass(frozen=True)
-class Rule:
+class RewriteRule:
     mode: Mode = "fold"
     keep: int = KEEP
     keep_tools: Sequence[str] = ()
@@ -55,7 +55,7 @@ class Rule:
         return Rewritten(sent, before, after, len(turns), folded)
 
 
-def _paper(messages: Sequence[Message], turns: Sequence[Turn]) -> tuple[list[Message], Cost, int]:
+def _paper(messages: Sequence[Message], turns: Sequence[ChatTurn]) -> tuple[list[Message], RequestSize, int]:
     # A last assistant message is not an earlier turn but the start of this reply.
     earlier = [turn for turn in turns if turn.start < len(messages) - 1]
     sent = list(messages)
@@ -67,8 +67,8 @@ def _paper(messages: Sequence[Message], turns: Sequence[Turn]) -> tuple[list[Mes
 
 
 def _fold(
-    messages: Sequence[Message], texts: Sequence[Text], turns: Sequence[Turn], keep: int
-) -> tuple[list[Message], Cost, int]:
+    messages: Sequence[Message], texts: Sequence[Text], turns: Sequence[ChatTurn], keep: int
+) -> tuple[list[Message], RequestSize, int]:
     opening = texts[: turns[0].start]
     records, sizes = memo.records_of(opening, turns[:-keep])
     *_, earlier, edge = epochs.boundaries(size_of(opening), [size_of(turn.texts) for turn in turns], sizes, keep)

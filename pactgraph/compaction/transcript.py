@@ -53,7 +53,7 @@ class Text:
 
 
 @dataclass(slots=True)
-class Turn:
+class ChatTurn:
     """An assistant message, at `start`, and all that follows it up to the next one."""
 
     start: int
@@ -66,7 +66,7 @@ class Turn:
     """Which of `texts` a tool wrote."""
 
 
-def read_turns(messages: Sequence[Message], keep_tools: Sequence[str] = ()) -> tuple[list[Text], list[Turn]]:
+def read_turns(messages: Sequence[Message], keep_tools: Sequence[str] = ()) -> tuple[list[Text], list[ChatTurn]]:
     """What comes before the first reply, and the turns. Nothing in a turn depends on a later one."""
     texts = read_texts(messages)
     starts = [position for position, text in enumerate(texts) if text.role == "assistant"]
@@ -80,7 +80,7 @@ def read_turns(messages: Sequence[Message], keep_tools: Sequence[str] = ()) -> t
     plain_marks = True
     for start, end in zip(starts, [*starts[1:], len(texts)], strict=False):
         reply = texts[start]
-        turn = Turn(start, texts[start:end], [] if reply.arguments else find_commands(reply.content))
+        turn = ChatTurn(start, texts[start:end], [] if reply.arguments else find_commands(reply.content))
         _find_results(turn, messages[start:end], keep_tools, plain_marks)
         if first_result is None and turn.results:
             first_result = turn.texts[turn.results[0]].content
@@ -125,7 +125,7 @@ def keys_of(call: Message) -> tuple[str, str]:
     return ("custom", "input") if call.get("type") == "custom" else ("function", "arguments")
 
 
-def _find_results(turn: Turn, messages: Sequence[Message], keep_tools: Sequence[str], plain_marks: bool) -> None:
+def _find_results(turn: ChatTurn, messages: Sequence[Message], keep_tools: Sequence[str], plain_marks: bool) -> None:
     texts, calls = turn.texts, messages[0].get("tool_calls") or ()
     waiting: dict[str, list[str]] = {}
     for call in calls:

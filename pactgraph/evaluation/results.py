@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pactgraph.base.notebook import notebook_html
 from pactgraph.base.text import counted, printable, well_formed
 from pactgraph.evaluation import wording
 from pactgraph.evaluation.comparison import TeamSummary, summaries
@@ -92,9 +93,7 @@ class Results:
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
-        from pactgraph.report.results import results_html
-
-        return results_html(self)
+        return notebook_html("results:results_html", self)
 
 
 def aligned(rows: list[list[str]]) -> str:

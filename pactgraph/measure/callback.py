@@ -11,18 +11,17 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, HumanMessage
-from langchain_core.outputs import LLMResult
 from opentelemetry.trace import Span
 
 from pactgraph.base.text import describe
 from pactgraph.errors import InputError
 from pactgraph.ledger import Ledger
 from pactgraph.measure import frames, names
-from pactgraph.measure.calls import Call
+from pactgraph.measure.calls import MeasuredCall
 from pactgraph.measure.frames import Frame, Kind
 from pactgraph.measure.provenance import Past
-from pactgraph.measure.transcript import Transcript, as_run
-from pactgraph.measure.watch import Watch
+from pactgraph.measure.transcript import MeasuredRun, as_run
+from pactgraph.measure.watch import RunTracker
 from pactgraph.run import Run
 
 _log = logging.getLogger("pactgraph")
@@ -66,8 +65,8 @@ class Measure(BaseCallbackHandler):
         self._warned = False
         self._serials = count(1)
         self._past = Past()
-        self._open: dict[UUID, tuple[Watch, Frame]] = {}
-        self._transcripts: list[Transcript] = []
+        self._open: dict[UUID, tuple[RunTracker, Frame]] = {}
+        self._transcripts: list[MeasuredRun] = []
 
     @property
     def ledger(self) -> Ledger:
@@ -127,17 +126,7 @@ class Measure(BaseCallbackHandler):
     def on_chain_end(self, outputs: Any, **event: Any) -> None:
         self._end(event, outputs)
 
-    @_harmless
-    def on_retriever_end(self, documents: Any, **event: Any) -> None:
-        self._end(event, documents)
-
-    @_harmless
-    def on_tool_end(self, output: Any, **event: Any) -> None:
-        self._end(event, output)
-
-    @_harmless
-    def on_llm_end(self, response: LLMResult, **event: Any) -> None:
-        self._end(event, response)
+    on_retriever_end = on_tool_end = on_llm_end = on_chain_end
 
     @_harmless
     def on_llm_error(self, error: BaseException, **event: Any) -> None:
@@ -153,14 +142,14 @@ class Measure(BaseCallbackHandler):
                 return None
             return running[0].span_around(running[1]) or running[0].trace.span
 
-    def _around(self, parent_id: UUID | None) -> tuple[Watch, Frame] | None:
+    def _around(self, parent_id: UUID | None) -> tuple[RunTracker, Frame] | None:
         """The run that a new one starts in."""
         named = self._open.get(parent_id) if parent_id else None
         # A tool that takes a `config` is given its caller's, so what it starts with that is announced as its sibling.
         tool = next((self._open[run_id] for run_id in reversed(_tools.get()) if run_id in self._open), None)
         return tool if tool and tool[1].parent is (named[1] if named else None) else named
 
-    def _start(self, kind: Kind, name: str, event: dict[str, Any]) -> tuple[Watch, Frame]:
+    def _start(self, kind: Kind, name: str, event: dict[str, Any]) -> tuple[RunTracker, Frame]:
         metadata = event.get("metadata") or {}
         parent: Frame | None
         if running := self._around(event.get("parent_run_id")):
@@ -168,7 +157,7 @@ class Measure(BaseCallbackHandler):
         else:
             app = self._name or (name if kind == "chain" and names.is_chosen(name) else _UNNAMED)
             thread = metadata.get("thread_id")
-            watch, parent = Watch(app, None if thread is None else str(thread), self._past, self._serials), None
+            watch, parent = RunTracker(app, None if thread is None else str(thread), self._past, self._serials), None
             self._first_name = self._first_name or app
             self._transcripts.append(watch.transcript)
         frame = Frame(kind, name, parent, metadata, next(self._serials))
@@ -178,7 +167,7 @@ class Measure(BaseCallbackHandler):
 
     def _start_call(self, messages: Sequence[BaseMessage], event: dict[str, Any]) -> None:
         watch, frame = self._start("model", event.get("name") or "", event)
-        frame.call = Call.start(messages, frame.metadata, event.get("invocation_params") or {})
+        frame.call = MeasuredCall.start(messages, frame.metadata, event.get("invocation_params") or {})
         watch.start_call(frame, frame.call, messages)
 
     def _end(self, event: dict[str, Any], output: Any, error: BaseException | None = None) -> None:
@@ -201,7 +190,7 @@ class Measure(BaseCallbackHandler):
                     self._abandon(watch)
                     watch.end(output, error)
 
-    def _abandon(self, watch: Watch) -> None:
+    def _abandon(self, watch: RunTracker) -> None:
         """Close what a cancelled run left open. A model call may yet end and be paid for, so it stays."""
         for run_id, (owner, frame) in reversed(list(self._open.items())):
             if owner is watch and not frame.call:

@@ -22,7 +22,7 @@ _SCHEMAS = ("tools", "functions", "response_format")
 
 
 @dataclass
-class Call:
+class MeasuredCall:
     """A call in flight. It has the prompt's proportions, and none of its text."""
 
     provider: str
@@ -38,7 +38,9 @@ class Call:
     _streamed: list[UsageMetadata] = field(default_factory=list)
 
     @classmethod
-    def start(cls, messages: Sequence[BaseMessage], metadata: Mapping[str, Any], params: Mapping[str, Any]) -> "Call":
+    def start(
+        cls, messages: Sequence[BaseMessage], metadata: Mapping[str, Any], params: Mapping[str, Any]
+    ) -> "MeasuredCall":
         schemas = "".join(_schema_text(params[key]) for key in _SCHEMAS if params.get(key))
         read = [part for message in messages for part in parts.of_message(message)]
         kind = str(params.get("_type") or "model")
@@ -65,7 +67,7 @@ class Call:
             reply = reply.model_copy(update={"usage_metadata": self._streamed[-1]})
         if usage := read_usage(reply) or reported:
             return usage
-        return estimate_usage((), reply, _size).model_copy(update={"input_tokens": self.estimate})
+        return estimate_usage((), reply, estimate_tokens).model_copy(update={"input_tokens": self.estimate})
 
     def readings(self, reader: str, input_tokens: int) -> list[tuple[Source, Reading]]:
         readings = []
@@ -111,9 +113,4 @@ def _schema_text(schema: Any) -> str:
 
 
 def _estimate(part: parts.Part) -> int:
-    return part.weight // 4 if part.attachment else _size(part.text)
-
-
-def _size(text: str) -> int:
-    """As `estimate_tokens`, for text that may hold lone surrogates."""
-    return -(-(len(text) if text.isascii() else len(text.encode(errors="replace"))) // 4)
+    return part.weight // 4 if part.attachment else estimate_tokens(part.text)

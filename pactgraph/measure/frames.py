@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from opentelemetry.trace import Span
 
+from pactgraph._langgraph.inspection import is_node_run, step_in_node
 from pactgraph.measure import names
-from pactgraph.measure.calls import Call
+from pactgraph.measure.calls import MeasuredCall
 from pactgraph.measure.provenance import Source
 from pactgraph.turns.context import TEAM
 
@@ -16,7 +17,7 @@ Kind = Literal["chain", "prompt", "node", "router", "tool", "retriever", "model"
 
 @dataclass(eq=False)
 class Actor:
-    """One spell of an agent's work. Its span starts when it is first needed, and ends with its frame."""
+    """One stretch of an agent's work. Its span starts when it is first needed, and ends with its frame."""
 
     name: str
     frame: "Frame"
@@ -41,7 +42,7 @@ class Frame:
     caller: Actor | None = None
     """For a tool, the agent that asked for it."""
     span: Span | None = None
-    call: Call | None = None
+    call: MeasuredCall | None = None
     last_reply: Source | None = None
     """The latest reply of any model under it."""
     last_call: tuple[str, str | None, int] | None = None
@@ -57,7 +58,7 @@ class Frame:
         self.in_graph: bool = self.kind == "node" or bool(parent and parent.in_graph)
         self.nested: bool = bool(parent and (parent.nested or parent.kind in ("node", "router", "tool")))
 
-    def seat(self, name: str) -> Actor:
+    def add_actor(self, name: str) -> Actor:
         self.actors.append(Actor(names.as_sender(name), self))
         return self.actors[-1]
 
@@ -75,11 +76,11 @@ class Frame:
 
 
 def chain_kind(parent: Frame | None, name: str, tags: Sequence[str], metadata: Mapping[str, Any]) -> Kind:
-    if name == metadata.get("langgraph_node") and any(tag.startswith("graph:step:") for tag in tags):
+    if is_node_run(name, tags, metadata):
         return "node"
     if parent and parent.kind == "node":
-        step = next((int(tag[9:]) for tag in tags if tag.startswith("seq:step:") and tag[9:].isdigit()), 0)
-        # A node's steps are its own work, a write that makes no run, and its conditional edges: those follow a gap.
+        step = step_in_node(tags)
+        # Conditional edges follow a gap in the steps.
         parent.routing = parent.routing or step > max(parent.step, 1) + 1 or parent.name == "__start__"
         parent.step = max(parent.step, step)
         if parent.routing and step > 1:
@@ -94,7 +95,7 @@ def assign(frame: Frame, app: str, caller: str | None) -> None:
         # A callback that is bound to one model sees no graph, but the model's metadata names its place in one.
         node = str(metadata.get("langgraph_node") or "__")
         place = metadata.get("lc_agent_name") or (None if names.is_machinery(node, in_team=frame.in_team) else node)
-        frame.actor = frame.seat(str(place or app))
+        frame.actor = frame.add_actor(str(place or app))
         frame.actor.is_default = not place
     else:
         frame.actor = parent.actor
@@ -102,12 +103,12 @@ def assign(frame: Frame, app: str, caller: str | None) -> None:
         _assign_node(frame)
     elif frame.kind == "tool":
         caller = caller or frame.actor.name
-        frame.caller = frame.actor if caller == frame.actor.name else frame.seat(caller)
-        frame.actor = frame.seat(name)
+        frame.caller = frame.actor if caller == frame.actor.name else frame.add_actor(caller)
+        frame.actor = frame.add_actor(name)
     elif frame.kind == "router":
-        frame.actor = frame.seat(name if names.is_chosen(name) else f"{frame.actor.name} router")
+        frame.actor = frame.add_actor(name if names.is_chosen(name) else f"{frame.actor.name} router")
     elif frame.kind in ("chain", "model") and not (frame.in_graph or frame.nested) and names.is_chosen(name):
-        frame.actor = frame.seat(name)
+        frame.actor = frame.add_actor(name)
 
 
 def _assign_node(node: Frame) -> None:
@@ -123,13 +124,13 @@ def _assign_node(node: Frame) -> None:
             or (holder is not None and holder.kind == "node" and not holder.actors)
         )
         if by_its_own and names.is_chosen(graph.name) and not names.is_called(graph.actor.name, graph.name):
-            graph.actor = graph.seat(graph.name)
+            graph.actor = graph.add_actor(graph.name)
     node.actor = graph.actor if graph else node.actor
     in_team_itself = node.in_team and not (graph and graph.parent and _same_team(graph, graph.parent))
     if not names.is_machinery(node.name, in_team=in_team_itself):
         inner = graph is not None and graph.nested
         name = names.under(node.actor.name, node.name) if inner else node.name
-        node.actor = node.seat(name)
+        node.actor = node.add_actor(name)
 
 
 def _same_team(one: Frame, other: Frame) -> bool:

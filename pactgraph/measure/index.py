@@ -26,7 +26,7 @@ class Found(NamedTuple, Generic[T]):
 
 
 @dataclass(frozen=True, eq=False)
-class _Text(Generic[T]):
+class _IndexedText(Generic[T]):
     owner: T
     words: list[str]
 
@@ -40,12 +40,12 @@ def has_words(text: str) -> bool:
     return _WORD.search(text) is not None
 
 
-class Index(Generic[T]):
+class TextIndex(Generic[T]):
     """Texts by their words, so that case, spacing and punctuation do not matter. Give it `unescaped` text."""
 
     def __init__(self) -> None:
         self._waiting: list[tuple[T, str]] = []
-        self._anchors: dict[tuple[str, ...], list[tuple[_Text[T], int]]] = {}
+        self._anchors: dict[tuple[str, ...], list[tuple[_IndexedText[T], int]]] = {}
         self._short: dict[str, dict[int, dict[tuple[str, ...], T]]] = {}
 
     def add(self, owner: T, text: str) -> None:
@@ -75,7 +75,7 @@ class Index(Generic[T]):
     def _enter(self, owner: T, text: str) -> None:
         words = [word.lower() for word in _WORD.findall(text)]
         if len(words) >= _ANCHOR:
-            entry = _Text(owner, words)
+            entry = _IndexedText(owner, words)
             for at in range(0, len(words) - _ANCHOR + 1, _ANCHOR):
                 places = self._anchors.setdefault(tuple(words[at : at + _ANCHOR]), [])
                 if not places or places[-1][0] is not entry:

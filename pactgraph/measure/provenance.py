@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pactgraph.ledger import Charge
-from pactgraph.measure.index import Index, has_words, unescaped
+from pactgraph.measure.index import TextIndex, has_words, unescaped
 from pactgraph.measure.parts import Part
 from pactgraph.message import PactMessage
 
@@ -74,7 +74,7 @@ class Provenance:
     def __init__(self, past: Past, thread: object) -> None:
         self._past, self._thread = past, thread
         self._layouts: dict[tuple[str, int], Layout] = {}
-        self._index: Index[Source] = Index()
+        self._index: TextIndex[Source] = TextIndex()
         self._twins: dict[Source, list[Source]] = {}
         """For a source, all who have written its very words, ending with itself."""
 
@@ -134,7 +134,7 @@ class Provenance:
 
     def close(self) -> None:
         self._past.keep(self._thread, self._layouts)
-        self._layouts, self._index, self._twins = {}, Index(), {}
+        self._layouts, self._index, self._twins = {}, TextIndex(), {}
 
     def _shared_out(self, found: list[Stretch]) -> Layout:
         """Copies of words that several have written go one to each writer, the last copy to the latest."""

@@ -21,7 +21,7 @@ _ANSWER_KEYS = ("answer", "output")
 
 
 @dataclass
-class Transcript:
+class MeasuredRun:
     question: str = ""
     answer: str = ""
     stop: Literal["answered", "interrupted", "error"] = "interrupted"
@@ -50,14 +50,14 @@ def public(text: str) -> str:
     return split_reasoning(well_formed(str(text)))[1]
 
 
-def as_run(name: str, transcripts: Sequence[Transcript]) -> Run:
+def as_run(name: str, transcripts: Sequence[MeasuredRun]) -> Run:
     """All the runs as one thread, which ends as the latest did."""
-    last = transcripts[-1] if transcripts else Transcript()
+    last = transcripts[-1] if transcripts else MeasuredRun()
     channel = Channel(turns=tuple(_turns(transcripts)))
     return Run(team=name, answer=last.answer, stop=last.stop, error=last.error, channel=channel)
 
 
-def _turns(transcripts: Sequence[Transcript]) -> Iterator[Turn]:
+def _turns(transcripts: Sequence[MeasuredRun]) -> Iterator[Turn]:
     # Turn 0 is the opening question's alone.
     number = 0 if transcripts and transcripts[0].question else 1
     for transcript in transcripts:

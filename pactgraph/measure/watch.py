@@ -15,12 +15,12 @@ from opentelemetry.trace import Span
 from pactgraph.base.text import describe, well_formed
 from pactgraph.ledger import Charge, Usage, reads_of
 from pactgraph.measure import parts
-from pactgraph.measure.calls import Call, replies_in, reported_apart
+from pactgraph.measure.calls import MeasuredCall, replies_in, reported_apart
 from pactgraph.measure.frames import Actor, Frame
 from pactgraph.measure.index import unescaped
 from pactgraph.measure.parts import Part
 from pactgraph.measure.provenance import PRIVATE, UNATTRIBUTED, Layout, Past, Provenance, Rest, Source
-from pactgraph.measure.transcript import Transcript, public
+from pactgraph.measure.transcript import MeasuredRun, public
 from pactgraph.message import PactMessage
 from pactgraph.models.usage import read_reply, reasoning_of
 from pactgraph.tracing.spans import RunTrace
@@ -29,10 +29,10 @@ _STREAMED_INPUT = {"input": ""}
 """What LangChain announces as the input of a chain that is being streamed."""
 
 
-class Watch:
+class RunTracker:
     def __init__(self, name: str, thread: object, past: Past, serials: Iterator[int]) -> None:
         self.name, self.thread, self.serials = name, thread, serials
-        self.transcript = Transcript()
+        self.transcript = MeasuredRun()
         self.provenance = Provenance(past, thread)
         self.callers: dict[str, str] = {}
         """Who made each tool call, by its id."""
@@ -83,7 +83,7 @@ class Watch:
             parent = self.span_of(frame.caller)
             frame.span = self.trace.start_tool(frame.caller.name, frame.name, call_id, arguments, parent)
 
-    def start_call(self, frame: Frame, call: Call, messages: Sequence[BaseMessage]) -> None:
+    def start_call(self, frame: Frame, call: MeasuredCall, messages: Sequence[BaseMessage]) -> None:
         self.take_input(messages)
         reader = frame.actor.name
         if not frame.in_team:
@@ -97,7 +97,7 @@ class Watch:
             call.shares, call.sizes = Counter({unknown: call.chars}), {unknown: call.chars}
             raise
 
-    def end_call(self, frame: Frame, call: Call, result: LLMResult | None, error: BaseException | None) -> None:
+    def end_call(self, frame: Frame, call: MeasuredCall, result: LLMResult | None, error: BaseException | None) -> None:
         replies, reported = replies_in(result), reported_apart(result, error)
         reply = replies[0] if replies else AIMessage("")
         if error is not None and not (reported or reply.usage_metadata or reply.content or reply.tool_calls):
@@ -234,7 +234,7 @@ class Watch:
 
         return source_of
 
-    def _read(self, frame: Frame, call: Call, message: BaseMessage) -> None:
+    def _read(self, frame: Frame, call: MeasuredCall, message: BaseMessage) -> None:
         reader, shares = frame.actor.name, Counter[Source]()
         for part in parts.of_message(message):
             layout = self.provenance.trace(part, self._unknown(frame), lasting=False)
@@ -253,7 +253,7 @@ class Watch:
         call.shares.update(shares)
         call.sizes |= {source: max(chars, call.sizes.get(source, 0)) for source, chars in shares.items()}
 
-    def _charge(self, frame: Frame, call: Call, source: Source, reply: AIMessage, usage: Usage) -> None:
+    def _charge(self, frame: Frame, call: MeasuredCall, source: Source, reply: AIMessage, usage: Usage) -> None:
         reader = frame.actor.name
         readings = call.readings(reader, usage.input_tokens)
         reads = reads_of([reading for _, reading in readings])
@@ -265,7 +265,7 @@ class Watch:
         if self._trace:
             self._trace.read(reader, [reading for read, reading in readings if not (frame.in_team and read.in_team)])
 
-    def _is_relay(self, frame: Frame, call: Call, reply: AIMessage) -> bool:
+    def _is_relay(self, frame: Frame, call: MeasuredCall, reply: AIMessage) -> bool:
         """Whether this model only wrapped another, whose call has just been counted."""
         if frame.parent is None:
             return False

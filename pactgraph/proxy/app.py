@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Mount
 from starlette.types import Receive, Scope, Send
 
-from pactgraph.compaction.rewrite import Rule
+from pactgraph.compaction.rewrite import RewriteRule
 from pactgraph.compaction.transcript import NotUnderstood
 from pactgraph.proxy.journal import Exchange, Journal
 from pactgraph.proxy.upstream import Upstream, end_to_end
@@ -31,7 +31,7 @@ class _Refusal(Exception):
 
 
 class Proxy:
-    def __init__(self, upstream: Upstream, rule: Rule, journal: Journal, max_body: int) -> None:
+    def __init__(self, upstream: Upstream, rule: RewriteRule, journal: Journal, max_body: int) -> None:
         self.upstream, self.rule, self.journal, self.max_body = upstream, rule, journal, max_body
         self._preparing = asyncio.Lock()
         self.app = Starlette(routes=[Mount("", self._serve)], lifespan=lambda _: upstream.connected())

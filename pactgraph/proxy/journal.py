@@ -13,7 +13,7 @@ from opentelemetry.trace import SpanKind, StatusCode, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from pactgraph.base.text import printable
-from pactgraph.compaction.cost import Cost, change
+from pactgraph.compaction.cost import RequestSize, change
 from pactgraph.compaction.rewrite import Rewritten
 from pactgraph.models.wire import MALFORMED, read_usage
 from pactgraph.tracing import setup
@@ -63,7 +63,7 @@ class Exchange:
 class Journal:
     def __init__(self, mode: str, *, measure_only: bool, as_json: bool) -> None:
         self.mode, self.measure_only, self.as_json = mode, measure_only, as_json
-        self.requests, self.before, self.after = 0, Cost(), Cost()
+        self.requests, self.before, self.after = 0, RequestSize(), RequestSize()
 
     def write(self, exchange: Exchange, headers: Mapping[str, str]) -> None:
         figures = self._figures(exchange)
@@ -108,7 +108,7 @@ class Journal:
         return figures | {key: why for key in ("unchanged", "failure") if (why := getattr(exchange, key))}
 
 
-def _compared(before: Cost, after: Cost) -> str:
+def _compared(before: RequestSize, after: RequestSize) -> str:
     return (
         f"sent {before.sent:,} -> {after.sent:,} chars ({change(before.sent, after.sent)}), "
         f"billed {before.billed():,.0f} -> {after.billed():,.0f} ({change(before.billed(), after.billed())})"

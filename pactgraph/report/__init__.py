@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from pactgraph.base.files import write_text
 from pactgraph.evaluation.results import Results
 from pactgraph.report.figures import figures_of
+from pactgraph.report.folders import is_results, results_among, write_results
 from pactgraph.report.page import page
 from pactgraph.report.prices import PriceList, Prices, Pricing
-from pactgraph.report.results import is_results, results_among, write_results
 from pactgraph.report.sources import Source, check_output, listed, load
 
 if TYPE_CHECKING:

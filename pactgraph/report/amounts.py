@@ -5,10 +5,6 @@ import math
 from pactgraph.report.prices import Cost
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def compact(number: int) -> str:
     """At most five characters, for a cell or a label."""
     if number < 1000:

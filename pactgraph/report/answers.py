@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+from pactgraph.base.text import counted
 from pactgraph.ledger import Charge, Edge
-from pactgraph.report.amounts import change, cost, count, money, percent
-from pactgraph.report.figures import Figures, pair
+from pactgraph.report.amounts import change, cost, money, percent
+from pactgraph.report.figures import RunFigures, pair
 from pactgraph.report.markup import Content, Html, arrow, html, name, tag
 from pactgraph.report.prices import Cost
 from pactgraph.report.transcript import Transcript, sources
 
 
-def cards(runs: Sequence[Figures], transcripts: Sequence[Transcript]) -> Html:
+def cards(runs: Sequence[RunFigures], transcripts: Sequence[Transcript]) -> Html:
     def each(answers: Sequence[Html]) -> Html:
         if len(runs) == 1:
             return answers[0]
@@ -36,28 +37,30 @@ def _answer(headline: Content, *sentences: Content) -> Html:
     return html(tag("p.headline", headline), tag("p", *sentences))
 
 
-def _costliest(figures: Figures) -> Html:
+def _costliest(figures: RunFigures) -> Html:
     edge, bill = figures.costliest, figures.bill
     if edge is None:
         return _answer("None", "No agent's prompt held another's message.")
     ties = sum(other.read_tokens == edge.read_tokens for other in figures.edges) - 1
     sentences: list[Content] = [
-        tag("b", count(edge.read_tokens, "token")),
+        tag("b", counted(edge.read_tokens, "token")),
         f" read ({cost(bill.edges[pair(edge)], bill.prices.currency)})" if bill else " read",
         f", {percent(edge.read_tokens, figures.ledger.usage.input_tokens)} of all input.",
-        f" Sent: {count(edge.sent_tokens, 'token')} in {count(edge.messages, 'message')}." if edge.messages else None,
-        f" It ties with {count(ties, 'other')}." if ties else None,
+        f" Sent: {counted(edge.sent_tokens, 'token')} in {counted(edge.messages, 'message')}."
+        if edge.messages
+        else None,
+        f" It ties with {counted(ties, 'other')}." if ties else None,
     ]
     if bill:
-        dearest = max(figures.edges, key=lambda other: bill.edges[pair(other)].priced)
-        spent, own = bill.edges[pair(dearest)], bill.edges[pair(edge)]
+        priciest = max(figures.edges, key=lambda other: bill.edges[pair(other)].priced)
+        spent, own = bill.edges[pair(priciest)], bill.edges[pair(edge)]
         if spent.priced > own.priced * (1 + 1e-9):
             lead = " Of the priced edges it is " if bill.unpriced else " In money it is "
-            sentences += [lead, tag("b", arrow(*pair(dearest))), f", at {cost(spent, bill.prices.currency)}."]
+            sentences += [lead, tag("b", arrow(*pair(priciest))), f", at {cost(spent, bill.prices.currency)}."]
     return _answer(arrow(*pair(edge)), sentences)
 
 
-def _received(figures: Figures, transcript: Transcript) -> Html:
+def _received(figures: RunFigures, transcript: Transcript) -> Html:
     edge = figures.costliest
     if edge is None:
         return _answer("Private input only" if figures.private_tokens else "Nothing", "No edge was read.")
@@ -65,7 +68,7 @@ def _received(figures: Figures, transcript: Transcript) -> Html:
     turn = transcript.turns[n]
     return html(
         _answer(
-            [name(edge.receiver), f": {count(charge.usage.input_tokens, 'token')}"],
+            [name(edge.receiver), f": {counted(charge.usage.input_tokens, 'token')}"],
             ["In ", transcript.link(n, f"turn {turn.number}"), ", where it read most over that edge: "],
             [sources(charge, named=4), "."],
         ),
@@ -86,35 +89,35 @@ def _heaviest(transcript: Transcript, edge: Edge) -> tuple[int, Charge]:
     return max(readings, key=lambda reading: reading[:2])[1:]
 
 
-def _estimated(figures: Figures) -> Html:
+def _estimated(figures: RunFigures) -> Html:
     read, whole, bill = figures.read_tokens, figures.whole_tokens, figures.bill
     if read <= 0:
         return _answer("Nothing", "A protocol changes what crosses an edge, and no edge was read.")
     share = percent(read, figures.ledger.usage.input_tokens)
     measure = tag("p.contents", "To measure it, run another protocol and report both runs.")
     if whole <= read:
-        ceiling = f"The edges' {count(read, 'token')} are all that shorter messages could remove from these turns."
+        ceiling = f"The edges' {counted(read, 'token')} are all that shorter messages could remove from these turns."
         return html(_answer(f"At most {share} of the input", ceiling), measure)
     extra = ""
     if bill and not bill.unpriced:
         more = sum(bill.whole.values(), Cost()).priced - sum(bill.edges.values(), Cost()).priced
         extra = f" ({money(more, bill.prices.currency)} more)"
     estimate = (
-        f"Carrying whole generations, the edges would cost {count(whole, 'token')} instead of {read:,}{extra}. "
+        f"Carrying whole generations, the edges would cost {counted(whole, 'token')} instead of {read:,}{extra}. "
         f"That is an estimate, with the generations and instructions held fixed. Shorter messages could save at most "
         f"{share} of the input."
     )
-    return html(_answer(f"If whole: +{count(whole - read, 'token')}", estimate), measure)
+    return html(_answer(f"If whole: +{counted(whole - read, 'token')}", estimate), measure)
 
 
-def _measured(figures: Figures, first: Figures) -> Html:
+def _measured(figures: RunFigures, first: RunFigures) -> Html:
     total, base = figures.ledger.usage.total_tokens, first.ledger.usage.total_tokens
     bill, base_bill = figures.bill, first.bill
     spent = f", {cost(bill.total, bill.prices.currency)}" if bill else ""
     edges = f"{figures.read_tokens:,} of them read over edges"
     if figures is first:
-        return _answer(count(total, "token"), f"The baseline: {edges}{spent}.")
+        return _answer(counted(total, "token"), f"The baseline: {edges}{spent}.")
     if bill and base_bill and bill.total.total is not None and base_bill.total.total is not None:
         spent += f" ({change(bill.total.total, base_bill.total.total)})"
     headline = f"{abs(total - base):,} {'more' if total > base else 'fewer'} ({change(total, base)})"
-    return _answer(headline if total != base else "The same", f"{count(total, 'token')}, {edges}{spent}.")
+    return _answer(headline if total != base else "The same", f"{counted(total, 'token')}, {edges}{spent}.")

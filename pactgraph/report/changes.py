@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from pactgraph.base.diff import lines, unified_hunks
-from pactgraph.report.markup import Html, html, joined, name, tag
+from pactgraph.report.markup import Html, collapsed, html, joined, name, tag
 from pactgraph.task import Conflict, Edit, File, Step, TaskState, TaskUpdate
 
 _KINDS = {"+": "added", "-": "removed", "@": "hunk"}
@@ -23,7 +23,7 @@ def update(change: TaskUpdate | None) -> Html:
         return html()
     return html(
         _plan(change.plan),
-        (tag("details", tag("summary", _verb(edit), " ", name(edit.path)), _edit(edit)) for edit in change.edits),
+        (collapsed([_verb(edit), " ", name(edit.path)], _edit(edit)) for edit in change.edits),
         (tag("div", "Settled conflict ", name(conflict)) for conflict in change.settle),
         (tag("div", "Left a conflict open in ", name(conflict.subject)) for conflict in change.conflicts),
     )

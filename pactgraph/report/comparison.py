@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from pactgraph.report.amounts import change, cost
-from pactgraph.report.figures import Figures, pair
+from pactgraph.report.figures import RunFigures, pair
 from pactgraph.report.markup import Content, Html, arrow, html, joined, name, prose, table, tag
 from pactgraph.report.overview import STOPS
 from pactgraph.report.sources import histories_of, models_of, protocols_of
@@ -11,7 +11,7 @@ from pactgraph.report.tables import long_table
 
 _CACHED = "· cached, of either"
 """The one total of which more is not worse, so that its difference has no colour."""
-_TOTALS: dict[str, Callable[[Figures], int]] = {
+_TOTALS: dict[str, Callable[[RunFigures], int]] = {
     "Total tokens": lambda figures: figures.ledger.usage.total_tokens,
     "Input": lambda figures: figures.ledger.usage.input_tokens,
     "· read over edges": lambda figures: figures.read_tokens,
@@ -24,8 +24,8 @@ _TOTALS: dict[str, Callable[[Figures], int]] = {
 }
 
 
-def side_by_side(runs: Sequence[Figures], links: Sequence[Html]) -> Html:
-    def row(label: str, cell: Callable[[Figures], Content]) -> list[Content]:
+def side_by_side(runs: Sequence[RunFigures], links: Sequence[Html]) -> Html:
+    def row(label: str, cell: Callable[[RunFigures], Content]) -> list[Content]:
         return [label, *map(cell, runs)]
 
     rows = [
@@ -48,11 +48,11 @@ def side_by_side(runs: Sequence[Figures], links: Sequence[Html]) -> Html:
     )
 
 
-def same_questions(runs: Sequence[Figures]) -> bool:
+def same_questions(runs: Sequence[RunFigures]) -> bool:
     return all(figures.questions == runs[0].questions for figures in runs)
 
 
-def cautions(runs: Sequence[Figures]) -> Html:
+def cautions(runs: Sequence[RunFigures]) -> Html:
     """What makes the differences something other than the saving of a protocol."""
     unfinished = [
         name(figures.label) for figures in runs if figures.run.stop in ("budget", "paused", "interrupted", "error")
@@ -69,7 +69,7 @@ def cautions(runs: Sequence[Figures]) -> Html:
     return tag("p.warning", joined(" ", filter(None, found))) if any(found) else html()
 
 
-def _edges(runs: Sequence[Figures]) -> Html:
+def _edges(runs: Sequence[RunFigures]) -> Html:
     tokens = [{pair(edge): edge.read_tokens for edge in figures.edges} for figures in runs]
     pairs = list(dict.fromkeys(key for each in tokens for key in each))
     pairs.sort(key=lambda key: -max(each.get(key, 0) for each in tokens))
@@ -93,7 +93,7 @@ def _difference(value: float, base: float, coloured: bool = True) -> Html:
     return html(" ", tag(f"small.{kind}", change(value, base)))
 
 
-def _cost(figures: Figures, first: Figures) -> Html:
+def _cost(figures: RunFigures, first: RunFigures) -> Html:
     if not (figures.bill and first.bill):
         return html()
     total, base = figures.bill.total.total, first.bill.total.total
@@ -101,5 +101,5 @@ def _cost(figures: Figures, first: Figures) -> Html:
     return html(cost(figures.bill.total, figures.bill.prices.currency), difference)
 
 
-def _marked(figures: Figures) -> str:
+def _marked(figures: RunFigures) -> str:
     return ", ".join(f"{n:,} {mark.replace('_', ' ')}" for mark, n in figures.marked.items() if n) or "none"

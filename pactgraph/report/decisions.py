@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from pactgraph.base.text import counted
 from pactgraph.channel import Channel, Turn
-from pactgraph.report.amounts import count
 from pactgraph.report.markup import Html, html, name, shortened, table, tag
 
 _LISTED = 16
@@ -23,9 +23,10 @@ def summary(channel: Channel) -> Html:
     empty = len({(each.turn, each.sender) for each in decisions if each.empty})
     return html(
         tag(
-            "p", f"{count(len(decisions), 'decision')}, made without a model call, saved {count(saved, 'sender turn')}."
+            "p",
+            f"{counted(len(decisions), 'decision')}, made without a model call, saved {counted(saved, 'sender turn')}.",
         ),
-        tag("p.warning", f"{count(empty, 'message')} said nothing and reached no one.") if empty else None,
+        tag("p.warning", f"{counted(empty, 'message')} said nothing and reached no one.") if empty else None,
         table("decisions", ["Edge", "Action", "Times", "Reason"], rows),
         tag("p.note", f"{len(alike) - _ROWS:,} more rows are left out.") if len(alike) > _ROWS else None,
     )

@@ -3,12 +3,13 @@
 import os
 from pathlib import Path
 
+from pactgraph.base.files import write_text
 from pactgraph.calibration.diagnosis import wording
 from pactgraph.calibration.diagnosis.diagnosis import Diagnosis
 from pactgraph.calibration.diagnosis.stages import Example
 from pactgraph.calibration.nextstep.folder import INDEX
-from pactgraph.report.markup import Content, Html, bar, fields, folded, html, name, prose, stylesheet, table, tag
-from pactgraph.report.results import write_page
+from pactgraph.report.frame import results_document
+from pactgraph.report.markup import Content, Html, bar, collapsed, fields, html, name, prose, stylesheet, table, tag
 from pactgraph.report.sources import check_output
 
 
@@ -20,7 +21,8 @@ def as_diagnosis(source: object) -> Diagnosis | None:
 
 def write_diagnosis(diagnosis: Diagnosis, path: Path) -> None:
     check_output(path, [diagnosis.folder / INDEX])
-    write_page(path, "diagnose", wording.title(diagnosis.figures), _cautions(diagnosis), _sections(diagnosis))
+    title = wording.title(diagnosis.figures)
+    write_text(path, results_document("diagnose", title, _cautions(diagnosis), _sections(diagnosis)))
 
 
 def diagnosis_html(diagnosis: Diagnosis) -> str:
@@ -65,4 +67,4 @@ def _example(example: Example) -> Html:
         ("Reply", prose(example.reply or "(empty)")),
         ("Gold", prose(f"{example.action} {example.artifact}")),
     ]
-    return folded(["Example: ", name(example.step)], fields(told))
+    return collapsed(["Example: ", name(example.step)], fields(told))

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pactgraph.base.text import printable
+from pactgraph.base.text import counted, printable
 from pactgraph.ledger import Edge, Ledger
-from pactgraph.report.amounts import compact, count
+from pactgraph.report.amounts import compact
 from pactgraph.report.figures import pair, ranked
 from pactgraph.report.markup import Html, html, name, shortened, tag
 
@@ -90,7 +90,7 @@ def _graph(names: Sequence[str], edges: Sequence[Edge], ledger: Ledger) -> Html:
         width=2 * half_width,
         height=2 * half_height,
         role="img",
-        aria_label=f"The team's graph: {count(len(names), 'agent')} and {count(len(edges), 'edge')}",
+        aria_label=f"The team's graph: {counted(len(names), 'agent')} and {counted(len(edges), 'edge')}",
     )
 
 
@@ -128,7 +128,7 @@ def _arrow(edge: Edge, curve: Sequence[complex], width: float, kind: str) -> Htm
     back, size = _unit(second - tip), 4 + 1.4 * width
     base = tip + back * size
     head = [tip, base + back * 0.6j * size, base - back * 0.6j * size]
-    hint = f"{shortened(edge.sender, 60)} → {shortened(edge.receiver, 60)}: {count(edge.read_tokens, 'token')} read"
+    hint = f"{shortened(edge.sender, 60)} → {shortened(edge.receiver, 60)}: {counted(edge.read_tokens, 'token')} read"
     return tag(
         f"g.edge.{kind}",
         tag("title", hint),

@@ -50,7 +50,7 @@ class Bill:
 
 
 @dataclass
-class Figures:
+class RunFigures:
     label: str
     run: Run
     bill: Bill | None = None
@@ -97,8 +97,8 @@ class Figures:
         }
 
 
-def figures_of(run: Run, label: str, prices: PriceList | None = None) -> Figures:
-    return Figures(label, run, Bill.of(run.channel.turns, prices) if prices else None)
+def figures_of(run: Run, label: str, prices: PriceList | None = None) -> RunFigures:
+    return RunFigures(label, run, Bill.of(run.channel.turns, prices) if prices else None)
 
 
 def ranked(ledger: Ledger) -> list[Edge]:
@@ -110,7 +110,7 @@ def pair(edge: Edge) -> Pair:
     return edge.sender, edge.receiver
 
 
-def to_json(runs: Sequence[Figures]) -> dict[str, Any]:
+def to_json(runs: Sequence[RunFigures]) -> dict[str, Any]:
     described = [_described(figures) for figures in runs]
     for figures, entry in zip(runs[1:], described[1:], strict=True):
         entry["difference"] = _difference(figures, runs[0])
@@ -118,7 +118,7 @@ def to_json(runs: Sequence[Figures]) -> dict[str, Any]:
     return {"format": FORMAT, "version": VERSION, "currency": currency, "runs": described}
 
 
-def _described(figures: Figures) -> dict[str, Any]:
+def _described(figures: RunFigures) -> dict[str, Any]:
     run, ledger, bill = figures.run, figures.ledger, figures.bill
     edges = [
         {
@@ -155,7 +155,7 @@ def _described(figures: Figures) -> dict[str, Any]:
     }
 
 
-def _difference(figures: Figures, first: Figures) -> dict[str, Any]:
+def _difference(figures: RunFigures, first: RunFigures) -> dict[str, Any]:
     usage, base = figures.ledger.usage, first.ledger.usage
     cost, base_cost = (each.bill.total.total if each.bill else None for each in (figures, first))
     return {

@@ -71,7 +71,7 @@ def table(kind: str, head: Sequence[Content], rows: Iterable[Sequence[Content]])
     return tag("div.scroll", tag(f"table.{kind}", top, tag("tbody", body)))
 
 
-def folded(summary: Content, *content: Content) -> Html:
+def collapsed(summary: Content, *content: Content) -> Html:
     return tag("details", tag("summary", summary), *content)
 
 

@@ -2,11 +2,11 @@
 
 from uuid import uuid4
 
+from pactgraph.base.text import counted
 from pactgraph.ledger import Ledger
 from pactgraph.report import changes, diagram, overview, tables
-from pactgraph.report.amounts import count
 from pactgraph.report.figures import figures_of
-from pactgraph.report.markup import Content, folded, html, stylesheet, tag
+from pactgraph.report.markup import Content, collapsed, html, stylesheet, tag
 from pactgraph.report.transcript import Transcript
 from pactgraph.run import Run
 
@@ -23,7 +23,7 @@ def run_html(run: Run) -> str:
     # Ids must differ even between two displays of one run, or links in the second would jump to the first.
     transcript = Transcript(run.channel.turns, f"pactgraph-{uuid4().hex[:8]}")
     more = len(run.channel.turns) - _MAX_TURNS
-    rest = tag("p.note", f"{count(more, 'more turn')}: write_report shows them all.") if more > 0 else None
+    rest = tag("p.note", f"{counted(more, 'more turn')}: write_report shows them all.") if more > 0 else None
     task = changes.task(run.channel.task)
     return _output(
         overview.chips(figures),
@@ -31,9 +31,9 @@ def run_html(run: Run) -> str:
         overview.totals(figures),
         diagram.team(ledger),
         tables.edges(ledger),
-        folded("Agents", tables.agents(ledger)) if ledger.agents else None,
-        folded("Task", task) if task else None,
-        folded(f"Transcript: {count(figures.turns, 'turn')}", transcript.render(_MAX_TURNS), rest),
+        collapsed("Agents", tables.agents(ledger)) if ledger.agents else None,
+        collapsed("Task", task) if task else None,
+        collapsed(f"Transcript: {counted(figures.turns, 'turn')}", transcript.render(_MAX_TURNS), rest),
         tables.counting(ledger),
     )
 

@@ -1,7 +1,7 @@
 """What a run was asked, how it ended, and its totals."""
 
 from pactgraph.report.amounts import cost
-from pactgraph.report.figures import Figures
+from pactgraph.report.figures import RunFigures
 from pactgraph.report.markup import Html, fields, html, joined, name, prose, tag
 from pactgraph.report.sources import histories_of, models_of, protocols_of
 
@@ -15,7 +15,7 @@ STOPS = {
 }
 
 
-def chips(figures: Figures) -> Html:
+def chips(figures: RunFigures) -> Html:
     run = figures.run
     settings = {"protocol": protocols_of(run), "history": histories_of(run), "model": models_of(run)}
     return tag(
@@ -25,7 +25,7 @@ def chips(figures: Figures) -> Html:
     )
 
 
-def outcome(figures: Figures) -> Html:
+def outcome(figures: RunFigures) -> Html:
     run, questions = figures.run, figures.questions
     earlier = tag("small", f"The last of {len(questions):,} questions. The figures cover them all.")
     unpriced = figures.bill.unpriced if figures.bill else []
@@ -41,7 +41,7 @@ def outcome(figures: Figures) -> Html:
     )
 
 
-def totals(figures: Figures) -> Html:
+def totals(figures: RunFigures) -> Html:
     usage, bill = figures.ledger.usage, figures.bill
     counts = {
         "tokens in all, with estimates" if usage.estimated_calls else "tokens in all": usage.total_tokens,

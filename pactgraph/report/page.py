@@ -1,33 +1,21 @@
-"""The page: one file with no scripts, that may load nothing."""
+"""The page for one run, or for several side by side."""
 
-import base64
-import hashlib
 from collections.abc import Sequence
 
 from pactgraph.report import answers, changes, comparison, decisions, diagram, overview, tables
-from pactgraph.report.figures import Figures
-from pactgraph.report.markup import Content, Html, fields, html, joined, name, prose, shortened, stylesheet, tag
+from pactgraph.report.figures import RunFigures
+from pactgraph.report.frame import document, with_links
+from pactgraph.report.markup import Content, Html, fields, html, joined, name, prose, tag
 from pactgraph.report.transcript import Transcript
 
 
-def page(runs: Sequence[Figures]) -> str:
-    style = stylesheet("parts.css", "page.css")
-    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
-    head = tag(
-        "head",
-        Html('<meta charset="utf-8">'),
-        Html(f'<meta http-equiv="Content-Security-Policy" content="{policy}">'),
-        Html('<meta name="viewport" content="width=device-width, initial-scale=1">'),
-        tag("title", shortened(", ".join(figures.label for figures in runs), 80), " · pactgraph report"),
-        tag("style", style),
-    )
+def page(runs: Sequence[RunFigures]) -> str:
     transcripts = [Transcript(figures.run.channel.turns, f"r{n}") for n, figures in enumerate(runs, 1)]
     body = _one(runs[0], transcripts[0]) if len(runs) == 1 else _several(runs, transcripts)
-    return f"<!doctype html>\n{tag('html', head, tag('body', tag('main.pactgraph', body)), lang='en')}\n"
+    return document("report", ", ".join(figures.label for figures in runs), body)
 
 
-def _one(figures: Figures, transcript: Transcript) -> Html:
+def _one(figures: RunFigures, transcript: Transcript) -> Html:
     return html(
         tag("header.top", tag("small", "pactgraph report"), tag("h1", name(figures.label)), overview.chips(figures)),
         overview.outcome(figures),
@@ -36,7 +24,7 @@ def _one(figures: Figures, transcript: Transcript) -> Html:
     )
 
 
-def _several(runs: Sequence[Figures], transcripts: Sequence[Transcript]) -> Html:
+def _several(runs: Sequence[RunFigures], transcripts: Sequence[Transcript]) -> Html:
     links = [tag("a", name(run.label), href=f"#{each.prefix}") for run, each in zip(runs, transcripts, strict=True)]
     asked = runs[0].questions if comparison.same_questions(runs) else []
     return html(
@@ -58,7 +46,7 @@ def _several(runs: Sequence[Figures], transcripts: Sequence[Transcript]) -> Html
     )
 
 
-def _sections(figures: Figures, transcript: Transcript) -> Html:
+def _sections(figures: RunFigures, transcript: Transcript) -> Html:
     ledger, bill = figures.ledger, figures.bill
     sections: dict[str, Content] = {
         "Team": [overview.totals(figures), diagram.team(ledger), tables.counting(ledger)],
@@ -69,8 +57,4 @@ def _sections(figures: Figures, transcript: Transcript) -> Html:
         "Task": changes.task(figures.run.channel.task),
         "Transcript": [tag("p", marked) if (marked := transcript.marked()) else None, transcript.render()],
     }
-    shown = {title: f"{transcript.prefix}-{title.lower()}" for title, content in sections.items() if content}
-    return html(
-        tag("nav", (tag("a", title, href=f"#{anchor}") for title, anchor in shown.items())),
-        (tag("section.card", tag("h2", title), sections[title], id=anchor) for title, anchor in shown.items()),
-    )
+    return with_links(sections, f"{transcript.prefix}-")

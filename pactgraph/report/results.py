@@ -1,78 +1,34 @@
-"""The page for an eval: score against tokens, the table, and each item's transcripts. A diagnosis shares its frame."""
+"""The page for an eval: score against tokens, the table, and each item's transcripts."""
 
-import base64
-import hashlib
-import os
 from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from pactgraph.base.files import write_text
-from pactgraph.errors import InputError
 from pactgraph.evaluation import wording
-from pactgraph.evaluation.folder import INDEX, SUMMARY
 from pactgraph.evaluation.results import Results
 from pactgraph.evaluation.row import Row
-from pactgraph.report.markup import Content, Html, fields, folded, html, name, prose, shortened, stylesheet, table, tag
+from pactgraph.report.frame import results_document
+from pactgraph.report.markup import (
+    Content,
+    Html,
+    collapsed,
+    fields,
+    html,
+    name,
+    prose,
+    shortened,
+    stylesheet,
+    table,
+    tag,
+)
 from pactgraph.report.plot import plot
-from pactgraph.report.sources import check_output
 from pactgraph.report.transcript import Transcript
 from pactgraph.run import Run
-
-if TYPE_CHECKING:
-    from pactgraph.calibration.diagnosis.diagnosis import Diagnosis
 
 TRANSCRIPTS = 500
 """The most that a page holds. A whole benchmark's would be more than a browser can open."""
 
 
-def is_results(source: object) -> bool:
-    """Whether it is what `evaluate` or `diagnose` returns. A report on runs must not wait for the latter's imports."""
-    return isinstance(getattr(source, "folder", None), Path)
-
-
-def results_among(sources: Sequence[object], *, priced: bool) -> "Results | Diagnosis | None":
-    """The eval or diagnosis that a report is asked for, or None if it is asked for runs."""
-    found = [results for source in sources if (results := _as_results(source) or _as_diagnosis(source))]
-    if found and len(sources) > 1:
-        raise InputError("An eval's or a diagnosis's results get a page of their own. Give its folder alone.")
-    if found and priced:
-        raise InputError("Prices apply to runs, not to an eval's results or a diagnosis. Leave them out.")
-    return found[0] if found else None
-
-
-def write_results(results: "Results | Diagnosis", path: Path) -> None:
-    if isinstance(results, Results):
-        check_output(path, [results.folder / INDEX, results.folder / SUMMARY])
-        write_page(path, "eval", results.title, _cautions(results), _sections(results))
-    else:
-        from pactgraph.report.diagnosis import write_diagnosis
-
-        write_diagnosis(results, path)
-
-
-def write_page(path: Path, command: str, title: str, cautions: Html, sections: dict[str, Content]) -> None:
-    style = stylesheet("parts.css", "page.css", "results.css")
-    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
-    head = tag(
-        "head",
-        Html('<meta charset="utf-8">'),
-        Html(f'<meta http-equiv="Content-Security-Policy" content="{policy}">'),
-        Html('<meta name="viewport" content="width=device-width, initial-scale=1">'),
-        tag("title", shortened(title, 80), f" · pactgraph {command}"),
-        tag("style", style),
-    )
-    shown = {heading: heading.lower().replace(" ", "-") for heading, content in sections.items() if content}
-    main = tag(
-        "main.pactgraph",
-        tag("header.top", tag("small", f"pactgraph {command}"), tag("h1", title)),
-        cautions,
-        tag("nav", (tag("a", heading, href=f"#{anchor}") for heading, anchor in shown.items())),
-        (tag("section.card", tag("h2", heading), sections[heading], id=anchor) for heading, anchor in shown.items()),
-    )
-    write_text(path, f"<!doctype html>\n{tag('html', head, tag('body', main), lang='en')}\n")
+def results_page(results: Results) -> str:
+    return results_document("eval", results.title, _cautions(results), _sections(results))
 
 
 def results_html(results: Results) -> str:
@@ -81,22 +37,6 @@ def results_html(results: Results) -> str:
     shown = plot(results.teams, results.metric), _figures(results), _cautions(results)
     paper = results.paper and [tag("h3", results.paper.heading), _paper(results)]
     return str(tag("div.pactgraph", style, tag("h3", results.title), shown, paper))
-
-
-def _as_results(source: object) -> Results | None:
-    if isinstance(source, str | os.PathLike):
-        folder = Path(source).parent if Path(source).name == INDEX else Path(source)
-        # A saved run may be called results.json too, but has no folder of runs beside it.
-        return Results.load(folder) if (folder / INDEX).is_file() and (folder / "runs").is_dir() else None
-    return source if isinstance(source, Results) else None
-
-
-def _as_diagnosis(source: object) -> "Diagnosis | None":
-    if not (is_results(source) or (isinstance(source, str | os.PathLike) and Path(source).is_dir())):
-        return None
-    from pactgraph.report.diagnosis import as_diagnosis
-
-    return as_diagnosis(source)
 
 
 def _sections(results: Results) -> dict[str, Content]:
@@ -168,9 +108,9 @@ def _transcript(results: Results, n: int, run: Run) -> Html:
         ("Tokens", run.channel.ledger.summary()),
         ("File", results.path(row).relative_to(results.folder).as_posix()),
     ]
-    # The id is inside the fold, so that following a link to it opens the fold.
+    # The id is inside the collapsed part, so that following a link to it opens that part.
     content = tag("div", fields(told), Transcript(run.channel.turns, f"r{n}").render(), id=f"r{n}")
-    return folded([name(row.item), " · ", name(row.team), f" · seed {row.seed} · {_outcome(row)}"], content)
+    return collapsed([name(row.item), " · ", name(row.team), f" · seed {row.seed} · {_outcome(row)}"], content)
 
 
 def _outcome(row: Row) -> str:

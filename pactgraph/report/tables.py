@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from pactgraph.base.text import counted
 from pactgraph.ledger import Edge, Ledger
-from pactgraph.report.amounts import cost, count, money, percent
+from pactgraph.report.amounts import cost, money, percent
 from pactgraph.report.figures import Bill, pair, ranked
-from pactgraph.report.markup import Content, Html, arrow, bar, folded, html, name, table, tag
+from pactgraph.report.markup import Content, Html, arrow, bar, collapsed, html, name, table, tag
 from pactgraph.report.prices import Cost
 
 _OPEN_ROWS = 12
@@ -16,11 +17,13 @@ _SPLITS = {
 
 
 def long_table(kind: str, head: Sequence[Content], rows: Sequence[Sequence[Content]], noun: str) -> Html:
-    """The first rows, and the others folded away."""
+    """The first rows, and the others collapsed."""
     if len(rows) <= _OPEN_ROWS + 4:
         return table(kind, head, rows)
     rest = rows[_OPEN_ROWS:]
-    return html(table(kind, head, rows[:_OPEN_ROWS]), folded(count(len(rest), f"more {noun}"), table(kind, head, rest)))
+    return html(
+        table(kind, head, rows[:_OPEN_ROWS]), collapsed(counted(len(rest), f"more {noun}"), table(kind, head, rest))
+    )
 
 
 def edges(ledger: Ledger, bill: Bill | None = None) -> Html:
@@ -92,7 +95,7 @@ def spending(ledger: Ledger, bill: Bill) -> Html:
 
     def rates(model: str) -> str:
         if (prices := bill.prices.prices_for(model)) is None:
-            return f"no price for its {count(bill.models[model].unpriced_tokens, 'token')}"
+            return f"no price for its {counted(bill.models[model].unpriced_tokens, 'token')}"
         given = ((kind.replace("_", " "), price) for kind, price in vars(prices).items() if price is not None)
         return f"per million: {', '.join(f'{money(price, currency)} {kind}' for kind, price in given)}"
 
@@ -112,7 +115,7 @@ def counting(ledger: Ledger) -> Html:
         return tag("p.note", "No model was called.")
     if not usage.estimated_calls:
         return tag("p.note", f"Totals are the usage that the model reported. {_SPLITS[ledger.split]}")
-    estimated = f"The model reported no usage for {usage.estimated_calls:,} of {count(usage.calls, 'call')}"
+    estimated = f"The model reported no usage for {usage.estimated_calls:,} of {counted(usage.calls, 'call')}"
     return tag("p.warning", f"{estimated}, so those tokens are estimates. {_SPLITS[ledger.split]}")
 
 

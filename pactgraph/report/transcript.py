@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from pactgraph.base.text import counted
 from pactgraph.channel import Turn
 from pactgraph.ledger import Charge
 from pactgraph.message import USER, PactMessage
 from pactgraph.report import changes, decisions
-from pactgraph.report.amounts import count
-from pactgraph.report.markup import Content, Html, fields, folded, html, joined, name, prose, tag
+from pactgraph.report.markup import Content, Html, collapsed, fields, html, joined, name, prose, tag
 from pactgraph.report.received import Place, Received, receipts, stretches
 
 _NAMED = 16
@@ -66,7 +66,7 @@ class Transcript:
             yield html("the task state in place of older messages")
         if received.since is not None:
             turn = self.link(received.since, f"turn {self.turns[received.since].number}")
-            yield html(f"the {count(received.carried, 'message')} that it had in ", turn)
+            yield html(f"the {counted(received.carried, 'message')} that it had in ", turn)
 
     def _links(self, places: Sequence[Place]) -> Html:
         def one(place: Place) -> Html:
@@ -108,7 +108,7 @@ class Transcript:
             tag(
                 "header",
                 tag("b", self._title(n)),
-                tag("small", f"wrote {count(written, 'token')}") if written else None,
+                tag("small", f"wrote {counted(written, 'token')}") if written else None,
             ),
             self._received(n),
             tag("div.received", fields([("Selector", decisions.of_turn(turn))])) if turn.decisions else None,
@@ -121,7 +121,7 @@ class Transcript:
         charges = [charge for charge in turn.charges if charge.usage.calls]
         lines = [self.contents(n), *(_input(charge, turn) for charge in charges)]
         if turn.ask:
-            lines.append(folded("How its prompt ended", prose(turn.ask)))
+            lines.append(collapsed("How its prompt ended", prose(turn.ask)))
         shown = [tag("div", line) for line in lines if line]
         return tag("div.received", fields([("Received", html(shown))])) if shown else html()
 
@@ -134,7 +134,7 @@ def sources(charge: Charge, named: int = _NAMED) -> Html:
         for read in reads[:named]
     ]
     if rest := reads[named:]:
-        parts.append(f"{sum(read.tokens for read in rest):,} from {count(len(rest), 'other')}")
+        parts.append(f"{sum(read.tokens for read in rest):,} from {counted(len(rest), 'other')}")
     return joined(", ", [*parts, f"{charge.private_tokens:,} private"])
 
 
@@ -148,7 +148,7 @@ def _input(charge: Charge, turn: Turn) -> Html:
     ]
     return html(
         [name(charge.agent), ": "] if charge.agent != turn.sender else None,
-        count(usage.input_tokens, "token"),
+        counted(usage.input_tokens, "token"),
         [" (", joined(", ", filter(None, remarks)), ")"] if any(remarks) else None,
         [": ", sources(charge)] if charge.reads else ", all private",
         ".",

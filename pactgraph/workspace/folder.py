@@ -11,7 +11,7 @@ from pactgraph.workspace.apply import apply_changes
 from pactgraph.workspace.changes import changes_of
 from pactgraph.workspace.diff import unified
 from pactgraph.workspace.paths import is_git
-from pactgraph.workspace.tree import copy_tree, walk
+from pactgraph.workspace.tree import copy_tree, files_in
 from pactgraph.workspace.versions import from_the_disk
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Workspace:
         from pactgraph.workspace.draft import task_tool
         from pactgraph.workspace.tools import FileTools
 
-        own, where = FileTools(self), {FOLDER: str(self._folder)}
+        own, where = FileTools(lambda: self.folder), {FOLDER: str(self._folder)}
         reading = [own.list_files, own.search_files, own.read_file, own.show_diff]
         writing = [own.create_file, own.edit_file, own.delete_file, own.settle_conflict]
         functions: list[Any] = [*reading, *([] if read_only else writing)]
@@ -57,9 +57,7 @@ class Workspace:
 
     def files(self, task: TaskState = _UNEDITED) -> list[str]:
         """The paths of its files after the task's edits, without links and what git ignores."""
-        stored = {path for path, entry in walk(self.folder) if entry.is_file(follow_symlinks=False)}
-        edited = {path for path, file in task.files.items() if file.text is not None}
-        return sorted(stored - task.files.keys() | edited)
+        return files_in(self.folder, task)
 
     def diff(self, task: TaskState, *, binary: bool = True) -> str:
         """The task's edits as a diff that `git apply` takes, once saved as UTF-8 with its line ends untouched.

@@ -1,19 +1,19 @@
 """The tools with which an agent reads and edits a workspace. Their docstrings are what the model is told."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from itertools import islice
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from pactgraph.base.diff import lines
 from pactgraph.errors import InputError
 from pactgraph.task import Edit, File, TaskState, TaskUpdate
 from pactgraph.workspace import contents
+from pactgraph.workspace.changes import changes_of
+from pactgraph.workspace.diff import unified
 from pactgraph.workspace.draft import Outcome, current_task, current_work
 from pactgraph.workspace.paths import folders_of, locate, normal
-
-if TYPE_CHECKING:
-    from pactgraph.workspace.folder import Workspace
+from pactgraph.workspace.tree import files_in
 
 # A result stays in the prompt for the rest of the turn, so each is cut to a page that says how to get the next.
 PAGE_LINES = 200
@@ -23,8 +23,8 @@ _MATCH_CHARS = 160
 
 
 class FileTools:
-    def __init__(self, workspace: "Workspace") -> None:
-        self.workspace = workspace
+    def __init__(self, root: Callable[[], Path]) -> None:
+        self.root = root
 
     def list_files(self, folder: str = ".") -> Outcome:
         """List the files in a folder of the workspace."""
@@ -52,7 +52,7 @@ class FileTools:
 
     def show_diff(self, start_line: int = 1) -> Outcome:
         """Show all of the team's edits so far, as a diff."""
-        diff = self.workspace.diff(_seen(), binary=False).replace("\r\n", "\n")
+        diff = unified(changes_of(_seen()), binary=False).replace("\r\n", "\n")
         return _paged("The diff", diff, start_line) if diff else "No file has been changed.", None
 
     def create_file(self, path: str, text: str) -> Outcome:
@@ -101,7 +101,7 @@ class FileTools:
         return f"Settled conflict {named[0]}.", TaskUpdate(settle=(named[0],))
 
     def _file(self, path: str, task: TaskState) -> File:
-        where = locate(self.workspace.folder, path)
+        where = locate(self.root(), path)
         return task.files.get(path) or contents.load(where, path)
 
     def _existing(self, path: str) -> tuple[str, File, str]:
@@ -109,21 +109,21 @@ class FileTools:
         file = self._file(path, task)
         if file.text is not None:
             return path, file, file.text
-        paths, name = self.workspace.files(task), path.rpartition("/")[2]
+        paths, name = files_in(self.root(), task), path.rpartition("/")[2]
         near = [p for p in paths if p.rpartition("/")[2] == name] or get_close_matches(path, paths[:5000], cutoff=0.8)
         hint = f"Did you mean {near[0]!r}?" if near else "Use list_files to see what there is."
         raise InputError(f"There is no file {path!r}. {hint}")
 
     def _under(self, folder: str, task: TaskState) -> tuple[str, list[str]]:
         folder = normal(folder)
-        where, prefix = locate(self.workspace.folder, folder), f"{folder}/" if folder else ""
-        paths = [path for path in self.workspace.files(task) if path == folder or path.startswith(prefix)]
+        where, prefix = locate(self.root(), folder), f"{folder}/" if folder else ""
+        paths = [path for path in files_in(self.root(), task) if path == folder or path.startswith(prefix)]
         if not (paths or where.exists()):
             raise InputError(f"There is no folder {folder!r}. The top of the workspace is '.'.")
         return prefix, paths
 
     def _matches(self, needle: str, folder: str) -> Iterator[str]:
-        task, root = _seen(), self.workspace.folder
+        task, root = _seen(), self.root()
         for path in self._under(folder, task)[1]:
             if needle in path.lower():
                 yield path

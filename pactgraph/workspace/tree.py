@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pactgraph.errors import InputError
+from pactgraph.task import TaskState
 from pactgraph.workspace.changes import Change
 from pactgraph.workspace.databases import is_open_database
 from pactgraph.workspace.paths import is_git, locate
@@ -39,6 +40,12 @@ def walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
             if (count := count + 1) > MAX_FILES:
                 raise InputError(f"{root} has more than the limit of {MAX_FILES:,} files. Use a folder inside it.")
             yield path, entry
+
+
+def files_in(root: Path, task: TaskState) -> list[str]:
+    stored = {path for path, entry in walk(root) if entry.is_file(follow_symlinks=False)}
+    edited = {path for path, file in task.files.items() if file.text is not None}
+    return sorted(stored - task.files.keys() | edited)
 
 
 def copy_tree(root: Path, changes: Sequence[Change], to: Path) -> None:

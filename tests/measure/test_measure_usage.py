@@ -170,7 +170,7 @@ def test_an_odd_state_is_neither_used_up_nor_fatal(measure, config):
 
 @pytest.mark.parametrize(
     ("owner", "method"),
-    [(index.Index, "find"), (watch.Watch, "enter"), (watch.Watch, "end_call"), (watch.Watch, "end")],
+    [(index.TextIndex, "find"), (watch.RunTracker, "enter"), (watch.RunTracker, "end_call"), (watch.RunTracker, "end")],
 )
 def test_a_fault_in_the_callback_is_one_warning(owner, method, ask, measure, config, monkeypatch, caplog):
     build, script, _ = APPS["handwritten"]

@@ -25,7 +25,7 @@ from stub_server import Raw, StubServer
 
 from pactgraph import rewrite_history
 from pactgraph.cli import main
-from pactgraph.compaction.rewrite import Rule
+from pactgraph.compaction.rewrite import RewriteRule
 from pactgraph.compaction.transcript import NotUnderstood
 
 CHAT = {"model": "stub", "messages": history(20)}
@@ -141,7 +141,7 @@ def test_a_compressed_request_is_passed_on(http):
 
 
 def test_a_failed_rewrite_leaves_the_history_untouched(http, caplog, monkeypatch):
-    monkeypatch.setattr(Rule, "apply", lambda self, messages: {}["the content"])
+    monkeypatch.setattr(RewriteRule, "apply", lambda self, messages: {}["the content"])
     with StubServer() as upstream, proxy_to(upstream.url) as url:
         assert http.post(f"{url}/chat/completions", json=CHAT).status_code == 200
     assert upstream.requests == [CHAT]
@@ -282,7 +282,7 @@ def test_a_burst_of_rewrites_holds_up_no_request_that_is_ready(monkeypatch):
         sent_on.append(len(upstream.paths))
         raise NotUnderstood
 
-    monkeypatch.setattr(Rule, "apply", slow)
+    monkeypatch.setattr(RewriteRule, "apply", slow)
     with StubServer(lambda body: Raw(200)) as upstream, proxy_to(upstream.url) as url, ExitStack() as stack:
         clients = [stack.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(url).port))) for _ in range(40)]
         for client in clients:

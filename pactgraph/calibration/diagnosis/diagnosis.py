@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from textwrap import fill
 from typing import Any
 
+from pactgraph.base.notebook import notebook_html
 from pactgraph.base.text import printable
 from pactgraph.calibration.diagnosis import wording
 from pactgraph.calibration.diagnosis.figures import CONDITIONS, figures_of
@@ -51,9 +52,7 @@ class Diagnosis:
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
-        from pactgraph.report.diagnosis import diagnosis_html
-
-        return diagnosis_html(self)
+        return notebook_html("diagnosis:diagnosis_html", self)
 
 
 def diagnose(

@@ -1,4 +1,4 @@
-"""The data sets that an evaluation can run on. A new one is a `Source` and a line in `DATASETS`."""
+"""The data sets that an evaluation can run on. A new one is a `DatasetSpec` and a line in `DATASETS`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,12 +8,12 @@ from pactgraph.errors import InputError
 from pactgraph.evaluation.datasets import aime, choice, multihop, qa
 from pactgraph.evaluation.datasets.hub import fetch
 from pactgraph.evaluation.datasets.rows import BadRow, read_rows
-from pactgraph.evaluation.datasets.source import Source
+from pactgraph.evaluation.datasets.source import DatasetSpec
 from pactgraph.evaluation.item import Dataset, Item
 
 __all__ = ["DATASETS", "load_dataset"]
 
-DATASETS: dict[str, Source] = {
+DATASETS: dict[str, DatasetSpec] = {
     "hotpotqa": multihop.HOTPOTQA,
     "2wiki": multihop.TWO_WIKI,
     "aime24": aime.AIME_2024,
@@ -43,7 +43,7 @@ def load_dataset(name: str, path: Path | None = None, *, limit: int | None = Non
     return Dataset(name, source.metric, tuple(_read_items(source, paths)[:limit]), source.score)
 
 
-def _read_items(source: Source, paths: list[Path]) -> list[Item]:
+def _read_items(source: DatasetSpec, paths: list[Path]) -> list[Item]:
     shuffler = Random(source.seed)
     items: list[Item] = []
     places: dict[str, str] = {}

@@ -5,15 +5,15 @@ from dataclasses import replace
 from random import Random
 
 from pactgraph.evaluation.datasets.hub import HubFiles
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row
-from pactgraph.evaluation.datasets.source import Source
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
+from pactgraph.evaluation.datasets.source import DatasetSpec
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.scoring import same_integer
 
 REQUEST = "Give the final answer as one integer from 0 to 999, and nothing else."
 
 
-def _item(row: Row, _: Random) -> Item:
+def _item(row: DataRow, _: Random) -> Item:
     problem, answer = row.text("problem"), row.text("answer")
     integer = re.fullmatch(r"0*([0-9]{1,3})(?:\.0+|\^\{?\\circ\}?)?", answer)
     if not integer:
@@ -25,7 +25,7 @@ def _score(answer: str, item: Item) -> float:
     return same_integer(answer, item.answer)
 
 
-AIME_2024 = Source(
+AIME_2024 = DatasetSpec(
     metric="accuracy",
     score=_score,
     columns=Columns(required={"problem": "problem|question", "answer": "answer"}, optional={"id": "id"}),

@@ -7,8 +7,8 @@ from typing import Any
 
 from pactgraph.base.text import well_formed
 from pactgraph.evaluation.datasets.hub import HubFiles
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row
-from pactgraph.evaluation.datasets.source import Source
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
+from pactgraph.evaluation.datasets.source import DatasetSpec
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.scoring import chosen_letter
 
@@ -17,7 +17,7 @@ REQUEST = "Give the final answer as the letter of one option, and nothing else."
 _GPQA_OPTIONS = ("Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3", "Correct Answer")
 
 
-def _gpqa_item(row: Row, shuffler: Random) -> Item:
+def _gpqa_item(row: DataRow, shuffler: Random) -> Item:
     question = row.text("Question")
     options = [row.text(name) for name in _GPQA_OPTIONS]
     correct = options[-1]
@@ -25,7 +25,7 @@ def _gpqa_item(row: Row, shuffler: Random) -> Item:
     return _item(row, question, options, options.index(correct))
 
 
-def _openbookqa_item(row: Row, _: Random) -> Item:
+def _openbookqa_item(row: DataRow, _: Random) -> Item:
     question = row.nested("question")
     if isinstance(question, dict):
         stem, choices = question.get("stem"), question.get("choices")
@@ -54,7 +54,7 @@ def _labelled(choices: Any) -> dict[str, str]:
     raise BadRow("there must be 2 to 26 choices, each with a text and a label of its own")
 
 
-def _item(row: Row, question: str, options: Sequence[str], correct: int) -> Item:
+def _item(row: DataRow, question: str, options: Sequence[str], correct: int) -> Item:
     # One line for each option, so that `_score` can read them back.
     lines = "\n".join(f"{ascii_uppercase[n]}. {' '.join(option.split())}" for n, option in enumerate(options))
     text = well_formed(f"{question}\n\n{lines}\n\n{REQUEST}")
@@ -66,7 +66,7 @@ def _score(answer: str, item: Item) -> float:
     return float(chosen_letter(answer, [line.partition(". ")[2] for line in lines]) == item.answer)
 
 
-GPQA = Source(
+GPQA = DatasetSpec(
     metric="accuracy",
     score=_score,
     columns=Columns(
@@ -77,7 +77,7 @@ GPQA = Source(
     hub=HubFiles("Idavidrein/gpqa", "gpqa_diamond.csv"),
     seed=0,
 )
-OPENBOOKQA = Source(
+OPENBOOKQA = DatasetSpec(
     metric="accuracy",
     score=_score,
     columns=Columns(

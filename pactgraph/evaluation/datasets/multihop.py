@@ -9,13 +9,13 @@ from pactgraph.base.text import well_formed
 from pactgraph.document import Document
 from pactgraph.evaluation.datasets.hub import HubFiles
 from pactgraph.evaluation.datasets.qa import REQUEST
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row
-from pactgraph.evaluation.datasets.source import Source
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
+from pactgraph.evaluation.datasets.source import DatasetSpec
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.scoring import token_f1
 
 
-def _item(row: Row, shuffler: Random) -> Item:
+def _item(row: DataRow, shuffler: Random) -> Item:
     question, answer = row.text("question"), row.text("answer")
     facts = _pairs(row, "supporting_facts", "sent_id", int)
     context = _pairs(row, "context", "sentences", list)
@@ -41,7 +41,7 @@ def _item(row: Row, shuffler: Random) -> Item:
     )
 
 
-def _pairs(row: Row, name: str, second: str, kind: type) -> list[tuple[str, Any]]:
+def _pairs(row: DataRow, name: str, second: str, kind: type) -> list[tuple[str, Any]]:
     """The original files hold a list of pairs, and the hub a pair of lists."""
     value = row.nested(name)
     try:
@@ -74,7 +74,7 @@ def _score(answer: str, item: Item) -> float:
     return token_f1(answer, item.answer)
 
 
-HOTPOTQA = Source(
+HOTPOTQA = DatasetSpec(
     metric="F1",
     score=_score,
     columns=Columns(

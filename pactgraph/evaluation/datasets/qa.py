@@ -7,8 +7,8 @@ from typing import Any
 
 from pactgraph.document import Document, as_documents
 from pactgraph.errors import InputError
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row, unpacked
-from pactgraph.evaluation.datasets.source import Source
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, unpacked
+from pactgraph.evaluation.datasets.source import DatasetSpec
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.scoring import value_f1
 
@@ -16,7 +16,7 @@ from pactgraph.evaluation.scoring import value_f1
 REQUEST = "Keep the final answer to as few words as possible."
 
 
-def _item(row: Row, _: Random) -> Item:
+def _item(row: DataRow, _: Random) -> Item:
     question, answer = _as_typed(row.text("question")), _as_typed(row.text("answer"))
     documents = tuple(document for cell in row.values("documents") for document in _documents(cell))
     kind = _as_typed(row.text("kind", optional=True))
@@ -47,7 +47,7 @@ def _score(answer: str, item: Item) -> float:
     return value_f1(answer, item.answer)
 
 
-QA = Source(
+QA = DatasetSpec(
     metric="F1",
     score=_score,
     columns=Columns(

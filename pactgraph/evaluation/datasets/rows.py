@@ -59,7 +59,7 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Row:
+class DataRow:
     place: str
     """Such as `line 7`."""
     fields: Mapping[str, list[Any]] = field(default_factory=dict)
@@ -111,7 +111,7 @@ class _Object(dict[str, Any]):
 _JSON = json.JSONDecoder(object_pairs_hook=_Object, parse_float=str, parse_constant=lambda _: None, strict=False)
 
 
-def read_rows(path: Path, columns: Columns) -> Iterator[Row]:
+def read_rows(path: Path, columns: Columns) -> Iterator[DataRow]:
     """The format is told from the content, since names mislead: `.json` often holds JSON Lines."""
     with suppress(OSError):
         if path.stat().st_size > MAX_BYTES:
@@ -167,11 +167,11 @@ def _unfenced(text: str) -> str:
     return "\n" * fence[0].count("\n") + text[fence.end() :].rstrip().removesuffix("```") if fence else text
 
 
-def _row(place: str, cells: list[Any], found: Mapping[str, list[int]]) -> Row:
-    return Row(place, {name: [cells[n] for n in positions if n < len(cells)] for name, positions in found.items()})
+def _row(place: str, cells: list[Any], found: Mapping[str, list[int]]) -> DataRow:
+    return DataRow(place, {name: [cells[n] for n in positions if n < len(cells)] for name, positions in found.items()})
 
 
-def _table_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
+def _table_rows(text: str, path: Path, columns: Columns) -> Iterator[DataRow]:
     if not text.strip():
         return
     declared = re.match(r'\s*"?sep=(.)', text, re.IGNORECASE)
@@ -194,7 +194,7 @@ def _table_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
             continue
         if not problem and any(cells[width:]):
             problem = f"it has more cells than the header's {width} (put quotes around text that holds {delimiter!r})"
-        yield Row(f"line {number}", problem=problem) if problem else _row(f"line {number}", cells, found)
+        yield DataRow(f"line {number}", problem=problem) if problem else _row(f"line {number}", cells, found)
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str], str]]:
@@ -203,9 +203,8 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str], str]]:
     # The empty line at the end is reached only by a quote that is never closed.
     lines, start = [*(f"{line}\n" for line in text.split("\n")), ""], 0
     while start < len(lines) - 1:
-        reader = csv.reader(
-            map(lines.__getitem__, range(start, len(lines))), delimiter=delimiter, skipinitialspace=True
-        )
+        rest = (lines[n] for n in range(start, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True)
         cells, end, problem = [cell.strip(_INVISIBLE) for cell in next(reader)], start + reader.line_num, ""
         written = "".join(lines[start:end])
         # The reader drops a quote that closes in mid-cell, as in `"Emma" is by whom?`. Such a cell is taken as typed.
@@ -226,7 +225,7 @@ def _skip(text: str, position: int) -> int:
     return match.end() if match else position
 
 
-def _json_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
+def _json_rows(text: str, path: Path, columns: Columns) -> Iterator[DataRow]:
     """Objects in an array, in a row, or in the one list of an outer object. They are walked to learn their lines."""
     position, counted, line, count = _skip(text, 0), 0, 1, 0
     in_array = wrapped = False
@@ -244,13 +243,13 @@ def _json_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
         try:
             value, position = _JSON.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            yield Row(place, problem=f"it is not valid JSON ({_json_problem(error, line)})")
+            yield DataRow(place, problem=f"it is not valid JSON ({_json_problem(error, line)})")
             position = text.find("\n{", start)
             if in_array or position < 0:
                 return
             continue
         if not isinstance(value, _Object):
-            yield Row(place, problem=f"it must be a JSON object, not {value!r:.40}")
+            yield DataRow(place, problem=f"it must be a JSON object, not {value!r:.40}")
             continue
         names = tuple(name for name, _ in value.pairs)
         if names not in layouts:
@@ -264,7 +263,7 @@ def _json_rows(text: str, path: Path, columns: Columns) -> Iterator[Row]:
                 raise _no_columns(path, missing, names)
         yield _row(place, [cell for _, cell in value.pairs], layouts[names])
     if in_array:
-        yield Row(f"line {line}", problem="the file ends before its closing ], so it may have been cut short")
+        yield DataRow(f"line {line}", problem="the file ends before its closing ], so it may have been cut short")
 
 
 def _inner_array(text: str, outer: Mapping[str, Any], columns: Columns) -> int | None:
@@ -282,7 +281,7 @@ def _json_problem(error: Exception, line: int) -> str:
     return f"{error.msg.removesuffix(' at')} at {where}"
 
 
-def _parquet_rows(data: bytes, path: Path, columns: Columns) -> Iterator[Row]:
+def _parquet_rows(data: bytes, path: Path, columns: Columns) -> Iterator[DataRow]:
     try:
         import pyarrow
         import pyarrow.parquet

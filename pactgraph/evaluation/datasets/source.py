@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from random import Random
 
 from pactgraph.evaluation.datasets.hub import HubFiles
-from pactgraph.evaluation.datasets.rows import Columns, Row
+from pactgraph.evaluation.datasets.rows import Columns, DataRow
 from pactgraph.evaluation.item import Item
 
 
 @dataclass(frozen=True)
-class Source:
+class DatasetSpec:
     metric: str
     score: Callable[[str, Item], float]
     columns: Columns
-    item: Callable[[Row, Random], Item]
+    item: Callable[[DataRow, Random], Item]
     """Raises `BadRow`. An item with an empty id is numbered. All rows share the generator, in file order."""
     hub: HubFiles | None = None
     seed: int = 0

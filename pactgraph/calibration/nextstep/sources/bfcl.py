@@ -11,7 +11,7 @@ from typing import Any
 from pactgraph.calibration.nextstep.sources.table import label, objects, parsed, part, words
 from pactgraph.calibration.nextstep.step import TOOL_ACTIONS, TOOL_QUESTION, Draft, calls_so_far, drawn
 from pactgraph.errors import InputError
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
 
 _QUESTIONS = Columns(
     required={"id": "id", "question": "question"},
@@ -102,7 +102,7 @@ def _words_in(name: str) -> frozenset[str]:
     return frozenset(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name))
 
 
-def _entry(row: Row, truths: dict[str, list[list[Call]]], docs: Any) -> _Case:
+def _entry(row: DataRow, truths: dict[str, list[list[Call]]], docs: Any) -> _Case:
     name, turns = row.text("id"), row.nested("question")
     if name not in truths:
         raise BadRow(f"possible_answer/ has no answer for {name!r:.60}")
@@ -122,12 +122,12 @@ def _entry(row: Row, truths: dict[str, list[list[Call]]], docs: Any) -> _Case:
     return _Case(name, requests, truths[name], functions, multi_turn)
 
 
-def _names(row: Row, column: str) -> list[str]:
+def _names(row: DataRow, column: str) -> list[str]:
     names = row.nested(column)
     return [label(each, f"each of the {column}") for each in (names if isinstance(names, list) else [names])]
 
 
-def _truth(row: Row) -> tuple[str, list[list[Call]]]:
+def _truth(row: DataRow) -> tuple[str, list[list[Call]]]:
     truth = row.nested("ground_truth")
     if isinstance(truth, list) and truth and all(isinstance(turn, list) for turn in truth):
         turns = [[(label(words(call).partition("(")[0], "a call"), words(call)) for call in turn] for turn in truth]
@@ -137,7 +137,7 @@ def _truth(row: Row) -> tuple[str, list[list[Call]]]:
 
 
 def _documented(folder: Path, kind: str) -> dict[str, str]:
-    def function(row: Row) -> tuple[str, str]:
+    def function(row: DataRow) -> tuple[str, str]:
         return _described({name: next(iter(row.values(name)), None) for name in ("name", "description", "parameters")})
 
     if kind not in _DOC_FILES:

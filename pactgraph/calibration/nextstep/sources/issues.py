@@ -11,7 +11,7 @@ from random import Random
 
 from pactgraph.calibration.nextstep.sources.table import label, objects, parsed, words
 from pactgraph.calibration.nextstep.step import FILE_ACTIONS, Draft, cut, drawn, one_line
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
 
 _QUESTION = "Which file should we edit next?"
 _REQUIRED = {"instance_id": "instanceid", "repo": "repo", "patch": "patch", "problem_statement": "problemstatement"}
@@ -109,7 +109,7 @@ def _drafts(issue: _Issue, gold: Sequence[str], seen: str, context: str, files: 
         )
 
 
-def _issue(row: Row, tests: tuple[str, ...] = (), outlines: tuple[tuple[str, str], ...] = ()) -> _Issue:
+def _issue(row: DataRow, tests: tuple[str, ...] = (), outlines: tuple[tuple[str, str], ...] = ()) -> _Issue:
     patch = row.text("patch")
     if not re.search(r"^(?:diff |--- )", patch, re.MULTILINE):
         raise BadRow(f"the patch must be a unified diff, not {patch!r:.60}")
@@ -127,14 +127,14 @@ def _unquoted(text: str) -> str:
     return text
 
 
-def _tests(row: Row) -> tuple[str, ...]:
+def _tests(row: DataRow) -> tuple[str, ...]:
     tests = row.nested("FAIL_TO_PASS")
     if not isinstance(tests, list):
         raise BadRow(f"the FAIL_TO_PASS must be a list of tests, not {tests!r:.60}")
     return tuple(one_line(words(test)) for test in tests)
 
 
-def _outlines(row: Row) -> tuple[tuple[str, str], ...]:
+def _outlines(row: DataRow) -> tuple[tuple[str, str], ...]:
     code: dict[str, str] = defaultdict(str)
     for span in objects(row.nested("gold_context"), "gold_context"):
         code[_CHECKOUT.sub("", label(span.get("file"), "a gold_context file"))] += words(span.get("content")) + "\n"

@@ -11,7 +11,7 @@ from pactgraph.calibration.nextstep.choice import named_in
 from pactgraph.calibration.nextstep.sources.table import label, parsed
 from pactgraph.calibration.nextstep.step import Draft, drawn
 from pactgraph.errors import InputError
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
 from pactgraph.evaluation.fingerprint import digest
 from pactgraph.protocols.evidence import plain
 
@@ -70,7 +70,7 @@ def _check_spelling(path: Path, what: str, names: Iterable[str]) -> None:
             raise InputError(f"The data file {path} has the {what} {first!r:.60} and {name!r:.60}. Spell them alike.")
 
 
-def _draft(row: Row) -> Draft:
+def _draft(row: DataRow) -> Draft:
     view, context = _text(row, "view", optional=False), _text(row, "context")
     candidates, artifact = _names(row, "candidates"), _name(row.text("artifact"), "the artifact")
     action = _name(row.text("action"), "the action") if row.values("action") else ""
@@ -100,7 +100,7 @@ def _draft(row: Row) -> Draft:
     )
 
 
-def _names(row: Row, column: str) -> list[str]:
+def _names(row: DataRow, column: str) -> list[str]:
     names = row.nested(column)
     if not isinstance(names, list) or len(names) > MAX_CANDIDATES:
         raise BadRow(f"the {column} must be a JSON list of up to {MAX_CANDIDATES} texts, not {names!r:.60}")
@@ -111,5 +111,5 @@ def _name(value: object, what: str) -> str:
     return unicodedata.normalize("NFC", label(value, what))
 
 
-def _text(row: Row, column: str, *, optional: bool = True) -> str:
+def _text(row: DataRow, column: str, *, optional: bool = True) -> str:
     return unicodedata.normalize("NFC", row.text(column, optional=optional)).replace("\u00a0", " ")

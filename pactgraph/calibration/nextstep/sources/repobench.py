@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pactgraph.calibration.nextstep.sources.table import label, objects, parsed, words
 from pactgraph.calibration.nextstep.step import FILE_ACTIONS, Draft, drawn
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
 from pactgraph.evaluation.fingerprint import digest
 
 _COLUMNS = Columns(
@@ -25,7 +25,7 @@ def drafts(path: Path) -> list[Draft]:
     return list({draft.id: draft for draft in parsed(path, _COLUMNS, _draft) if draft}.values())
 
 
-def _draft(row: Row) -> Draft | None:
+def _draft(row: DataRow) -> Draft | None:
     repo, file, index = row.text("repo_name"), row.text("file_path"), row.text("gold_snippet_index")
     if index == "-1":  # the `in_file` split, where the next line needs no snippet
         return None

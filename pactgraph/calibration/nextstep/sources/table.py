@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 from pactgraph.base.text import well_formed
 from pactgraph.calibration.nextstep.step import one_line
 from pactgraph.evaluation.datasets import PROBLEMS_COUNTED, bad_rows
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row, read_rows
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, read_rows
 
 T = TypeVar("T")
 
 NAME_CHARS = 300
 
 
-def parsed(path: Path, columns: Columns, parse: Callable[[Row], T]) -> list[T]:
+def parsed(path: Path, columns: Columns, parse: Callable[[DataRow], T]) -> list[T]:
     values, problems = [], []
     for row in read_rows(path, columns):
         try:

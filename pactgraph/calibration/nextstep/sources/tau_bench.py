@@ -11,7 +11,7 @@ from typing import Any
 from pactgraph.calibration.nextstep.sources.table import label, objects, parsed, part, words
 from pactgraph.calibration.nextstep.step import TOOL_ACTIONS, TOOL_QUESTION, Draft, calls_so_far, cut, drawn, one_line
 from pactgraph.errors import InputError
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row, read_rows
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, read_rows
 
 _COLUMNS = Columns(required={"task_id": "taskid", "info": "info", "traj": "traj"})
 _RESULTS = Columns(required={"tasks": "tasks", "simulations": "simulations"})
@@ -71,7 +71,7 @@ def _read(path: Path) -> list[_Task]:
     return [task for tasks in parsed(path, _RESULTS, _simulated) for task in tasks]
 
 
-def _recorded(row: Row) -> _Task | None:
+def _recorded(row: DataRow) -> _Task | None:
     info = row.nested("info")
     if part(info, "error") and not part(info, "task"):  # a run that crashed is recorded without its task
         return None
@@ -82,7 +82,7 @@ def _recorded(row: Row) -> _Task | None:
     return _task(row.text("task_id"), objects(row.nested("traj"), "traj"), instruction, calls)
 
 
-def _simulated(row: Row) -> list[_Task]:
+def _simulated(row: DataRow) -> list[_Task]:
     tasks, found = {str(task.get("id")): task for task in objects(row.nested("tasks"), "tasks")}, []
     for run in objects(row.nested("simulations"), "simulations"):
         name = label(run.get("task_id"), "a simulation's task_id")

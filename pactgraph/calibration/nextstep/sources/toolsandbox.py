@@ -9,7 +9,7 @@ from typing import Any
 from pactgraph.calibration.nextstep.sources.table import label, objects, parsed, part, words
 from pactgraph.calibration.nextstep.step import TOOL_ACTIONS, TOOL_QUESTION, Draft, calls_so_far, cut, drawn, one_line
 from pactgraph.errors import InputError
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, Row
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
 
 _FILE = "conversation.json"
 _COLUMNS = Columns(
@@ -83,7 +83,7 @@ def _gold(messages: Sequence[_Message]) -> list[tuple[int, str]]:
     return gold
 
 
-def _message(row: Row) -> _Message:
+def _message(row: DataRow) -> _Message:
     calls = objects(row.nested("tool_calls"), "tool_calls") if row.values("tool_calls") else []
     details = next(iter(row.values("details")), None)
     update = part(details, "database_update")
