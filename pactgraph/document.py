@@ -16,7 +16,18 @@ MAX_BYTES = 10 * 2**20
 
 
 class Document(Record):
-    """A text that only its holder reads."""
+    """A text that only its holder reads.
+
+    Args:
+        title: What the holder's prompt calls it.
+        text: Its content.
+
+    Example:
+        >>> from pactgraph import Agent, Document
+        >>> reader = Agent("reader", documents=[Document(title="Tern", text="The Tern was built in Bergen.")])
+        >>> reader.documents[0].title
+        'Tern'
+    """
 
     title: str = ""
     text: str

@@ -23,7 +23,24 @@ MAX_BYTES = 200 * 2**20
 
 
 class Run(Record):
-    """What a team was asked, said, spent and answered."""
+    """What a team was asked, said, spent and answered.
+
+    Make one with `Run.of` to save a run or to report on it, and open a saved one with `Run.load`.
+
+    Args:
+        team: The team's name, which labels the run in a report.
+        answer: The final answer, or "" if there was none.
+        stop: Why the run ended.
+        error: What went wrong, if `stop` is "error".
+        channel: Every turn, and from them the messages, the task state and the token ledger.
+
+    Example:
+        >>> from pactgraph import Agent, Run, ScriptedModel, pipeline
+        >>> team = pipeline([Agent("solver")], model=ScriptedModel(["Final Answer: 391"]), protocol="full")
+        >>> run = Run.of(team.invoke({"question": "What is 17 * 23?"}), team="solo")
+        >>> run.answer, run.stop
+        ('391', 'answered')
+    """
 
     team: str = ""
     answer: str = ""

@@ -12,7 +12,18 @@ Encoding = Literal["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "utf-32-le", 
 
 
 class Step(Record):
-    """A step of the plan. In an update, an empty `text` keeps the text that the step has."""
+    """A step of the plan. In an update, an empty `text` keeps the text that the step has.
+
+    Args:
+        id: What updates call it. A number is taken as text.
+        text: What is to be done.
+        status: How far it has got.
+
+    Example:
+        >>> from pactgraph import Step
+        >>> Step(id=1, text="Read the failing test")
+        Step(id='1', text='Read the failing test', status='todo')
+    """
 
     id: str = Field(coerce_numbers_to_str=True)
     text: str = ""
@@ -20,15 +31,28 @@ class Step(Record):
 
 
 class Edit(Record):
-    """Replace `old` with `new` in a file. Without `old`, `new` is the whole file, and `new=None` deletes it."""
+    """Replace `old` with `new` in a file. Without `old`, `new` is the whole file, and `new=None` deletes it.
+
+    Args:
+        path: The file, relative to the workspace.
+        old: The text to replace. If it is not in the file exactly once, the edit is held as a conflict.
+        new: The text to put in its place.
+        original: The file as it was before the team touched it. The first edit to a file that exists must bring it.
+        encoding: How the file is stored. Like `original`, it counts only in the first edit to a file.
+        executable: Whether the file may be run. It too counts only in the first edit.
+
+    Example:
+        >>> from pactgraph import Edit, TaskUpdate
+        >>> fix = Edit(path="app.py", old="a - b", new="a + b", original="total = a - b")
+        >>> [edit.path for edit in TaskUpdate(edits=[fix, Edit(path="old.py", new=None, original="pass")]).edits]
+        ['app.py', 'old.py']
+    """
 
     path: str = Field(min_length=1)
     old: str | None = Field(default=None, min_length=1)
     new: str | None
     original: str | None = None
-    """The file as it was before the team touched it. The first edit to a file that exists must bring it."""
     encoding: Encoding = "utf-8"
-    """How the file is stored. Like `original`, this and `executable` count only in the first edit to a file."""
     executable: bool = False
 
     @model_validator(mode="after")
@@ -52,14 +76,25 @@ class Conflict(Record):
 
 
 class TaskUpdate(Record):
-    """A change to the task state. Its edits apply in order, to the files as the sender saw them."""
+    """A change to the task state. Its edits apply in order, to the files as the sender saw them.
+
+    Args:
+        plan: Steps to add, or to change by their ids.
+        edits: Changes to files.
+        settle: Ids of conflicts that are dealt with.
+        conflicts: Conflicts that a nested team leaves open.
+
+    Example:
+        >>> from pactgraph import Step, TaskUpdate
+        >>> both = TaskUpdate(plan=[Step(id=1, status="done")]) + TaskUpdate(plan=[Step(id=2, text="Run the tests")])
+        >>> [(step.id, step.status) for step in both.plan]
+        [('1', 'done'), ('2', 'todo')]
+    """
 
     plan: tuple[Step, ...] = ()
     edits: tuple[Edit, ...] = ()
     settle: tuple[str, ...] = ()
-    """Ids of conflicts that are dealt with."""
     conflicts: tuple[Conflict, ...] = ()
-    """Conflicts that a nested team leaves open."""
 
     def __add__(self, other: "TaskUpdate") -> "TaskUpdate":
         return TaskUpdate(**{name: getattr(self, name) + getattr(other, name) for name in TaskUpdate.model_fields})
@@ -79,7 +114,23 @@ class File(Record):
 
 
 class TaskState(Record):
-    """The plan, the files as edited so far, and the open conflicts."""
+    """The plan, the files as edited so far, and the open conflicts.
+
+    A run's is `output["channel"].task`. It changes only by the `TaskUpdate` on a message.
+
+    Args:
+        plan: The steps, in the order in which they were added.
+        files: Each edited file by its path, with its `original` and its present `text`.
+        conflicts: Changes that could not be applied.
+
+    Example:
+        >>> from pactgraph import Agent, Edit, PactMessage, ScriptedModel, TaskUpdate, pipeline
+        >>> def write(state):
+        ...     return PactMessage(result="Noted.", update=TaskUpdate(edits=[Edit(path="notes.txt", new="Bergen")]))
+        >>> team = pipeline([write, Agent("checker")], model=ScriptedModel(["Final Answer: done"]), protocol="full")
+        >>> team.invoke({"question": "Note the port."})["channel"].task.files["notes.txt"].text
+        'Bergen'
+    """
 
     plan: tuple[Step, ...] = ()
     files: dict[str, File] = Field(default_factory=dict)

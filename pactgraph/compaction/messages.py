@@ -21,9 +21,23 @@ def rewrite_history(
 ) -> list[M]:
     """The messages to send in place of an agent's history. Give it the whole history each time, never its own output.
 
-    `fold` turns old turns into short records, and leaves at least the latest `keep` whole, as well as the results of
-    `keep_tools`. `paper` is the PACT paper's hook. `messages` is not changed, and one that is not a valid chat comes
-    back as it is, with a warning.
+    Args:
+        messages: OpenAI or LangChain chat messages, which are not changed. A history that is not a valid chat comes
+            back as it is, with a warning.
+        mode: "fold" turns old turns into short records. "paper" is the PACT paper's hook.
+        keep: How many of the latest turns a fold leaves whole, at least.
+        keep_tools: The tools whose results a fold never cuts.
+
+    Example:
+        >>> from pactgraph import rewrite_history
+        >>> history = [{"role": "user", "content": "Fix the bug."}]
+        >>> for n in range(20):
+        ...     call = {"id": f"c{n}", "type": "function", "function": {"name": "read_log", "arguments": "{}"}}
+        ...     history.append({"role": "assistant", "content": "", "tool_calls": [call]})
+        ...     history.append({"role": "tool", "tool_call_id": f"c{n}", "content": "All is well. " * 500})
+        >>> sent = rewrite_history(history)
+        >>> len(str(sent)) < len(str(history)) / 2, sent[-1] == history[-1]
+        (True, True)
     """
     return rewritten(messages, RewriteRule(mode, keep, keep_tools))
 

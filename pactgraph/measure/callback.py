@@ -50,7 +50,17 @@ def _harmless(handler: _Handler) -> _Handler:
 class Measure(BaseCallbackHandler):
     """Measure an unchanged LangGraph or LangChain app: `app.invoke(given, {"callbacks": [measure]})`.
 
-    It adds up every run that it is given to, one after another or at once. `name` is the app's, in reports and spans.
+    It adds up every run that it is given to, one after another or at once.
+
+    Args:
+        name: The app's name in reports and spans. By default it is the graph's own.
+
+    Example:
+        >>> from pactgraph import Measure, ScriptedModel
+        >>> measure = Measure("greeter")
+        >>> reply = ScriptedModel(["Hello."]).invoke("Say hello.", {"callbacks": [measure]})
+        >>> measure.ledger.usage.calls, measure.run.answer
+        (1, 'Hello.')
     """
 
     # In an async run, events would otherwise go to a pool of threads, and lose their order and their current span.

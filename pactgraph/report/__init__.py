@@ -28,9 +28,21 @@ def write_report(
 ) -> Path:
     """Write the page for one run, or for several side by side, and return its path.
 
-    A run is a `Run`, a graph's output, or the path of a saved run. `prices` is one `Prices` for all models, or a
-    mapping from model names to `Prices`, where `"*"` stands for the other models. In place of runs, give what
-    `evaluate` or `diagnose` returned, or its folder.
+    Args:
+        runs: A `Run`, a graph's output or the path of a saved run, or several of them. In place of runs, give what
+            `evaluate` or `diagnose` returned, or its folder.
+        path: The HTML file to write.
+        prices: One `Prices` for all models, or a mapping from model names to `Prices`, where `"*"` stands for the
+            other models. Without it the page shows tokens only.
+        currency: The sign to show with amounts.
+
+    Example:
+        >>> from tempfile import TemporaryDirectory
+        >>> from pactgraph import Agent, ScriptedModel, pipeline, write_report
+        >>> team = pipeline([Agent("solver")], model=ScriptedModel(["Final Answer: 391"]), protocol="full")
+        >>> with TemporaryDirectory() as folder:
+        ...     write_report(team.invoke({"question": "What is 17 * 23?"}), f"{folder}/report.html").name
+        'report.html'
     """
     given: Any = runs
     sources: list[Any] = [given] if is_results(given) else listed(given)

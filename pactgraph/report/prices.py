@@ -20,7 +20,19 @@ _EXAMPLE = "input=3,output=15,cached=0.3"
 
 @dataclass(frozen=True, kw_only=True)
 class Prices:
-    """What a million tokens cost. `cached` and `cache_write` fall back to `input`."""
+    """What a million tokens cost, so that a report can show money.
+
+    Args:
+        input: The price of input that is not cached.
+        output: The price of output, reasoning included.
+        cached: The price of input read from the provider's cache. By default it is `input`.
+        cache_write: The price of input written to that cache. By default it is `input`.
+
+    Example:
+        >>> from pactgraph.report import Prices
+        >>> Prices(input=3, output=15, cached=0.3)
+        Prices(input=3.0, output=15.0, cached=0.3, cache_write=None)
+    """
 
     input: float
     output: float

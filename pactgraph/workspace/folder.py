@@ -26,6 +26,15 @@ class Workspace:
     """A folder that a team works on: `folder`, else `$PACTGRAPH_WORKSPACE`, else the current one.
 
     Edits are kept in each run's task state, so one workspace can serve many runs at once. Only `apply` writes to it.
+
+    Args:
+        folder: Its path. It need not exist until a tool uses it.
+
+    Example:
+        >>> from pactgraph import Agent, Workspace
+        >>> reviewer = Agent("reviewer", "Find the bug.", tools=Workspace("repo").tools(read_only=True))
+        >>> [tool.name for tool in reviewer.tools]
+        ['list_files', 'search_files', 'read_file', 'show_diff']
     """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:

@@ -13,7 +13,16 @@ MAX_STEPS = 50
 
 
 def plan_tools() -> list[BaseTool]:
-    """`set_plan` and `tick_step`, in that order."""
+    """Tools with which an agent writes the plan in the task state, and marks its steps as done.
+
+    Returns:
+        `set_plan` and `tick_step`, in that order.
+
+    Example:
+        >>> from pactgraph import Agent, plan_tools
+        >>> [tool.name for tool in Agent("planner", "Plan the work.", tools=plan_tools()).tools]
+        ['set_plan', 'tick_step']
+    """
     return [task_tool(set_plan), task_tool(tick_step)]
 
 

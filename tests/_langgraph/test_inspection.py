@@ -1,13 +1,19 @@
+from typing import TypedDict
+
 from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph import END, START, StateGraph
 
 from pactgraph import ScriptedModel
 from pactgraph._langgraph import inspection
 
 THREAD = {"configurable": {"thread_id": "t"}}
-GIVEN = {"messages": ["Hello."]}
+GIVEN = {"question": "Where?"}
+
+
+class State(TypedDict):
+    question: str
 
 
 def route(state):
@@ -15,7 +21,7 @@ def route(state):
 
 
 def graph(saver=None):
-    builder = StateGraph(MessagesState).add_node("first", lambda state: {}).add_node("unused", lambda state: {})
+    builder = StateGraph(State).add_node("first", lambda state: {}).add_node("unused", lambda state: {})
     return builder.add_edge(START, "first").add_conditional_edges("first", route).compile(saver)
 
 

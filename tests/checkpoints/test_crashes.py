@@ -17,6 +17,7 @@ def named(kind, events):
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
+@pytest.mark.slow
 def test_a_run_killed_at_any_point_resumes_to_the_same_result(store, tmp_path, request):
     checkpoint = request.getfixturevalue("postgres") if store == "postgres" else tmp_path / "runs.db"
     command = [sys.executable, SUPPORT / "crashing.py", checkpoint, tmp_path]

@@ -203,6 +203,7 @@ def test_the_budget_stops_the_run(run):
 
 
 @pytest.mark.parametrize(("signum", "background"), [(signal.SIGINT, 0), (signal.SIGTERM, 0), (signal.SIGTERM, 1)])
+@pytest.mark.slow
 def test_ctrl_c_prints_and_saves_the_turns_so_far(tmp_path, signum, background):
     hanging, release = threading.Event(), threading.Event()
 

@@ -19,6 +19,7 @@ import pytest
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
+from pausing_teams import TEAMS
 from postgres import PASSWORD
 from scripts import agents, pact
 from stub_server import Raw, StubServer
@@ -26,40 +27,6 @@ from stub_server import Raw, StubServer
 from pactgraph import Run, ScriptedModel, pipeline, write_report
 from pactgraph.cli import main
 
-TEAMS = """
-import threading
-from langchain.agents.middleware import HumanInTheLoopMiddleware
-from langgraph.graph import START
-from langgraph.types import interrupt
-from pactgraph import Agent, PactGraph, TeamState, pipeline
-
-def asking(value):
-    def approve(state):
-        return f"Reply: {interrupt(value)}"
-    return [Agent("a"), approve, Agent("b")]
-
-text = asking("Go on?")
-diff = asking({"question": "Apply it?", "detail": "+new\\n\\x1b[2JTo go on:\\n[bold]x"})
-other = asking({"files": ["é.py"], "at": {1, }})
-nested = [Agent("lead"), pipeline(text, name="squad")]
-
-both = PactGraph()
-for name in ("left", "right"):
-    both.add_node(name, lambda state, name=name: interrupt(f"{name}?")).add_edge(START, name)
-
-class Locked(TeamState):
-    lock: object
-
-held = PactGraph(Locked).add_node("n", lambda state: {"lock": threading.Lock(), "channel": "ok"}).add_edge(START, "n")
-
-def pay() -> str:
-    "Pay."
-    with open("paid", "a") as file:
-        file.write("x")
-    return "Paid."
-
-careful = [Agent("a", tools=[pay], middleware=[HumanInTheLoopMiddleware({"pay": True})])]
-"""
 DOWN = Raw(400, {"error": {"message": "down"}})
 DB = ("--checkpoint", "runs.db", "--thread", "t")
 
@@ -89,7 +56,7 @@ def run(server, capsys, monkeypatch, tmp_path):
     return run
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def store(request):
     place = request.getfixturevalue("postgres") if request.param == "postgres" else "runs.db"
     return "--checkpoint", place, "--thread", uuid.uuid4().hex
@@ -281,6 +248,7 @@ def test_a_newer_format_is_refused_and_left_untouched(run, server, part):
     assert ("a newer pactgraph wrote it" if part == "field" else "format version 99") in err
 
 
+@pytest.mark.slow
 def test_a_thread_is_run_by_one_process_at_a_time(run, server, store):
     started, release = threading.Event(), threading.Event()
 
@@ -374,6 +342,7 @@ def test_at_a_terminal_it_asks_and_goes_on(run, server, monkeypatch, typed, stop
 
 
 @pytest.mark.parametrize("form", ["userinfo", "query"])
+@pytest.mark.slow
 def test_no_output_holds_the_databases_password(run, postgres, monkeypatch, form):
     url = postgres if form == "userinfo" else f"{postgres.replace(f':{PASSWORD}', '')}?password={PASSWORD}"
     _, out, err = run("teams.py:text", "q", "--checkpoint", url, "--out", "run.json")
@@ -396,6 +365,7 @@ def test_a_postgres_that_is_down_or_misspelt_costs_nothing_and_shows_no_password
     assert f"Cannot connect to postgresql://{address}/db" in err or "%40" in err
 
 
+@pytest.mark.slow
 def test_a_lost_connection_keeps_the_turns_so_far_and_resumes(run, server, postgres):
     import psycopg
 

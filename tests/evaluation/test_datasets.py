@@ -312,6 +312,7 @@ assert "langgraph" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_the_hubs_own_client_fetches_caches_and_fails_in_a_sentence(tmp_path):
     content = write(tmp_path / "aime.parquet", [{"problem": "Add.", "answer": "025"}]).read_bytes()
     commit, etag = "1" * 40, hashlib.sha1(content).hexdigest()

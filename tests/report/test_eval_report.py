@@ -59,6 +59,7 @@ def test_a_page_for_an_eval_in_which_everything_failed(tmp_path):
     assert "No item was finished by both." in write_report(results, tmp_path / "page.html").read_text()
 
 
+@pytest.mark.slow
 def test_in_a_browser_a_score_opens_its_transcript(visit, tmp_path):  # noqa: F811
     page = visit(write_report(STORED, tmp_path / "page.html"))
     solo, half = (point.bounding_box() for point in page.locator(".point circle").all())

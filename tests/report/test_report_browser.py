@@ -5,13 +5,14 @@ from itertools import combinations
 
 import planted_steps
 import pytest
-from test_report import SPELLED, crowd, edited, hostile, question, run_of, talk
+from sample_runs import SPELLED, crowd, edited, hostile, question, run_of, talk
 
 from pactgraph import PactMessage, Run, diagnose
 from pactgraph.channel import Turn
 from pactgraph.report import Prices, write_report
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright: pip install playwright")
+pytestmark = pytest.mark.slow
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]

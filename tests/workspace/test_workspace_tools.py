@@ -242,6 +242,7 @@ ACTIONS = st.dictionaries(st.integers(0, 7), st.sampled_from(["replace", "insert
 
 @settings(max_examples=100)
 @given(st.lists(ACTIONS, min_size=2, max_size=3), st.sampled_from(["\n", "\r\n"]), st.booleans())
+@pytest.mark.slow
 def test_each_parallel_edit_is_applied_or_in_a_conflict(tmp_path_factory, plans, line_end, final):
     def changed(name, n, action):
         return {"replace": [f"{name} {n}"], "insert": [f"line {n}", f"{name} {n}"], "remove": []}[action]
