@@ -14,7 +14,7 @@ def model(tmp_path, monkeypatch):
     for folder in ("examples", "graphs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO()))
     with StubServer(lambda body: pact("A short result.", answer="Bergen")) as server:
         monkeypatch.setenv("PACTGRAPH_MODEL", f"openai:stub@{server.url}")

@@ -3,8 +3,8 @@
 A page's blocks run in order, in a scratch folder that holds examples/ and graphs/. A stub server stands in for the
 default model and for every model that a command names. The language of a block decides what happens to it:
 
-- `python` runs, in one namespace for the page, and passes strict mypy. If its first line is `# NAME.py`, it is also
-  saved under that name, so that a later command can use it.
+- `python` runs, in one namespace for the page, and passes strict mypy. If its first line is `# NAME.py`, it is saved
+  under that name and runs alone, and a later block can use the file.
 - `bash` runs, and must end with status 0. Each line is a `pactgraph` command, which may end in `> FILE`, or an
   `export NAME=VALUE`. A backslash continues a line.
 - `sh` does not run. Its first line must be a comment that starts with `# Needs ` and names what a test does not have:
@@ -17,6 +17,7 @@ default model and for every model that a command names. The language of a block 
 
 import doctest
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -30,6 +31,7 @@ from pactgraph.cli import main
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHOWN = {"text", "py", "diff", "json", "toml", "yaml", "csv"}
 MODEL_OPTIONS = {"--model", "--sender", "--receiver", "--stronger", "--stronger-sender", "--replay"}
+FILE = re.compile(r"# (\w+\.py)\n")
 COMMAND = re.compile(r"^(\$ \w|(pactgraph [a-z]+|pip install|make [a-z]+|docker|python3? -m)\s)", re.MULTILINE)
 
 
@@ -38,9 +40,11 @@ def name_of(path):
 
 
 def run_python(code, page, namespace):
-    if saved := re.match(r"# (\w+\.py)\n", code):
+    if saved := FILE.match(code):
         Path(saved[1]).write_text(code, encoding="utf-8")
-    exec(compile(code, page.name, "exec"), namespace)
+        runpy.run_path(saved[1], run_name="__main__")
+    else:
+        exec(compile(code, page.name, "exec"), namespace)
 
 
 def run_command(words, model, monkeypatch, capsys):
@@ -89,10 +93,7 @@ def test_a_command_runs_or_says_what_it_needs(page):
             assert language != "text" or not COMMAND.search(code), code
 
 
-AWAITING = {
-    "cli", "datasets", "development", "diagnose", "eval", "graphs", "history", "measurements", "nodes", "paper",
-    "proxy", "selector", "tracing", "workspace", "README",
-}  # fmt: skip
+AWAITING = {"datasets", "development", "diagnose", "eval", "history", "measurements", "paper", "proxy", "selector"}
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=name_of)
@@ -108,8 +109,10 @@ def test_a_command_that_does_not_run_uses_real_options(page, capsys):
 @pytest.mark.slow
 def test_the_examples_pass_strict_mypy(tmp_path):
     for page in PAGES:
-        code = "\n".join(code for _, code in blocks(page, "python"))
-        (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text(code, encoding="utf-8")
+        for _, code in blocks(page, "python"):
+            name = saved[1] if (saved := FILE.match(code)) else f"page_{page.stem.replace('-', '_')}.py"
+            with (tmp_path / name).open("a", encoding="utf-8") as file:
+                file.write(code)
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", *tmp_path.glob("*.py")]
     checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout

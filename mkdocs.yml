@@ -1,0 +1,47 @@
+site_name: pactgraph
+site_description: Agent teams on LangGraph that hand each other short typed messages.
+strict: true
+use_directory_urls: false # so that site/index.html also works without a server
+theme:
+  name: readthedocs
+  highlightjs: false # it would load a script from another site
+extra_css: [style.css]
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - admonition
+  - pymdownx.highlight: { noclasses: true }
+  - pymdownx.superfences
+  - toc: { permalink: true }
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: google
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+nav:
+  - index.md
+  - tutorial.md
+  - concepts.md
+  - Build a team: [teams.md, graphs.md, templates.md, protocols.md, models.md]
+  - See the tokens: [ledger.md, tracing.md, report.md]
+  - Fit into an app: [migrating.md, langchain.md, chat.md, durable.md]
+  - Work on files: [workspace.md, nodes.md]
+  - Compare teams: [eval.md, datasets.md, paper.md]
+  - Speak only when it helps: [selector.md, diagnose.md, next-steps.md]
+  - Cut a coding agent's bill: [proxy.md, history.md]
+  - Reference: [api.md, cli.md, measurements.md, development.md]
