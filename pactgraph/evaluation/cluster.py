@@ -34,7 +34,7 @@ R = TypeVar("R")
 _CONNECT_SECONDS = 5
 _START_SECONDS = 120
 _TRIES = 3
-"""A job that has lost this many workers is probably what kills them."""
+"""A job that has lost this many workers is probably what kills them. A node gets as many replacements in a row."""
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 _ADDRESS = "Give the HOST:PORT that `ray start --head` printed, ray://HOST:10001 from outside the cluster, or auto."
 
@@ -67,18 +67,25 @@ class Cluster:
         self._start, self._names = start, nodes
         self.workers = {node: start(node) for node in nodes}
         self._busy: Counter[str] = Counter()
+        self._replaced: Counter[str] = Counter()
+        """By node, since a worker there last answered."""
 
     async def do(self, job: Callable[[Any], Awaitable[R]], server: int) -> R:
         """Do a job on the least busy worker, and again on another if that one dies."""
-        packed = _packed(job)
-        for _ in range(_TRIES):
+        packed, lost = _packed(job), 0
+        while lost < _TRIES:
             node = min(self.workers, key=self._busy.__getitem__)
             worker = self.workers[node] = self.workers.pop(node)
             self._busy[node] += 1
+            taken = False
             try:
+                # Ray notices a death late. A worker that was dead already must not count against this job.
+                await asyncio.wrap_future(worker.check.remote().future())
+                taken, self._replaced[node] = True, 0
                 made: R = await asyncio.wrap_future(worker.do.remote(packed, server).future())
                 return made
             except (RayActorError, ray.exceptions.OutOfMemoryError):
+                lost += taken
                 self._replace(node, worker)
             except (RayError, ConnectionError) as error:
                 raise Stopped(f"Ray failed on {self._names[node]}: {_cause(error)}") from None
@@ -93,6 +100,9 @@ class Cluster:
 
     def _replace(self, node: str, worker: Any) -> None:
         if self.workers[node] is worker:
+            self._replaced[node] += 1
+            if self._replaced[node] > _TRIES:
+                raise Stopped(f"Ray's workers on {self._names[node]} die as they start. See their logs and its memory.")
             logger.warning("The Ray worker on %s died. Its runs start again.", self._names[node])
             ray.kill(worker)
             self.workers[node] = self._start(node)
@@ -104,12 +114,8 @@ def cluster(address: str, models: Sequence[Any], prepare: Callable[[Any], None],
     setup = _packed((list(models), prepare))
 
     def start(node: str) -> Any:
-        # Soft, so that the worker of a node that has gone starts on another. It mostly waits, so reserves no CPU.
-        place = NodeAffinitySchedulingStrategy(node, soft=True)
         worker: Any = ray.remote(_Worker)
-        return worker.options(num_cpus=0, max_concurrency=most, scheduling_strategy=place).remote(
-            str(Path.cwd()), setup
-        )
+        return worker.options(max_concurrency=most, **placed_on(node)).remote(str(Path.cwd()), setup)
 
     with ExitStack() as stack:
         if not ray.is_initialized():
@@ -127,6 +133,12 @@ def cluster(address: str, models: Sequence[Any], prepare: Callable[[Any], None],
                 raise InputError(f"The work cannot start on {nodes[node]}. {trouble}")
         logger.info("Working on %s.", counted(len(nodes), "Ray node"))
         yield found
+
+
+def placed_on(node: str) -> dict[str, Any]:
+    """Ray's options for an actor on this node, or on another if it has gone. It mostly waits, so reserves no CPU."""
+    # One byte, because Ray ignores the soft affinity of an actor that reserves nothing, and picks a node at random.
+    return {"num_cpus": 0, "memory": 1, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=True)}
 
 
 def _connect(address: str) -> None:

@@ -1,5 +1,6 @@
 """An eval on a real two-node Ray cluster gives the rows of one process, whatever dies on the way."""
 
+import asyncio
 import json
 import os
 import secrets
@@ -10,8 +11,11 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import nullcontext, suppress
+from itertools import chain, repeat
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from folders import ROOT, SUPPORT
@@ -30,6 +34,8 @@ from pactgraph.evaluation.team_spec import TeamSpec
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps every Ray process on 127.0.0.1, on any system
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(16))
 ray = pytest.importorskip("ray", reason="needs the ray extra")
+
+pytestmark = pytest.mark.slow
 
 NODE = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "dashboard_agent_listen_port": 0}
 # Ray lowers its workers' priority, which starves them on a busy machine.
@@ -127,6 +133,44 @@ def test_a_team_is_calibrated_as_in_one_process(cluster, server):
     assert [(rule.kind, len(rule.estimates)) for rule in there.policy.rules] == [("own", 4)]
 
 
+def test_a_worker_starts_on_the_node_that_it_is_meant_for(cluster):
+    from pactgraph.evaluation.cluster import placed_on
+
+    @ray.remote
+    class Worker:
+        def node(self):
+            return ray.get_runtime_context().get_node_id()
+
+    with ray.init(cluster.address, log_to_driver=False):
+        # Placed at random, all eight would be right once in 256 times.
+        nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]] * 4
+        started = [Worker.options(**placed_on(node)).remote() for node in nodes]
+        assert len(nodes) == 8 and ray.get([worker.node.remote() for worker in started]) == nodes
+
+
+def run_on(lives, monkeypatch):
+    """Do one job on stand-ins for workers. Each in turn is `dead` already, `dies` during the job, or `lives`."""
+    from pactgraph.evaluation.cluster import Cluster
+
+    def method(fails):
+        future = Future()
+        future.set_exception(ray.exceptions.RayActorError()) if fails else future.set_result("done")
+        return SimpleNamespace(remote=lambda *args: SimpleNamespace(future=lambda: future))
+
+    fates = chain(lives, repeat(lives[-1]))
+    made = (SimpleNamespace(check=method(fate == "dead"), do=method(fate != "lives")) for fate in fates)
+    monkeypatch.setattr(ray, "kill", lambda worker: None)
+    return asyncio.run(Cluster(lambda node: next(made), {"a": "node a", "b": "node b"}).do(print, 0))
+
+
+def test_a_job_is_blamed_only_for_workers_that_died_while_they_had_it(monkeypatch):
+    assert run_on(["dies", "dead", "dead", "dead", "lives"], monkeypatch) == "done"
+    with pytest.raises(PactError, match="3 Ray workers died during the same run"):
+        run_on(["dies", "dies", "dies", "lives"], monkeypatch)
+    with pytest.raises(PactError, match="workers on node a die as they start"):
+        run_on(["dead"], monkeypatch)
+
+
 def test_the_rows_are_the_same_when_a_worker_and_a_node_are_killed(cluster, server, tmp_path, caplog, capsys):
     notes, lock, killed = tmp_path / "notes", threading.Lock(), []
     graph = PactGraph(protocol="full").add_sequence([Agent("x"), pipeline([Agent("y")], model=server.model)])
@@ -147,7 +191,7 @@ def test_the_rows_are_the_same_when_a_worker_and_a_node_are_killed(cluster, serv
 
     server.reply = kill_once_both_work
     many = evaluate(watched(notes), teams, model=server.model, seeds=2, out="ray", ray=cluster.address)
-    assert cluster.second_node in {node for _, node in killed}
+    assert cluster.second_node in {node for _, node in killed} and len({node for _, node in killed}) == 2
     assert len({message for message in caplog.messages if "died. Its runs start again" in message}) == 2
     assert capsys.readouterr().out == ""
     server.reply = reply
