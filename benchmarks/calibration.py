@@ -9,7 +9,7 @@ that make no difference, and a policy that splits on one counts as wrong.
 import random
 
 from pactgraph.calibration.fit import THRIFT, Fitter
-from pactgraph.calibration.sample import Outcome, Sample
+from pactgraph.calibration.sample import ActionOutcome, Sample
 from pactgraph.decision import Action
 
 SEEDS = 200
@@ -37,7 +37,7 @@ def is_found(kinds: list[Behaviour], size: int, seed: int) -> bool:
         for n in range(size):
             hardness, features = dice.random(), {"one": dice.random(), "two": dice.random()}
             draws = {action: dice.random() if dice.random() < 0.1 else hardness for action in rates}
-            outcomes = {action: Outcome(draws[action] < rate, TOKENS[action]) for action, rate in rates.items()}
+            outcomes = {action: ActionOutcome(draws[action] < rate, TOKENS[action]) for action, rate in rates.items()}
             samples.append(Sample(f"{kind} {n}", "a", "b", str(kind), features, outcomes))
     rules = Fitter.at(THRIFT, TOKENS["compress"]).rules(samples)
     return [rule.action for rule in rules] == [right for _, right in kinds]

@@ -5,7 +5,8 @@ from statistics import fmean
 
 from pactgraph.calibration import evidence
 from pactgraph.calibration.fit import EARLY_SKIP
-from pactgraph.calibration.sample import Action, Sample
+from pactgraph.calibration.sample import Sample
+from pactgraph.decision import Action
 from pactgraph.selector.policy import Policy, Rule
 
 SCORE_RULE = "paper's score rule"

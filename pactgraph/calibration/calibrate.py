@@ -7,14 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel
-
 from pactgraph.agent import check_positive
 from pactgraph.base.text import counted
 from pactgraph.calibration.crossfit import calibrate_samples
 from pactgraph.calibration.diagnosis.estimates import at_chance, chance, rates
 from pactgraph.calibration.fit import FEWEST_INSTANCES, THRIFT, check_thrift
 from pactgraph.calibration.nextstep import SOURCES, StepResults, run_steps
+from pactgraph.calibration.nextstep.arms import Model
 from pactgraph.calibration.nextstep.results import unreadable_warning
 from pactgraph.calibration.result import Calibration
 from pactgraph.calibration.team_runs import TeamRuns
@@ -31,7 +30,6 @@ from pactgraph.models import load_model
 from pactgraph.presets import PRESETS
 from pactgraph.selector.policy import Policy
 
-Model = BaseChatModel | str
 PathLike = str | os.PathLike[str]
 
 TEAM_FOLDER = Path("calibration-runs")
@@ -67,13 +65,47 @@ def calibrate(
     progress: bool = True,
     ray: str | None = None,
 ) -> Calibration:
-    """Run the actions in pairs, fit a policy, and measure it on examples that it was not fitted on.
+    """Fit a policy that says which of a team's messages are worth sending.
 
-    `target` is a team as `evaluate` takes one, with its questions in `data` (or in a `dataset` of `evaluate`) and
-    optionally a `score(answer, expected)` from 0 to 1; or the name of a next-step data set, run with `sender` and
-    `receiver`; or one or more folders of steps that are already run.
-    `thrift` is the points of score that halving the tokens is worth.
-    Calls are saved in the folder `runs`, and the same call again makes only those that are missing.
+    Each example is run under each action, and the policy is measured on examples that it was not fitted on. Calls are
+    saved, and the same call again makes only those that are missing.
+
+    Args:
+        target: A team, as `evaluate` takes one; the name of a next-step data set; or one or more folders of steps that
+            are already run.
+        data: The file with the team's questions and answers, or with the data set's steps.
+        dataset: For a team, one of `evaluate`'s data sets to take the questions from.
+        score: For a team, a function from its answer and the expected one to a number from 0 to 1.
+        model: A chat model or its spec. For a team, a list is the same model on several servers.
+        sender: For a next-step data set, the model that writes messages. The default is `model`.
+        receiver: For a next-step data set, the model that reads them. The default is `model`.
+        stronger: The model to try escalating to.
+        allow_raw: For a team, also try forwarding a sender's private documents.
+        actions: The actions to try. `skip` and `compress` are always among them.
+        thrift: The points of score that you would give up to halve the tokens, from 0 to 100.
+        min_instances: An edge and kind of task with fewer instances than this always sends.
+        message_budget: The most tokens in a message. The default is 256 for a team and 128 for steps.
+        candidates: The most candidates that a step offers. The default is 8, and no limit for your own steps.
+        context_chars: The most characters in a sender's context. The default is 4,000, and no limit for your own steps.
+        limit: Run only this many questions or steps.
+        runs: The folder for the calls. The default is `calibration-runs`, or for steps one under `step-results`.
+        concurrency: How many runs are made at once. The default is four for each server.
+        progress: Whether to show a progress bar on standard error.
+        ray: The address of a Ray cluster to make the runs on.
+
+    Returns:
+        The policy, and how it did against each fixed action.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from pactgraph import Agent, ScriptedModel, calibrate
+        >>> rows = [f"Is {n} a number?,yes" for n in range(6)]
+        >>> _ = Path("numbers.csv").write_text("\\n".join(["question,answer", *rows]))
+        >>> model = ScriptedModel("Action: Answer.\\nState: It is one.\\nResult: yes\\nFinal Answer: yes")
+        >>> team = [Agent("helper"), Agent("solver")]
+        >>> done = calibrate(team, data="numbers.csv", model=model, min_instances=4, progress=False)
+        >>> [(rule.sender, rule.receiver, rule.action) for rule in done.policy.rules]
+        [('helper', 'solver', 'skip')]
     """
     thrift, kind = check_thrift(thrift), target_kind(target)
     numbers = {"limit": limit, "concurrency": concurrency, "message_budget": message_budget}

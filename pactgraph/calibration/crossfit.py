@@ -8,9 +8,9 @@ from statistics import fmean
 from pactgraph.calibration import baselines, evidence
 from pactgraph.calibration.fit import FEWEST_INSTANCES, THRIFT, Fitter, check_thrift
 from pactgraph.calibration.result import CURVE, Calibration, remarks
-from pactgraph.calibration.sample import Action, Sample
+from pactgraph.calibration.sample import Sample
 from pactgraph.calibration.standings import SELECTOR, Play, always
-from pactgraph.decision import ACTIONS
+from pactgraph.decision import ACTIONS, Action
 from pactgraph.errors import InputError
 from pactgraph.selector.policy import Policy, Rule
 

@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from math import inf, sqrt
 from statistics import fmean
 from typing import NamedTuple
 
-from pactgraph.calibration.sample import Action, Sample
-from pactgraph.decision import ACTIONS
+from pactgraph.calibration.sample import Sample
+from pactgraph.decision import ACTIONS, Action
+from pactgraph.evaluation import bootstrap
 from pactgraph.selector.policy import Estimate
 
 Z_95 = 1.96
@@ -44,7 +46,7 @@ def paired(samples: Sequence[Sample]) -> list[Sample]:
         counts = Counter(action for sample in group for action in sample.outcomes)
         actions = [a for a in ACTIONS if a in ("skip", "compress") or 2 * counts[a] > len(group)]
         kept += [
-            Sample(**{**vars(sample), "outcomes": {action: sample.outcomes[action] for action in actions}})
+            replace(sample, outcomes={action: sample.outcomes[action] for action in actions})
             for sample in group
             if all(action in sample.outcomes for action in actions)
         ]
@@ -70,11 +72,9 @@ def contrast(samples: Sequence[Sample], values: Sequence[float], side: Sequence[
 
 
 def _error(samples: Sequence[Sample], terms: Sequence[float]) -> float:
-    totals: dict[str, float] = defaultdict(float)
-    for sample, term in zip(samples, terms, strict=True):
-        totals[sample.instance] += term
+    totals = bootstrap.totals((sample.instance for sample in samples), terms)
     count = len(totals)
-    return sqrt(sum(total**2 for total in totals.values()) * count / (count - 1)) if count > 1 else inf
+    return sqrt(sum(total**2 for total in totals) * count / (count - 1)) if count > 1 else inf
 
 
 def effect(samples: Sequence[Sample], action: Action, against: Action) -> Mean:

@@ -11,7 +11,8 @@ from statistics import NormalDist, fmean
 
 from pactgraph.calibration import evidence
 from pactgraph.calibration.evidence import Z_95, Mean, instances
-from pactgraph.calibration.sample import Action, Outcome, Sample
+from pactgraph.calibration.sample import ActionOutcome, Sample
+from pactgraph.decision import Action
 from pactgraph.errors import InputError
 from pactgraph.selector.policy import Rule
 
@@ -87,7 +88,7 @@ class Fitter:
             if change.value > NormalDist().inv_cdf(1 - _SPLIT_BY_CHANCE / 2 / len(tried)) * change.error > 0:
                 yield change.value / change.error, name, limit
 
-    def _worth(self, outcome: Outcome) -> float:
+    def _worth(self, outcome: ActionOutcome) -> float:
         return _quality(outcome) - self.price * outcome.tokens
 
     def _best(self, samples: Sequence[Sample], among: Sequence[Action] = ()) -> Action:
@@ -118,7 +119,7 @@ class Fitter:
         )
 
 
-def _quality(outcome: Outcome) -> float:
+def _quality(outcome: ActionOutcome) -> float:
     return outcome.score - RISK_WEIGHT * outcome.risk
 
 

@@ -8,8 +8,9 @@ from typing import Any
 from pactgraph.base.text import printable
 from pactgraph.calibration import baselines, evidence
 from pactgraph.calibration.sample import Sample
-from pactgraph.calibration.standings import SELECTOR, Play, Standing, best_fixed, standings
+from pactgraph.calibration.standings import SELECTOR, Play, PolicySummary, best_fixed, standings
 from pactgraph.evaluation.bootstrap import FEWEST_ITEMS
+from pactgraph.evaluation.wording import aligned
 from pactgraph.selector.policy import Policy
 
 CURVE = (0.0, 1.0, 2.0, 5.0, 10.0, 20.0, 50.0)
@@ -19,6 +20,25 @@ _WORTH_A_WARNING = 0.05
 
 @dataclass(frozen=True, repr=False)
 class Calibration:
+    """What `calibrate` returns. Print it for the rules, and for how they did on unseen examples.
+
+    Attributes:
+        policy: The fitted policy. Save it, or give it to a template as `selector=`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from pactgraph import Agent, ScriptedModel, calibrate
+        >>> rows = [f"Is {n} a number?,yes" for n in range(6)]
+        >>> _ = Path("numbers.csv").write_text("\\n".join(["question,answer", *rows]))
+        >>> model = ScriptedModel("Action: Answer.\\nState: It is one.\\nResult: yes\\nFinal Answer: yes")
+        >>> team = [Agent("helper"), Agent("solver")]
+        >>> done = calibrate(team, data="numbers.csv", model=model, min_instances=4, progress=False)
+        >>> own = done.comparison[0]
+        >>> own.name, own.score, own.saving > 0
+        ('selector', 1.0, True)
+        >>> done.policy.save("policy.json")
+    """
+
     policy: Policy
     _plays: Mapping[str, Sequence[Play]]
     _curve: Mapping[float, Sequence[Play]]
@@ -28,12 +48,12 @@ class Calibration:
     """Of `documents` and `kind`, what the data gave beside each question, and a run must therefore be given too."""
 
     @cached_property
-    def comparison(self) -> tuple[Standing, ...]:
+    def comparison(self) -> tuple[PolicySummary, ...]:
         """The selector, each fixed action and the paper's rules, on unseen examples."""
         return standings(self._plays) if self._plays.get(SELECTOR) else ()
 
     @cached_property
-    def kinds(self) -> dict[str, tuple[Standing, ...]]:
+    def kinds(self) -> dict[str, tuple[PolicySummary, ...]]:
         """The comparison on each kind of task, if there are several."""
         kinds = dict.fromkeys(play.kind for play in self._plays.get(SELECTOR, ()))
         return {
@@ -42,7 +62,7 @@ class Calibration:
         }
 
     @cached_property
-    def curve(self) -> dict[float, Standing]:
+    def curve(self) -> dict[float, PolicySummary]:
         """The selector at each value of thrift, on unseen examples."""
         if not self.comparison:
             return {}
@@ -65,7 +85,7 @@ class Calibration:
             yield f"On unseen examples the policy scored clearly below {best_fixed(self._plays)}."
 
     def to_json(self) -> dict[str, Any]:
-        def listed(rows: Sequence[Standing]) -> list[dict[str, Any]]:
+        def listed(rows: Sequence[PolicySummary]) -> list[dict[str, Any]]:
             return [row.model_dump(mode="json") for row in rows]
 
         return {
@@ -124,7 +144,7 @@ def remarks(samples: Sequence[Sample], policy: Policy, fewest: int) -> list[str]
     return notes
 
 
-def _table(title: str, rows: Sequence[Standing]) -> str:
+def _table(title: str, rows: Sequence[PolicySummary]) -> str:
     def spread(value: float, interval: tuple[float, float], style: str) -> str:
         low, middle, high = (format(round(100 * each, 6) + 0.0, style) for each in (interval[0], value, interval[1]))
         return f"{middle} [{low}, {high}]"
@@ -142,6 +162,4 @@ def _table(title: str, rows: Sequence[Standing]) -> str:
                 ", ".join(f"{action} {count:,}" for action, count in row.actions.items()),
             )
         )
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip() for line in cells]
-    return "\n".join([f"{title} ({rows[0].examples:,}, from {rows[0].instances:,} instances)", *lines])
+    return f"{title} ({rows[0].examples:,}, from {rows[0].instances:,} instances)\n{aligned(cells, str.ljust)}"

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 from pactgraph.decision import Action
 
-__all__ = ["Action", "Outcome", "Sample"]
-
 
 @dataclass(frozen=True)
-class Outcome:
+class ActionOutcome:
     score: float
     """From 0 to 1."""
     tokens: int
@@ -33,4 +31,4 @@ class Sample:
     kind: str
     features: Mapping[str, float]
     """Only what is known before the sender is called."""
-    outcomes: Mapping[Action, Outcome]
+    outcomes: Mapping[Action, ActionOutcome]

@@ -1,13 +1,15 @@
 """How policies did on the same unseen examples, with 95% intervals from resampling instances."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
+from operator import truediv
 from statistics import fmean
 
 from pactgraph.base.record import Record
 from pactgraph.decision import ACTIONS, Action
+from pactgraph.evaluation import bootstrap
 from pactgraph.evaluation.bootstrap import Interval, ratio_interval, share_interval, unanimous_interval
 
 SELECTOR = "selector"
@@ -30,7 +32,7 @@ class Play:
     """Spent on choosing the actions, on top of `tokens`."""
 
 
-class Standing(Record):
+class PolicySummary(Record):
     name: str
     examples: int
     instances: int
@@ -54,35 +56,29 @@ def best_fixed(plays: Mapping[str, Sequence[Play]]) -> str:
     return max(fixed, key=lambda name: fmean(play.score for play in plays[name]))
 
 
-def standings(plays: Mapping[str, Sequence[Play]]) -> tuple[Standing, ...]:
+def standings(plays: Mapping[str, Sequence[Play]]) -> tuple[PolicySummary, ...]:
     """Every policy has played the same examples in the same order. One of them is always-compress."""
     best, base = plays[best_fixed(plays)], plays[always("compress")]
-
-    def totals(values: Iterable[float]) -> tuple[float, ...]:
-        sums: dict[str, float] = defaultdict(float)
-        for play, value in zip(base, values, strict=True):
-            sums[play.instance] += value
-        return tuple(sums.values())
-
+    totals = partial(bootstrap.totals, [play.instance for play in base])
     sizes, base_tokens = totals(1 for _ in base), totals(max(1, play.tokens) for play in base)
 
-    def standing(name: str, own: Sequence[Play]) -> Standing:
+    def standing(name: str, own: Sequence[Play]) -> PolicySummary:
         scores, tokens = totals(play.score for play in own), totals(play.tokens + play.deciding for play in own)
         leads = totals(play.score - other.score for play, other in zip(own, best, strict=True))
         constant = len({play.score for play in own}) == 1
-        gaps = {lead / size for lead, size in zip(leads, sizes, strict=True)}
         # One that took the best fixed action throughout does not differ from it, however few the instances.
-        unanimous = len(gaps) == 1 and any(play.actions != other.actions for play, other in zip(own, best, strict=True))
-        least, most = _ratio_interval(tokens, base_tokens)
+        differs = any(play.actions != other.actions for play, other in zip(own, best, strict=True))
+        unanimous = unanimous_interval([*map(truediv, leads, sizes)]) if differs else None
+        least, most = ratio_interval(tokens, base_tokens)
         taken = Counter(action for play in own for action in play.actions)
-        return Standing(
+        return PolicySummary(
             name=name,
             examples=len(own),
             instances=len(sizes),
             score=sum(scores) / len(own),
-            score_ci=share_interval([own[0].score] * len(sizes)) if constant else _ratio_interval(scores, sizes),
+            score_ci=share_interval([own[0].score] * len(sizes)) if constant else ratio_interval(scores, sizes),
             against_best=sum(leads) / len(own),
-            against_best_ci=unanimous_interval(gaps.pop(), len(sizes)) if unanimous else _ratio_interval(leads, sizes),
+            against_best_ci=unanimous or ratio_interval(leads, sizes),
             tokens=sum(tokens) / len(own),
             deciding_tokens=fmean(play.deciding for play in own),
             saving=1 - sum(tokens) / sum(base_tokens),
@@ -91,8 +87,3 @@ def standings(plays: Mapping[str, Sequence[Play]]) -> tuple[Standing, ...]:
         )
 
     return tuple(standing(name, own) for name, own in plays.items())
-
-
-@lru_cache(maxsize=64)
-def _ratio_interval(values: tuple[float, ...], bases: tuple[float, ...]) -> Interval:
-    return ratio_interval(values, bases)

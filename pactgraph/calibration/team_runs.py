@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from pactgraph.calibration.sample import Outcome
+from pactgraph.calibration.sample import ActionOutcome
 from pactgraph.decision import Decision
 from pactgraph.errors import InputError
 from pactgraph.evaluation.evaluate import prepare_teams, shared_settings, team_key
@@ -48,13 +48,13 @@ class Tried:
                 found.setdefault((decision.sender, decision.receiver), []).append(decision)
         return found
 
-    def outcome(self, edge: Edge) -> Outcome:
+    def outcome(self, edge: Edge) -> ActionOutcome:
         """The score is the final answer's, so it holds all that an action changed on the way there."""
         channel, made = self.run.channel, self.decisions.get(edge, [])
         spoken = (turn for turn in channel.current if turn.messages and not turn.spared)
         later = [turn.messages[0] for turn in spoken if made and turn.number > made[0].turn and turn.sender != edge[0]]
         stuck = not self.run.answer or bool(channel.task.conflicts)
-        return Outcome(
+        return ActionOutcome(
             self.score,
             self.tokens,
             risk=1.0 if stuck else fmean([message.malformed or message.cut_off for message in later] or [0.0]),

@@ -1,7 +1,9 @@
 """95% intervals by resampling items. The generator is seeded, so the same rows give the same figures."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from statistics import fmean
 from typing import Literal
 
@@ -13,6 +15,7 @@ _FEWEST_DIFFERING = 6
 _TAIL = 0.025
 
 Interval = tuple[float, float]
+Totals = tuple[float, ...]
 Verdict = Literal["higher", "lower", "within noise", "too few items to tell"]
 
 
@@ -29,20 +32,31 @@ def share_interval(values: Sequence[float]) -> Interval:
     return values[0] * (1 - unseen), values[0] + (1 - values[0]) * unseen
 
 
-def unanimous_interval(difference: float, count: int) -> Interval:
-    """For paired differences from -1 to 1 that are all the same, of which resampling would claim to be certain."""
-    low, high = share_interval([(difference + 1) / 2] * count)
-    return 2 * low - 1, 2 * high - 1
+def totals(instances: Iterable[str], values: Iterable[float]) -> Totals:
+    """The sum of each instance's values. Those of one instance are correlated, so it is drawn whole or not at all."""
+    sums: dict[str, float] = defaultdict(float)
+    for instance, value in zip(instances, values, strict=True):
+        sums[instance] += value
+    return tuple(sums.values())
 
 
-def ratio_interval(values: Sequence[float], bases: Sequence[float]) -> Interval:
-    """Of the total of `values` over that of `bases`, which are above 0."""
+@lru_cache(maxsize=64)
+def ratio_interval(values: Totals, bases: Totals) -> Interval:
+    """Of the total of `values` over that of `bases`, which are above 0. With counts as `bases`, that is a mean."""
     return _resampled(len(values), lambda drawn: sum(values[n] for n in drawn) / sum(bases[n] for n in drawn))
+
+
+def unanimous_interval(differences: Sequence[float]) -> Interval | None:
+    """For paired differences from -1 to 1, if they are all the same: resampling would claim to be certain of it."""
+    if len(set(differences)) > 1:
+        return None
+    low, high = share_interval([(each + 1) / 2 for each in differences])
+    return 2 * low - 1, 2 * high - 1
 
 
 def change_interval(values: Sequence[float], bases: Sequence[float]) -> Interval:
     """Of the relative change in the total, from `bases`, which are above 0."""
-    low, high = ratio_interval(values, bases)
+    low, high = ratio_interval(tuple(values), tuple(bases))
     return low - 1, high - 1
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from statistics import fmean
 
 from pactgraph.base.record import Record
@@ -10,6 +11,7 @@ from pactgraph.evaluation.bootstrap import Interval, Verdict
 from pactgraph.evaluation.row import Row
 
 Measure = Callable[[Row], float | None]
+_score, _tokens, _support = attrgetter("score"), attrgetter("usage.total_tokens"), attrgetter("support")
 
 
 class Difference(Record):
@@ -106,8 +108,7 @@ def _compared(done: Sequence[Row], first: Sequence[Row]) -> Comparison | None:
 
     def difference(measure: Measure, share: bool = True) -> Difference:
         gaps = [a - b for a, b in zip(_by_item(ours, measure), _by_item(theirs, measure), strict=True)]
-        unanimous = share and len(set(gaps)) == 1
-        interval = bootstrap.unanimous_interval(gaps[0], len(gaps)) if unanimous else bootstrap.mean_interval(gaps)
+        interval = (bootstrap.unanimous_interval(gaps) if share else None) or bootstrap.mean_interval(gaps)
         return Difference(mean=fmean(gaps), ci=interval, verdict=bootstrap.verdict(gaps, interval))
 
     spent, base = _by_item(ours, _tokens), _by_item(theirs, _tokens)
@@ -129,15 +130,3 @@ def _by_item(rows: Iterable[Row], measure: Measure) -> list[float]:
         if (value := measure(row)) is not None:
             values[row.item].append(value)
     return [fmean(each) for each in values.values()]
-
-
-def _score(row: Row) -> float | None:
-    return row.score
-
-
-def _tokens(row: Row) -> float:
-    return row.usage.total_tokens
-
-
-def _support(row: Row) -> float | None:
-    return row.support

@@ -44,11 +44,33 @@ def evaluate(
 ) -> Results:
     """Run every team on the same items and seeds, and compare each with the first.
 
-    `teams` are specs as on the command line, or a mapping from names to specs, teams, graphs or lists of agents.
-    `model` may be a list: the same model on several servers, which share the runs.
-    `paper` is `main` (or true), `strategies` or `fields`: that study of the PACT paper supplies whatever is not given.
-    `ray` is the address of a Ray cluster to do the runs on.
-    Each run is saved under `out` as it ends, and the same call again makes only the runs that are missing or failed.
+    Each run is saved as it ends, and the same call again makes only the runs that are missing or failed.
+
+    Args:
+        dataset: A data set's name, such as `hotpotqa`, or `qa` for your own file; or what `load_dataset` returned.
+        teams: Specs as on the command line, such as `"textmas,turns=2"`, or a mapping from names to specs, teams,
+            graphs or lists of agents. The default is `pact`.
+        data: The data set's file. Without one, a public data set is downloaded.
+        model: A chat model or its spec. A list is the same model on several servers, which share the runs.
+        limit: Run only this many items.
+        seeds: Run each item this many times, with a different seed each time.
+        out: The folder for the results. The default is one under `eval-results`, named after the settings.
+        paper: `main` (or true), `strategies` or `fields`. That study of the PACT paper supplies whatever is not given.
+        concurrency: How many runs are made at once. The default is four for each server.
+        progress: Whether to show a progress bar on standard error.
+        ray: The address of a Ray cluster to make the runs on.
+
+    Returns:
+        Each team's score and tokens, and its differences from the first team.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from pactgraph import ScriptedModel, evaluate
+        >>> _ = Path("capitals.csv").write_text("question,answer\\nCapital of Norway?,Oslo\\nCapital of Peru?,Lima\\n")
+        >>> model = ScriptedModel("Final Answer: Oslo")
+        >>> results = evaluate("qa", ["solo", "coa"], data="capitals.csv", model=model, progress=False)
+        >>> [(team.team, team.score, team.calls_per_item) for team in results.teams]
+        [('solo', 0.5, 1.0), ('coa', 0.5, 4.0)]
     """
     check_counts(seeds=seeds, concurrency=concurrency, limit=limit)
     study = Study.of(paper, dataset if isinstance(dataset, str) else dataset.name) if paper else None

@@ -47,48 +47,44 @@ class TeamJob:
     sends_seed: bool = True
 
     async def __call__(self, model: BaseChatModel | None) -> Attempt[ScoredRun]:
-        return await _attempt(self, model)
+        """Run and score it. A failure is returned, with the turns that came before it."""
+        item, calls = self.item, Generations()
+        state: dict[str, Any] = {"channel": Channel()}
+        fault = score = support = None
+        task = {KIND: item.kind, QUESTION: as_asked(item)}
+        try:
+            team, given = self.spec.build(item.documents, model, self.seed if self.sends_seed else None)
+            async for values in team.astream(
+                {**given, "question": item.question},
+                {"callbacks": [calls], "configurable": {"pactgraph_fold": False, **task}},
+                stream_mode="values",
+            ):
+                state.update(values)
+            run = Run.of(state, self.spec.name)
+            if run.stop == "interrupted":
+                raise PactError("The graph paused at an interrupt, which an eval cannot answer.")
+            score, support = self.score(run.answer, item), support_reached(item, run.channel, calls.prompt_of)
+        except Exception as error:
+            fault = fault_of(error)
+            run = Run(team=self.spec.name, stop="error", error=describe(error), channel=state["channel"])
+        turns = run.channel.current
+        row = Row(
+            team=self.spec.name,
+            item=item.id,
+            seed=self.seed,
+            gold=item.answer,
+            answer=run.answer,
+            error=run.error,
+            score=score,
+            support=support,
+            usage=run.channel.ledger.usage,
+            models=tuple(run.channel.ledger.models),
+            cut_off=sum(any(message.cut_off for message in turn.messages) for turn in turns),
+            malformed=sum(any(message.malformed for message in turn.messages) for turn in turns),
+        )
+        return Attempt(ScoredRun(row, run, calls.to_json()), fault)
 
 
 def as_asked(item: Item) -> str:
     """The question as a user would put it, so that a selector sees in an eval what it will see in use."""
     return item.question.removesuffix(REQUEST).strip()
-
-
-async def _attempt(job: TeamJob, model: BaseChatModel | None) -> Attempt[ScoredRun]:
-    """Run and score a job. A failure is returned, with the turns that came before it."""
-    item, calls = job.item, Generations()
-    state: dict[str, Any] = {"channel": Channel()}
-    fault = score = support = None
-    task = {KIND: item.kind, QUESTION: as_asked(item)}
-    try:
-        team, given = job.spec.build(item.documents, model, job.seed if job.sends_seed else None)
-        async for values in team.astream(
-            {**given, "question": item.question},
-            {"callbacks": [calls], "configurable": {"pactgraph_fold": False, **task}},
-            stream_mode="values",
-        ):
-            state.update(values)
-        run = Run.of(state, job.spec.name)
-        if run.stop == "interrupted":
-            raise PactError("The graph paused at an interrupt, which an eval cannot answer.")
-        score, support = job.score(run.answer, item), support_reached(item, run.channel, calls.prompt_of)
-    except Exception as error:
-        fault = fault_of(error)
-        run = Run(team=job.spec.name, stop="error", error=describe(error), channel=state["channel"])
-    turns = run.channel.current
-    row = Row(
-        team=job.spec.name,
-        item=item.id,
-        seed=job.seed,
-        gold=item.answer,
-        answer=run.answer,
-        error=run.error,
-        score=score,
-        support=support,
-        usage=run.channel.ledger.usage,
-        models=tuple(run.channel.ledger.models),
-        cut_off=sum(any(message.cut_off for message in turn.messages) for turn in turns),
-        malformed=sum(any(message.malformed for message in turn.messages) for turn in turns),
-    )
-    return Attempt(ScoredRun(row, run, calls.to_json()), fault)

@@ -21,7 +21,22 @@ VERSION = 1
 
 
 class Results:
-    """`teams` has each team's figures, and `rows` has every run that ended."""
+    """What `evaluate` returns. Print it for a table, or open a saved one with `Results.load`.
+
+    Attributes:
+        folder: Where the runs are saved.
+        settings: What all runs share: the data set, the model and the prompts' version.
+        rows: Every run that ended, with its answer, score and usage.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from pactgraph import ScriptedModel, evaluate
+        >>> _ = Path("capitals.csv").write_text("question,answer\\nCapital of Norway?,Oslo\\nCapital of Peru?,Lima\\n")
+        >>> model = ScriptedModel("Final Answer: Oslo")
+        >>> _ = evaluate("qa", "solo", data="capitals.csv", model=model, out="out", progress=False)
+        >>> [(row.gold, row.answer, row.score) for row in Results.load("out").rows]
+        [('Oslo', 'Oslo', 1.0), ('Lima', 'Oslo', 0.0)]
+    """
 
     def __init__(self, folder: Path, index: EvalIndex) -> None:
         self.folder, self._index = folder, index
@@ -35,6 +50,7 @@ class Results:
 
     @cached_property
     def teams(self) -> list[TeamSummary]:
+        """Each team's figures, in the order in which the teams were given."""
         return summaries(list(self._index.teams), self.rows, len(self._index.items) * self._index.seeds)
 
     @cached_property
@@ -58,6 +74,7 @@ class Results:
         return self.folder / self._index.file((row.team, row.item, row.seed))
 
     def to_json(self) -> dict[str, Any]:
+        """What `pactgraph eval --json` prints."""
         return {
             "format": FORMAT,
             "version": VERSION,
@@ -70,6 +87,7 @@ class Results:
         }
 
     def to_csv(self) -> str:
+        """A line for each team, as in the folder's `summary.csv`."""
         rows = [_flat(team.model_dump()) for team in self.teams]
         text = io.StringIO()
         writer = csv.DictWriter(text, list({name: None for row in rows for name in row}), lineterminator="\n")
@@ -80,12 +98,12 @@ class Results:
     def __str__(self) -> str:
         blocks = [
             f"{self.title}. Tokens and calls are per item.",
-            aligned(wording.cells(self.teams, self.metric)),
+            wording.aligned(wording.cells(self.teams, self.metric)),
             *("\n  ".join([f"{heading}:", *lines]) for heading, lines in wording.differences(self.teams, self.metric)),
             "\n".join(wording.cautions(self.teams, self.rows)),
         ]
         if paper := self.paper:
-            blocks += [f"{paper.heading}:", aligned(paper.cells(self.teams))] if paper.figures else []
+            blocks += [f"{paper.heading}:", wording.aligned(paper.cells(self.teams))] if paper.figures else []
             blocks.append("\n- ".join(["Where this eval departs from the paper:", *paper.departures]))
         return printable("\n\n".join(filter(None, blocks)))
 
@@ -94,11 +112,6 @@ class Results:
 
     def _repr_html_(self) -> str:
         return notebook_html("results:results_html", self)
-
-
-def aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]) for name, *rest in rows)
 
 
 def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

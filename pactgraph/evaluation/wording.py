@@ -1,6 +1,6 @@
 """Teams' figures as a table and as sentences. The terminal and the page both show these."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from pactgraph.base.text import counted
 from pactgraph.evaluation.bootstrap import Interval
@@ -60,6 +60,12 @@ def _tokens(found: Comparison) -> str:
 
 def _difference(what: str, found: Difference, form: str, more: str = "") -> str:
     return f"{what} {found.mean:{form}}{interval(found.ci, form)}{more}: {found.verdict}."
+
+
+def aligned(rows: Sequence[Sequence[str]], justify: Callable[[str, int], str] = str.rjust) -> str:
+    """A table as text. Its first column, which names the rows, is always set to the left."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(justify, rest, widths)]).rstrip() for name, *rest in rows)
 
 
 def figure(value: float | None, form: str) -> str:

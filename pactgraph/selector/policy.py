@@ -76,7 +76,22 @@ class Choice(NamedTuple):
 
 
 class Policy(Record):
-    """How to use each edge. The first rule that matches decides, and where none does, the message is sent."""
+    """Rules that say how to use each edge. `calibrate` fits one, or you can write it by hand.
+
+    The first rule that matches decides, and where none does, the message is sent.
+
+    Attributes:
+        rules: Each names an `action`, and optionally the `sender`, `receiver`, `kind` of task and ranges of features
+            (`at_least`, `below`) that it applies to.
+        notes: What to know before trusting it.
+
+    Example:
+        >>> from pactgraph import Policy
+        >>> Policy(rules=[{"sender": "critic", "below": {"question_tokens": 20}, "action": "skip"}]).save("policy.json")
+        >>> policy = Policy.load("policy.json")
+        >>> [policy.choose("critic", "solver", features={"question_tokens": n}).action for n in (5, 50)]
+        ['skip', 'compress']
+    """
 
     rules: tuple[Rule, ...] = ()
     message_tokens: int | None = Field(default=None, ge=1, strict=True)
@@ -97,6 +112,15 @@ class Policy(Record):
         features: Mapping[str, float] | None = None,
         offered: Collection[Action] = ACTIONS,
     ) -> Choice:
+        """The action for one edge, with its reason.
+
+        Args:
+            sender: The agent whose message it would be.
+            receiver: The agent who would read it.
+            kind: The kind of task.
+            features: Named numbers about the task, which rules may set ranges for.
+            offered: The actions that are possible here. If the rule names none of them, the message is sent.
+        """
         on_edge = [rule for rule in self.rules if rule.covers(sender, receiver)]
         of_kind = [rule for rule in on_edge if rule.kind in (ANY, kind)]
         rule = next((rule for rule in of_kind if rule.fits(features or {})), None)
@@ -132,6 +156,7 @@ class Policy(Record):
         return {"format": FORMAT, "version": VERSION, **held, "rules": rules}
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it as JSON that can be read and edited by hand."""
         write_text(Path(path), _laid_out(self.to_json()) + "\n")
 
     @classmethod

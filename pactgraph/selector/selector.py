@@ -27,12 +27,26 @@ _log = logging.getLogger("pactgraph")
 
 
 class Selector:
-    """Decides before each turn how the sender's edges are used. Deciding calls no model.
+    """Decides before each turn whether and how the sender's edges are used. Deciding calls no model.
 
-    `policy` is a `Policy` or its file. Without one every message is sent, which suits a team that is yet to be
-    calibrated. `allow_raw` lets it forward a sender's private documents. `stronger` is the model to escalate to.
-    `kind` is the kind of task, or a function from the question to it. `features` is a function from the question to
-    named numbers, on which rules may depend.
+    Give it to a template or a `PactGraph` as `selector=`.
+
+    Args:
+        policy: A `Policy` or its file. Without one every message is sent, which suits a team that is yet to be
+            calibrated.
+        allow_raw: Whether it may forward a sender's private documents.
+        stronger: The model to escalate to.
+        kind: The kind of task, or a function from the question to it.
+        features: A function from the question to named numbers, on which rules may depend.
+
+    Example:
+        >>> from pactgraph import Agent, Policy, ScriptedModel, Selector, pipeline
+        >>> selector = Selector(Policy(rules=[{"sender": "helper", "receiver": "solver", "action": "skip"}]))
+        >>> model = ScriptedModel("Action: Add.\\nState: Two pairs.\\nResult: 4\\nFinal Answer: 4")
+        >>> team = pipeline([Agent("helper"), Agent("solver")], model=model, selector=selector)
+        >>> out = team.invoke({"question": "What is 2 + 2?"})
+        >>> out["answer"], list(model.requests_by)  # the helper was never called
+        ('4', ['solver'])
     """
 
     def __init__(

@@ -64,6 +64,7 @@ def found(done):
     return {" ".join(filter(None, [rule.sender, rule.receiver, rule.kind])): rule.action for rule in done.policy.rules}
 
 
+@pytest.mark.slow
 def test_a_team_is_sent_to_only_on_the_kind_where_that_helps():
     rates = {"helped": (0.2, 0.9), "harmed": (0.9, 0.3), "indifferent": (0.6, 0.6)}
     questions(24, *rates)
@@ -80,6 +81,7 @@ def test_a_team_is_sent_to_only_on_the_kind_where_that_helps():
     )
 
 
+@pytest.mark.slow
 def test_of_two_edges_that_carry_the_same_fact_one_stays():
     model = receiver(lambda text: "FROM-a" in text)
     done = calibrate(agents(*"abc"), model=model, **QUICK)

@@ -11,7 +11,7 @@ from pactgraph import InputError
 from pactgraph.calibration import baselines
 from pactgraph.calibration.crossfit import calibrate_samples
 from pactgraph.calibration.fit import Fitter
-from pactgraph.calibration.sample import Outcome, Sample
+from pactgraph.calibration.sample import ActionOutcome, Sample
 from pactgraph.selector.policy import Policy, Rule
 
 TOKENS = {"skip": 500, "compress": 1600, "raw": 1100, "escalate": 1650, "refresh": 1700}
@@ -31,7 +31,7 @@ def simulated(rates, *, seed=0, count=150, kind="", steps=1, noise=0.1):
         for action, rate in (rates(features["size"]) if callable(rates) else rates).items():
             right = (generator.random() if generator.random() < noise else hardness) < rate
             writes = 1000 if action not in ("skip", "raw") else 0
-            outcomes[action] = Outcome(float(right), TOKENS[action], sender_tokens=writes)
+            outcomes[action] = ActionOutcome(float(right), TOKENS[action], sender_tokens=writes)
         samples += [Sample(f"{kind}{n}", "a", "b", kind, features, outcomes)] * steps
     return samples
 
@@ -83,7 +83,7 @@ def test_the_early_skip_needs_a_sample_that_supports_it_and_messages_that_do_not
     def rule(alone, helped, count):
         scores = [(n < alone * count, n < helped * count) for n in range(count)]
         samples = [
-            Sample(str(n), "a", "b", "", {}, {"skip": Outcome(skip, 500), "compress": Outcome(sent, 1600)})
+            Sample(str(n), "a", "b", "", {}, {"skip": ActionOutcome(skip, 500), "compress": ActionOutcome(sent, 1600)})
             for n, (skip, sent) in enumerate(scores)
         ]
         return fitted(samples, thrift=0).rules[0], baselines.threshold_rule(samples).rules[0].action
@@ -141,7 +141,7 @@ def test_the_comparison_counts_every_token_and_the_papers_deciding():
 
 def test_no_instance_is_played_by_a_policy_that_saw_it():
     samples = simulated({"skip": 0.5, "compress": 0.5}, noise=0, count=30, steps=3)
-    lucky = {"skip": Outcome(0, 500), "compress": Outcome(1, 1600)}
+    lucky = {"skip": ActionOutcome(0, 500), "compress": ActionOutcome(1, 1600)}
     done = calibrate_samples([*samples, *[Sample("lucky", "a", "b", "", {}, lucky)] * 3], thrift=0)
     # Only the lucky instance speaks for compress, so the policy that plays it has no reason to send.
     assert done.policy.rules[0].action == "compress"
@@ -157,15 +157,17 @@ def test_repeating_the_steps_of_an_instance_does_not_narrow_the_intervals():
 def test_a_constant_policy_empty_messages_and_unpaired_examples_are_pointed_out():
     samples = simulated(PLANTED["harmed"][0], count=30)
     for n in range(4):
-        samples[n] = replace(samples[n], outcomes={**samples[n].outcomes, "compress": Outcome(0, 1600, empty=True)})
-    notes = " ".join(calibrate_samples([*samples, replace(samples[9], outcomes={"skip": Outcome(1, 5)})]).notes)
+        samples[n] = replace(
+            samples[n], outcomes={**samples[n].outcomes, "compress": ActionOutcome(0, 1600, empty=True)}
+        )
+    notes = " ".join(calibrate_samples([*samples, replace(samples[9], outcomes={"skip": ActionOutcome(1, 5)})]).notes)
     assert "4 of 30 messages were empty" in notes and "always skip" in notes and "some action: 1 example" in notes
 
 
 def test_a_skip_on_weak_evidence_says_what_it_may_lose():
     scores = [(0, 1)] * 3 + [(1, 0)] * 2 + [(1, 1), (0, 0)] * 10
     samples = [
-        Sample(str(n), "a", "b", "", {}, {"skip": Outcome(alone, 500), "compress": Outcome(told, 1600)})
+        Sample(str(n), "a", "b", "", {}, {"skip": ActionOutcome(alone, 500), "compress": ActionOutcome(told, 1600)})
         for n, (alone, told) in enumerate(scores)
     ]
     assert "a -> b is skipped, though its message may be worth up to 22 points" in calibrate_samples(samples).notes[0]

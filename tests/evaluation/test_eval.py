@@ -181,6 +181,7 @@ def test_overflows_do_not_stop_the_eval():
 
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)])
+@pytest.mark.slow
 def test_a_killed_eval_resumes_and_repeats_no_finished_item(server, command, how, status):
     held, release = threading.Semaphore(0), threading.Event()
 

@@ -112,6 +112,7 @@ def test_a_change_to_the_supervisors_prompts_restarts_only_its_teams(monkeypatch
     assert {name: len(made) for name, made in model.requests_by.items()} == {"solo": 1, "lead": 2}
 
 
+@pytest.mark.slow
 def test_the_prompts_version_is_the_same_in_another_process():
     code = "from pactgraph.evaluation.probe import prompts_version as v; print(v())"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)

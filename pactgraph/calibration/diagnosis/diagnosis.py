@@ -13,7 +13,7 @@ from pactgraph.calibration.nextstep.arms import BUDGET, Model, Probes, run_steps
 from pactgraph.calibration.nextstep.results import StepResults
 from pactgraph.calibration.nextstep.step import cut, one_line
 from pactgraph.errors import InputError
-from pactgraph.evaluation.results import aligned
+from pactgraph.evaluation.wording import aligned
 
 FORMAT = "pactgraph.diagnosis"
 VERSION = 1
@@ -22,7 +22,23 @@ _WIDTH = 110
 
 
 class Diagnosis:
-    """`figures` has everything that `to_json` gives, as attributes."""
+    """What `diagnose` returns. Print it for a report, or open a saved one with `Diagnosis.load`.
+
+    Attributes:
+        folder: Where the calls are saved.
+        figures: Everything that `to_json` gives, as attributes.
+
+    Example:
+        >>> import json
+        >>> from pathlib import Path
+        >>> from pactgraph import ScriptedModel, diagnose
+        >>> step = {"view": "A test fails.", "context": "It fails in b.py.", "candidates": ["a.py", "b.py"]}
+        >>> _ = Path("steps.jsonl").write_text(json.dumps({**step, "artifact": "b.py"}))
+        >>> sender, receiver = ScriptedModel("Result: b.py"), ScriptedModel("Result: a.py")
+        >>> found = diagnose("steps", data="steps.jsonl", sender=sender, receiver=receiver, out="out", progress=False)
+        >>> {stage: each.errors for stage, each in Diagnosis.load("out").figures.stages.items()}
+        {'externalization': 0, 'absorption': 1, 'closure': 0}
+    """
 
     def __init__(self, results: StepResults) -> None:
         if missing := [action for action in CONDITIONS.values() if action not in results.index.arms]:
@@ -75,11 +91,44 @@ def diagnose(
     progress: bool = True,
     ray: str | None = None,
 ) -> Diagnosis:
-    """Have the receiver choose each next step with no message, with the full context, and with the sender's message.
+    """Find out whether a sender's messages help a receiver, and where they fail.
 
-    The rest costs more calls, and runs only if asked for: `stronger` and each of `replay` read the same messages,
-    `stronger_sender` writes others, `recode` renames their fields and actions, and `budgets` are other sizes to try.
-    Every call is saved under `out`, and is not made again.
+    The receiver chooses each next step three times: with no message, with the sender's full context, and with the
+    sender's message. Every call is saved, and is not made again. The arguments from `stronger` to `budgets` each cost
+    more calls.
+
+    Args:
+        dataset: A next-step data set, such as `bfcl`, or `steps` for your own file.
+        data: The data set's file.
+        sender: The model that sees the context and writes the message.
+        receiver: The model that chooses the step.
+        stronger: A stronger receiver, which reads the same messages.
+        stronger_sender: A second sender, whose messages are compared with the first one's.
+        replay: Other receivers that read the same messages.
+        recode: Also try each message with its fields and actions renamed.
+        budgets: Other sizes of message to try, in tokens.
+        message_budget: The most tokens of a message that the receiver reads.
+        candidates: The most candidates that a step offers. The default is 8, and no limit for your own steps.
+        context_chars: The most characters in a sender's context. The default is 4,000, and no limit for your own steps.
+        limit: Run only this many steps.
+        out: The folder for the calls. The default is one under `step-results`, named after the settings.
+        concurrency: How many runs are made at once. The default is four for each server.
+        progress: Whether to show a progress bar on standard error.
+        ray: The address of a Ray cluster to make the runs on.
+
+    Returns:
+        The accuracy in each condition, and the stage at which each error arose.
+
+    Example:
+        >>> import json
+        >>> from pathlib import Path
+        >>> from pactgraph import ScriptedModel, diagnose
+        >>> step = {"view": "A test fails.", "context": "It fails in b.py.", "candidates": ["a.py", "b.py"]}
+        >>> _ = Path("steps.jsonl").write_text(json.dumps({**step, "artifact": "b.py"}))
+        >>> sender, receiver = ScriptedModel("Result: b.py"), ScriptedModel("Result: a.py")
+        >>> found = diagnose("steps", data="steps.jsonl", sender=sender, receiver=receiver, out="out", progress=False)
+        >>> found.figures.messages.accuracy, found.figures.accuracy
+        (1.0, {'none': 0.0, 'full': 0.0, 'message': 0.0})
     """
     readers = [replay] if isinstance(replay, Model) else list(replay)
     results = run_steps(

@@ -1,13 +1,13 @@
 """Rates and paired differences over steps. Intervals resample whole instances, whose steps are correlated."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from operator import truediv
 from statistics import fmean
 
 from pactgraph.base.record import Record
 from pactgraph.calibration.nextstep.record import Arm, StepRecord
 from pactgraph.evaluation import bootstrap
-from pactgraph.evaluation.bootstrap import Interval
+from pactgraph.evaluation.bootstrap import Interval, Totals
 from pactgraph.evaluation.comparison import Difference
 
 Value = Callable[[StepRecord], float]
@@ -66,26 +66,18 @@ def effect(records: Sequence[StepRecord], arm: Arm, base: Arm) -> Difference:
 
 
 def difference(records: Sequence[StepRecord], value: Value) -> Difference:
-    groups = _by_instance(records, value)
-    means = {fmean(group) for group in groups}
-    ci = _interval(groups) if len(means) > 1 else bootstrap.unanimous_interval(means.pop(), len(groups))
-    verdict = bootstrap.verdict([sum(group) for group in groups], ci)
-    return Difference(mean=fmean(map(value, records)), ci=ci, verdict=verdict)
+    sums, sizes = _by_instance(records, value)
+    ci = bootstrap.unanimous_interval([*map(truediv, sums, sizes)]) or bootstrap.ratio_interval(sums, sizes)
+    return Difference(mean=sum(sums) / len(records), ci=ci, verdict=bootstrap.verdict(sums, ci))
 
 
 def _share_interval(records: Sequence[StepRecord], value: Value) -> Interval:
-    groups = _by_instance(records, value)
-    means = [fmean(group) for group in groups]
-    return _interval(groups) if len(set(means)) > 1 else bootstrap.share_interval(means)
+    sums, sizes = _by_instance(records, value)
+    means = [*map(truediv, sums, sizes)]
+    return bootstrap.ratio_interval(sums, sizes) if len(set(means)) > 1 else bootstrap.share_interval(means)
 
 
-def _by_instance(records: Sequence[StepRecord], value: Value) -> list[list[float]]:
-    groups = defaultdict(list)
-    for record in records:
-        groups[record.step.instance].append(value(record))
-    return list(groups.values())
-
-
-def _interval(groups: Sequence[Sequence[float]]) -> Interval:
-    # The mean over steps is a ratio of two totals over instances.
-    return bootstrap.ratio_interval([sum(group) for group in groups], [len(group) for group in groups])
+def _by_instance(records: Sequence[StepRecord], value: Value) -> tuple[Totals, Totals]:
+    """Each instance's total, and its number of steps."""
+    instances = [record.step.instance for record in records]
+    return bootstrap.totals(instances, map(value, records)), bootstrap.totals(instances, [1] * len(records))

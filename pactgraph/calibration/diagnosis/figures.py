@@ -79,24 +79,23 @@ def figures_of(results: StepResults) -> DiagnosisFigures:
     arms = {condition: results.index.arms[action] for condition, action in CONDITIONS.items()}
     records, failures, message = results.having(*arms.values()), results.failures, arms["message"]
     ended = {record.step.id for record in (*records, *failures)}
-    counts = DiagnosisFigures(
-        settings=results.index.settings,
-        models=results.models,
-        message_budget=results.budget,
-        n=len(records),
-        instances=len({record.step.instance for record in records}),
-        errors=len(failures),
-        first_error=failures[0].error if failures else "",
-        pending=len(results.index.steps) - len(ended),
-        usage=results.paid,
-        accuracy=dict.fromkeys(arms),
-    )
+    counts: dict[str, Any] = {
+        "settings": results.index.settings,
+        "models": results.models,
+        "message_budget": results.budget,
+        "n": len(records),
+        "instances": len({record.step.instance for record in records}),
+        "errors": len(failures),
+        "first_error": failures[0].error if failures else "",
+        "pending": len(results.index.steps) - len(ended),
+        "usage": results.paid,
+    }
     if not records:
-        return counts
+        return DiagnosisFigures(**counts, accuracy=dict.fromkeys(arms))
     conditions = {name: rates(records, arm) for name, arm in arms.items()}
     kinds = sorted({record.step.kind for record in records})
     return DiagnosisFigures(
-        **{name: value for name, value in counts if name in counts.model_fields_set - {"accuracy"}},
+        **counts,
         accuracy={name: found.accuracy for name, found in conditions.items()},
         conditions=conditions,
         chance=chance(records),

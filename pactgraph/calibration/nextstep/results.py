@@ -9,8 +9,8 @@ from pactgraph.base.text import counted, estimate_tokens
 from pactgraph.calibration.nextstep.folder import StepIndex
 from pactgraph.calibration.nextstep.record import Arm, StepRecord
 from pactgraph.calibration.nextstep.step import NextStep
-from pactgraph.calibration.sample import Action, Outcome, Sample
-from pactgraph.decision import ACTIONS
+from pactgraph.calibration.sample import ActionOutcome, Sample
+from pactgraph.decision import ACTIONS, Action
 from pactgraph.ledger import Usage
 
 
@@ -75,9 +75,9 @@ def _sample(record: StepRecord, arms: Mapping[Action, Arm]) -> Sample:
     return Sample(step.instance, "sender", "receiver", step.kind, features(step), outcomes)
 
 
-def _outcome(record: StepRecord, arm: Arm) -> Outcome:
+def _outcome(record: StepRecord, arm: Arm) -> ActionOutcome:
     trial, message = record.trials[arm.key], record.messages.get(arm.message_key)
-    return Outcome(
+    return ActionOutcome(
         score=float(record.right(arm)),
         tokens=record.usage(arm).total_tokens,
         sender_tokens=message.usage.total_tokens if message else 0,
