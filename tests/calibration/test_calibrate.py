@@ -94,6 +94,7 @@ def test_of_two_edges_that_carry_the_same_fact_one_stays():
 
 
 @pytest.mark.parametrize("actions", [["skip"], ["refresh"]])
+@pytest.mark.slow
 def test_a_supervisor_keeps_its_orders_and_the_worker_that_helps(actions):
     def lead(messages):
         if "FOUND" in text_of(messages):
@@ -106,6 +107,7 @@ def test_a_supervisor_keeps_its_orders_and_the_worker_that_helps(actions):
     assert done.comparison[0].score == 1 and "orders are never skipped" in str(done)
 
 
+@pytest.mark.slow
 def test_raw_and_escalate_are_tried_only_when_on_offer():
     team, settings = pipeline([Agent("a", documents=["SECRET"]), Agent("b")]), {**QUICK, "actions": ["raw", "escalate"]}
     model = receiver(lambda text: "SECRET" in text)
@@ -216,6 +218,7 @@ def test_an_action_that_was_asked_for_and_not_tried_is_explained():
     assert "not tried" not in " ".join(calibrate(agents(*"ab"), **settings).notes)
 
 
+@pytest.mark.slow
 def test_the_suggested_command_runs_the_team_that_was_calibrated(capsys):
     rows = [{"question": f"Q{n}?", "answer": "yes", "kind": "x", "documents": ["ONE", "TWO"]} for n in range(12)]
     Path("qa.json").write_text(json.dumps(rows))
