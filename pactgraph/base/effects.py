@@ -31,6 +31,12 @@ def sleep(seconds: float) -> Effects[None]:
     yield Blocking(lambda: time.sleep(seconds), lambda: asyncio.sleep(seconds))
 
 
+def in_thread(function: Callable[[], T]) -> Effects[T]:
+    """Call a function that blocks: directly in a sync run, and off the event loop in an async one."""
+    result: T = yield Blocking(function, lambda: asyncio.to_thread(function))
+    return result
+
+
 def run(effects: Effects[T]) -> T:
     try:
         effect = next(effects)

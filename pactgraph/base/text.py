@@ -3,10 +3,12 @@
 import os
 import re
 import unicodedata
+from urllib.parse import quote
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PUNCTUATION = str.maketrans("‘’“”–—", "''\"\"--")
 _SECRET_NAME = re.compile(r"(API_?KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_OPENAI_KEY = re.compile(r"\bsk-[\w*.-]{5,}[\w*]")  # servers echo one half masked
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
 
 
@@ -15,12 +17,16 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
-def redacted(text: str) -> str:
-    """Remove the environment's secrets and URL credentials, which other people's errors may quote."""
+def redacted(text: str, *secrets: str) -> str:
+    """Remove what other people's errors may quote: `secrets`, the environment's, URL credentials and OpenAI keys."""
+    spellings = {spelling for secret in secrets if secret for spelling in (secret, quote(secret, safe=""))}
+    for secret in sorted(spellings, key=len, reverse=True):
+        # Placeholder keys such as "x" are common, and must not eat the letters of other words.
+        text = re.sub(re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
     for name, value in os.environ.items():
         if len(value) >= 8 and _SECRET_NAME.search(name):
             text = text.replace(value, f"${name}")
-    return _URL_CREDENTIALS.sub("", text)
+    return _OPENAI_KEY.sub("***", _URL_CREDENTIALS.sub("", text))
 
 
 def describe(error: BaseException) -> str:

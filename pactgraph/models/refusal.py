@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import httpx
+import httpx2
 
 _CAP = r"max_(?:completion_|new_|output_)?tokens"
 
@@ -72,7 +72,7 @@ class Refusal:
     codes: str = ""
 
     @classmethod
-    def from_response(cls, response: httpx.Response) -> "Refusal":
+    def from_response(cls, response: httpx2.Response) -> "Refusal":
         try:
             return cls.from_json(response.status_code, response.json())
         except ValueError:

@@ -9,11 +9,12 @@ from typing import Any, ClassVar
 
 from pydantic import Field, PrivateAttr, SecretStr
 
+from pactgraph.base.effects import Effects, in_thread, run, sleep
 from pactgraph.errors import InputError
 from pactgraph.models import vllm_launch
-from pactgraph.models.endpoint import QUICK_TIMEOUT, Endpoint
-from pactgraph.models.server import Call, ServerModel
-from pactgraph.models.transport import Steps, run
+from pactgraph.models.server import ServerModel
+from pactgraph.models.server.endpoint import QUICK_TIMEOUT, Endpoint
+from pactgraph.models.server.request import ChatRequest
 from pactgraph.protocols.form import Form
 
 _MARKERS = ("<think>", "[THINK]", "<|channel|>", "<|channel>", "<seed:think>", "<|START_THINKING|>", "<|think|>")
@@ -57,25 +58,26 @@ class VllmModel(ServerModel):
 
     def prepare(self) -> None:
         """Start the server if there is no URL, wait for it, and ask it about its model."""
-        with run(self._connect()):
-            pass
+        run(self._connect())
 
     @staticmethod
     def _default_url() -> str | None:
         return os.environ.get("VLLM_BASE_URL")
 
-    def _connect(self) -> Steps[Endpoint]:
+    def _connect(self) -> Effects[Endpoint]:
         if self._address:
             endpoint = self._endpoint(self._address)
         else:
-            server = self._server or (yield lambda: vllm_launch.launch(self.model_name, self.serve_args))
+            server = self._server or (
+                yield from in_thread(lambda: vllm_launch.launch(self.model_name, self.serve_args))
+            )
             self._server, endpoint = server, self._endpoint(server.address)
             yield from server.wait(endpoint)
         probe = self._probe
         # Not a lock: a sync call made from an event loop's thread would wait for ever on a task of that loop.
         patience = probe.others_wait_until
         while not probe.done and time.monotonic() < min(patience, probe.others_wait_until):
-            yield 0.01
+            yield from sleep(0.01)
         if not probe.done:
             probe.others_wait_until = time.monotonic() + QUICK_TIMEOUT
             try:
@@ -84,7 +86,7 @@ class VllmModel(ServerModel):
                 probe.others_wait_until = 0.0
         return endpoint
 
-    def _ask_about_model(self, endpoint: Endpoint) -> Steps[None]:
+    def _ask_about_model(self, endpoint: Endpoint) -> Effects[None]:
         """A model that was trained to think has a single token to open its reasoning."""
         body = {"model": self._served_name(), "add_special_tokens": False, "return_token_strs": True}
         answer = yield from endpoint.ask("/tokenize", {**body, "prompt": "\n".join(_MARKERS)}, at_root=True)
@@ -100,22 +102,26 @@ class VllmModel(ServerModel):
     def _served_name(self) -> str:
         return vllm_launch.flag_value(self.serve_args, "--served-model-name") or self.model_name
 
-    def _fit(self, call: Call) -> Steps[None]:
+    def _fit(self, request: ChatRequest) -> Effects[None]:
         if not (context := self._traits.context):
             return
-        call.cap = min(call.cap, context)
+        request.cap = min(request.cap, context)
         # Recent versions lower the cap further by themselves, so counting is wasted until one has refused to.
         if not self._traits.refuses_spare_cap:
             return
-        at_most = len(json.dumps(call.body)) + _TEMPLATE_ALLOWANCE  # no token is shorter than a byte
-        if at_most + call.cap > context and (prompt := (yield from self._count_prompt(call))) and prompt < context:
-            call.cap = min(call.cap, context - prompt)
+        at_most = len(json.dumps(request.body)) + _TEMPLATE_ALLOWANCE  # no token is shorter than a byte
+        if (
+            at_most + request.cap > context
+            and (prompt := (yield from self._count_prompt(request)))
+            and prompt < context
+        ):
+            request.cap = min(request.cap, context - prompt)
 
-    def _count_prompt(self, call: Call) -> Steps[int | None]:
+    def _count_prompt(self, request: ChatRequest) -> Effects[int | None]:
         if not self._probe.available:
             return None
-        body = {name: value for name, value in (call.body | call.added).items() if name in _SHAPES_PROMPT}
-        answer = yield from call.endpoint.ask("/tokenize", body, at_root=True)
+        body = {name: value for name, value in (request.body | request.added).items() if name in _SHAPES_PROMPT}
+        answer = yield from request.endpoint.ask("/tokenize", body, at_root=True)
         return _positive((answer or {}).get("count"))
 
     def _known_not_to_think(self) -> bool:

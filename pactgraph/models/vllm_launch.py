@@ -15,10 +15,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from pactgraph.base.effects import Effects, in_thread, sleep
+from pactgraph.base.text import redacted
 from pactgraph.errors import InputError, ModelError, missing_extra
-from pactgraph.models.address import Address, redact
-from pactgraph.models.endpoint import Endpoint
-from pactgraph.models.transport import Steps
+from pactgraph.models.server.address import Address
+from pactgraph.models.server.endpoint import Endpoint
 
 logger = logging.getLogger("pactgraph")
 
@@ -125,14 +126,14 @@ class Server:
     def running(self) -> bool:
         return self._process.poll() is None
 
-    def wait(self, endpoint: Endpoint) -> Steps[None]:
+    def wait(self, endpoint: Endpoint) -> Effects[None]:
         """Return once the server answers; raise with the cause if it has died."""
         while not self._ready or not self.running():
             if self.running() and time.monotonic() < self._next_poll:  # many calls may wait, but one asks
-                yield POLL_SECONDS / 4
+                yield from sleep(POLL_SECONDS / 4)
                 continue
             self._next_poll = time.monotonic() + POLL_SECONDS
-            yield lambda: self._check(endpoint.key)
+            yield from in_thread(lambda: self._check(endpoint.key))
             if (yield from endpoint.ask("/models")) is not None and not self._ready:
                 self._ready = True
                 logger.info("vLLM is ready at %s.", self.address.base)
@@ -156,7 +157,7 @@ class Server:
             when = "stopped" if self._ready else "failed to start"
             raise ModelError(
                 f"vLLM {when} for {self._model} (exit status {self._process.returncode}): "
-                f"{_decisive_lines(redact(log, key, *self._secrets))}. "
+                f"{_decisive_lines(redacted(log, key, *self._secrets))}. "
                 f"See {self.log}, and change the model or the flags for `vllm serve`."
             )
         if silence > LONGEST_SILENCE:

@@ -15,7 +15,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from pactgraph.base.text import printable
 from pactgraph.compaction.cost import RequestSize, change
 from pactgraph.compaction.rewrite import Rewritten
-from pactgraph.models.wire import MALFORMED, read_usage
+from pactgraph.models.server.wire import MALFORMED, read_usage
 from pactgraph.tracing import setup
 
 log = logging.getLogger("pactgraph.proxy")

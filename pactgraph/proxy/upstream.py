@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 from yarl import URL
 
-from pactgraph.models.address import Address
+from pactgraph.models.server.address import Address
 
 Headers = list[tuple[bytes, bytes]]
 

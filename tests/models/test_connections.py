@@ -14,8 +14,7 @@ import pytest
 from stub_server import Raw, StubServer
 
 from pactgraph import ModelError
-from pactgraph.models import transport
-from pactgraph.models.server import ServerModel
+from pactgraph.models.server import ServerModel, transport
 
 REPLY = json.dumps({"choices": [{"message": {"content": "ok"}}]}).encode()
 WHOLE = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(REPLY), REPLY)

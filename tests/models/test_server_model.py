@@ -5,18 +5,18 @@ import json
 import logging
 import socket
 import threading
+import time
 import traceback
 
-import httpx
+import httpx2
 import pytest
 from langchain_core.load import dumps
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from stub_server import Raw, StubServer, sse
 
 from pactgraph.errors import ContextError, InputError, ModelError
-from pactgraph.models import endpoint, transport
-from pactgraph.models.address import Address
-from pactgraph.models.server import ServerModel
+from pactgraph.models.server import ServerModel, endpoint, transport
+from pactgraph.models.server.address import Address
 from pactgraph.protocols.form import Field, Form
 
 FORM = Form((Field("result", "Result"),))
@@ -220,9 +220,9 @@ def test_openai_itself_gets_one_spelling_of_the_cap(monkeypatch):
 
     def answer(request):
         sent.append(request)
-        return httpx.Response(200, json={"choices": [{"message": {"content": "ok"}}]})
+        return httpx2.Response(200, json={"choices": [{"message": {"content": "ok"}}]})
 
-    monkeypatch.setattr(transport, "_pool", lambda proxy: httpx.MockTransport(answer))
+    monkeypatch.setattr(transport, "_pool", lambda proxy: httpx2.MockTransport(answer))
     monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\n")
     ServerModel("gpt-5", max_tokens=7).invoke("hi")
     assert sent[0].url == "https://api.openai.com/v1/chat/completions"
@@ -330,7 +330,7 @@ def test_passing_failures_are_retried_with_a_warning_each(ask, caplog):
 def test_waits_grow_and_honour_retry_after(monkeypatch):
     waits = []
     monkeypatch.setattr(endpoint, "FIRST_BACKOFF", 1.0)
-    monkeypatch.setattr(transport.time, "sleep", waits.append)
+    monkeypatch.setattr(time, "sleep", waits.append)
     with StubServer(script(Raw(500), Raw(500), Raw(429, "", {"Retry-After": "17"}), "ok")) as stub:
         ServerModel("stub", stub.url, max_retries=3).invoke("hi")
     assert waits == [pytest.approx(1, rel=0.25), pytest.approx(2, rel=0.25), 17]

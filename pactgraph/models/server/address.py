@@ -5,9 +5,8 @@ import ipaddress
 import re
 import urllib.request
 from dataclasses import dataclass, field
-from urllib.parse import quote
 
-import httpx
+import httpx2
 
 from pactgraph.errors import InputError
 
@@ -25,9 +24,9 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> "Address":
         try:
-            url = httpx.URL(text.strip())
+            url = httpx2.URL(text.strip())
             valid = url.scheme in ("http", "https") and _HOST.fullmatch(url.raw_host) and 0 < (url.port or 1) < 65536
-        except (httpx.InvalidURL, ValueError):
+        except (httpx2.InvalidURL, ValueError):
             valid = False
         # An '@' after the host is what a password with a bare '/' or '#' in it looks like.
         if not valid or "@" in url.path + url.fragment:
@@ -45,6 +44,10 @@ class Address:
             secrets=(basic, url.password or url.username, *in_query),
         )
 
+    @property
+    def is_openai(self) -> bool:
+        return f".{self.host}".endswith(".api.openai.com")
+
     def url(self, path: str, *, at_root: bool = False) -> str:
         """The URL of an API path. vLLM's own paths are `at_root`: beside /v1, not under it."""
         return f"{self.base.removesuffix('/v1') if at_root else self.base}{path}{self.query}"
@@ -53,16 +56,7 @@ class Address:
 _HOST = re.compile(rb"([\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-fA-F:.]*:[0-9a-fA-F:.]*")
 
 
-def redact(text: str, *secrets: str) -> str:
-    """`text` without these secrets or anything shaped like an OpenAI key, which servers echo half masked."""
-    spellings = {spelling for secret in secrets if secret for spelling in (secret, quote(secret, safe=""))}
-    for secret in sorted(spellings, key=len, reverse=True):
-        # Placeholder keys such as "x" are common, and must not eat the letters of other words.
-        text = re.sub(re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
-    return re.sub(r"\bsk-[\w*.-]{5,}[\w*]", "***", text)
-
-
-def _proxy_for(url: httpx.URL) -> str | None:
+def _proxy_for(url: httpx2.URL) -> str | None:
     try:
         local = ipaddress.ip_address(url.host).is_loopback
     except ValueError:

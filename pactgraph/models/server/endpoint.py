@@ -1,4 +1,8 @@
-"""Requests to one server: the only layer that retries, and a sentence for each way that a request fails."""
+"""Requests to one server: the only layer that retries, and a sentence for each way that a request fails.
+
+Retries are written here because whether to retry depends on the body of a refusal, and on whether the lost reply may
+have been paid for. httpx2 retries only connecting.
+"""
 
 import functools
 import json
@@ -9,12 +13,14 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-import httpx
+import httpx2
 
+from pactgraph.base.effects import Effects, sleep
+from pactgraph.base.text import redacted
 from pactgraph.errors import InputError, ModelError
-from pactgraph.models.address import Address, redact
 from pactgraph.models.refusal import Refusal
-from pactgraph.models.transport import Send, Steps
+from pactgraph.models.server.address import Address
+from pactgraph.models.server.transport import send
 
 logger = logging.getLogger("pactgraph")
 
@@ -23,8 +29,8 @@ LONGEST_WAIT = 60.0
 QUICK_TIMEOUT = 10.0
 """Seconds allowed for what involves no generation: connecting, listing models, counting tokens."""
 
-_HUNG_UP = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
-_parse_url = functools.lru_cache(maxsize=64)(httpx.URL)
+_HUNG_UP = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
+_parse_url = functools.lru_cache(maxsize=64)(httpx2.URL)
 
 
 @dataclass(frozen=True)
@@ -35,18 +41,18 @@ class Endpoint:
     timeout: float
     max_retries: int
 
-    def chat(self, body: dict[str, Any]) -> Steps[httpx.Response]:
+    def chat(self, body: dict[str, Any]) -> Effects[httpx2.Response]:
         """Send a chat request, again if its failure may pass. Returns the last response, whatever its status."""
-        send = self._send(self.address.url("/chat/completions"), body, self.timeout)
+        request = self._request(self.address.url("/chat/completions"), body, self.timeout)
         retries = 0
         spent: set[str] = set()
         while True:
             wait = min(FIRST_BACKOFF * 2**retries, LONGEST_WAIT / 2) * random.uniform(0.75, 1.25)
             try:
-                response: httpx.Response = yield send
-            except httpx.HTTPError as error:
+                response = yield from send(request, self.address.proxy, stream=bool(body.get("stream")))
+            except httpx2.HTTPError as error:
                 # Each kind only once: the server may have generated, and charged for, the reply that was lost.
-                if isinstance(error, httpx.TimeoutException):
+                if isinstance(error, httpx2.TimeoutException):
                     cause = "timed out"
                 elif isinstance(error, _HUNG_UP):
                     cause, wait = "closed the connection", 0.0  # most often one that idled in the pool
@@ -67,23 +73,23 @@ class Endpoint:
                 wait = max(wait, asked)
             retries += 1
             logger.warning("%s %s; retry %d of %d in %.1f s.", self._server, cause, retries, self.max_retries, wait)
-            yield wait
+            yield from sleep(wait)
 
-    def ask(self, path: str, body: Any = None, *, at_root: bool = False) -> Steps[dict[str, Any] | None]:
+    def ask(self, path: str, body: Any = None, *, at_root: bool = False) -> Effects[dict[str, Any] | None]:
         """One try at a side question. Empty if the server cannot answer it; None if it may be able to later."""
         try:
-            url = self.address.url(path, at_root=at_root)
-            response: httpx.Response = yield self._send(url, body, min(self.timeout, QUICK_TIMEOUT))
+            request = self._request(self.address.url(path, at_root=at_root), body, min(self.timeout, QUICK_TIMEOUT))
+            response = yield from send(request, self.address.proxy)
             if response.status_code in (429, 502, 503, 504):
                 return None
             data = response.json() if response.is_success else {}
-        except httpx.HTTPError:
+        except httpx2.HTTPError:
             return None
         except ValueError:
             return {}
         return data if isinstance(data, dict) else {}
 
-    def refused(self, response: httpx.Response, refusal: Refusal, model: str) -> Steps[ModelError]:
+    def refused(self, response: httpx2.Response, refusal: Refusal, model: str) -> Effects[ModelError]:
         """The error for a refusal that no change to the request can mend."""
         status = response.status_code
         said = f"HTTP {status}: {self.quote(refusal.message or response.reason_phrase)}"
@@ -113,16 +119,16 @@ class Endpoint:
             what, advice = "refused the request", "Check the model's settings and any extra body"
         return ModelError(f"{self._server} {what} ({said}). {advice}.")
 
-    def broken(self, error: httpx.HTTPError) -> ModelError:
+    def broken(self, error: httpx2.HTTPError) -> ModelError:
         """The error for a request that got no whole answer."""
         cause = self.quote(str(error) or type(error).__name__)
-        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
             route = " through the proxy" if self.address.proxy else ""
             return ModelError(
                 f"Cannot connect to the server at {self.address.base}{route} ({cause}). "
                 "Check that it is running and that the URL is right."
             )
-        if isinstance(error, httpx.TimeoutException):
+        if isinstance(error, httpx2.TimeoutException):
             return ModelError(
                 f"{self._server} timed out: it sent nothing for {self.timeout:g} s. "
                 "Lower the token cap, or raise the timeout ($PACTGRAPH_TIMEOUT, in seconds)."
@@ -140,7 +146,7 @@ class Endpoint:
 
     def quote(self, text: str, limit: int = 300) -> str:
         """A server's words made fit for a message: no secrets or control characters, and one short line."""
-        text = redact(text, self.key, *self.address.secrets)[: limit * 4]
+        text = redacted(text, self.key, *self.address.secrets)[: limit * 4]
         text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
         return text.rstrip(".") if len(text) <= limit else f"{text[:limit]}…"
 
@@ -148,8 +154,8 @@ class Endpoint:
     def _server(self) -> str:
         return f"The server at {self.address.base}"
 
-    def _send(self, url: str, body: Any, timeout: float) -> Send:
-        headers = {"Content-Type": "application/json", "User-Agent": "pactgraph"}
+    def _request(self, url: str, body: Any, timeout: float) -> httpx2.Request:
+        headers = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": "pactgraph"}
         if self.address.basic_auth or self.key:
             basic = self.address.basic_auth
             headers["Authorization"] = f"Basic {basic}" if basic else f"Bearer {self.key}"
@@ -159,13 +165,12 @@ class Endpoint:
             raise InputError(f"The request cannot be written as JSON ({error}). Check the extra body.") from None
         timeouts = {"connect": min(timeout, QUICK_TIMEOUT), "read": timeout, "write": timeout}
         method = "GET" if body is None else "POST"
-        request = httpx.Request(
+        return httpx2.Request(
             method, _parse_url(url), headers=headers, content=content, extensions={"timeout": timeouts}
         )
-        return Send(request, self.address.proxy, stream=bool(body and body.get("stream")))
 
 
-def _may_pass(response: httpx.Response) -> bool:
+def _may_pass(response: httpx2.Response) -> bool:
     if response.status_code not in (408, 429) and response.status_code < 500:
         return False
     # Some servers report a prompt over the context as a 500, and OpenAI an empty account as a 429.
@@ -173,7 +178,7 @@ def _may_pass(response: httpx.Response) -> bool:
     return refusal.overflow() is None and "insufficient_quota" not in refusal.codes
 
 
-def _retry_after(response: httpx.Response) -> float:
+def _retry_after(response: httpx2.Response) -> float:
     value = response.headers.get("retry-after", "0")
     try:
         return max(0.0, float(value))

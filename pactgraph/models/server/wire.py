@@ -144,7 +144,11 @@ def _count(data: Any, *keys: str) -> int | None:
 
 
 class StreamReader:
-    """Reads server-sent events. Text passes through as it comes; tool calls and usage wait for `last_chunk`."""
+    """Reads server-sent events. Text passes through as it comes; tool calls and usage wait for `last_chunk`.
+
+    It is written here because servers bend the standard: some omit the blank line after an event, which makes a
+    conforming parser drop the last one, and some report a failure in an `error:` field, which it would ignore.
+    """
 
     def __init__(self, model: str) -> None:
         self.finished = False
