@@ -1,4 +1,4 @@
-"""Who generates: chat models, and the strings that name them."""
+"""Chat models, and the strings that name them."""
 
 import os
 import re
@@ -28,11 +28,28 @@ def load_model(
     vllm_args: str | Sequence[str] = (),
     **options: Any,
 ) -> BaseChatModel:
-    """The model for `local:HUB_ID_OR_FOLDER`, `vllm:NAME[@URL]` `openai:NAME[@URL]`, or whatever LangChain's
-    `init_chat_model` knows.
+    """Make a chat model from a string that names it. Nothing is loaded or contacted until the first call.
 
-    With no spec it is $PACTGRAPH_MODEL, or else a small local model. Nothing is loaded or contacted until the first
-    call. A chat model is returned as it is.
+    Args:
+        spec: `local:HUB_ID_OR_FOLDER`, `vllm:NAME[@URL]`, `openai:NAME[@URL]`, or whatever LangChain's
+            `init_chat_model` knows. By default $PACTGRAPH_MODEL, or else a small local model. A chat model is
+            returned as it is.
+        base_url: The server's address, if `spec` has none.
+        max_tokens: The most tokens in a reply.
+        temperature: The sampling temperature.
+        top_p: The share of probability that sampling keeps.
+        extra_body: More fields for the body of each request.
+        timeout: Seconds that a server may stay silent.
+        vllm_args: More flags for `vllm serve`, when pactgraph starts it: a list, or one string.
+        **options: Other settings of that kind of model, such as `api_key` or `max_retries`.
+
+    Raises:
+        InputError: `spec` names no known kind of model, or a setting does not apply to it.
+
+    Example:
+        >>> model = load_model("openai:Qwen/Qwen3-8B@http://localhost:8000/v1", max_tokens=512)
+        >>> model.model_name, model.base_url
+        ('Qwen/Qwen3-8B', 'http://localhost:8000/v1')
     """
     if isinstance(spec, BaseChatModel):
         return spec

@@ -6,6 +6,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
+from pactgraph._langgraph.models import provider
 from pactgraph.base.text import describe
 from pactgraph.errors import InputError, ModelError
 
@@ -34,7 +35,7 @@ def as_model_error(model: str, error: BaseException) -> ModelError:
 
 
 def caches_on_request(model: BaseChatModel) -> bool:
-    return model._llm_type.startswith("anthropic")
+    return provider(model).startswith("anthropic")
 
 
 def mark_stable(messages: Sequence[BaseMessage], chars: int) -> list[BaseMessage]:

@@ -11,6 +11,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import ensure_config
 from pydantic import Field, PrivateAttr
 
+from pactgraph._langgraph.namespace import enclosing_node
 from pactgraph.errors import ModelError
 from pactgraph.models.engine import Engine
 
@@ -19,10 +20,22 @@ Script = Line | Sequence[Line]
 
 
 class ScriptedModel(Engine):
-    """Replies from a script, and keeps the requests that it got. One word counts as one token.
+    """A model for testing a team without a real one: it replies from a script, and keeps the requests that it got.
 
-    `script` is a reply, a list of replies given in order, or a mapping from node names to either. A reply is a text,
-    an `AIMessage` (for tool calls), an exception to raise, or a function of the request's messages.
+    One word counts as one token.
+
+    Args:
+        script: One reply for every call, a list of replies given in order, or a mapping from node names to either.
+            A reply is a text, an `AIMessage` (for tool calls), an exception to raise, or a function of the
+            request's messages.
+        **settings: Other fields of the model, such as `model_name`, or `max_tokens` to cut replies off.
+
+    Example:
+        >>> model = ScriptedModel(["Paris", "Tokyo"])
+        >>> model.invoke("Capital of France?").text, model.invoke("And of Japan?").text
+        ('Paris', 'Tokyo')
+        >>> model.requests[1][0].text
+        'And of Japan?'
     """
 
     model_name: str = "scripted"
@@ -95,10 +108,8 @@ class ScriptedModel(Engine):
 
 def _node(metadata: Mapping[str, Any]) -> str:
     """The node that calls. In a LangChain agent that is always `model`, so it is the node around the agent."""
-    # A part with no task id only numbers the graphs that one node has run.
-    parts = metadata.get("langgraph_checkpoint_ns", "").split("|")
-    nodes = [part.partition(":")[0] for part in parts if ":" in part] or [""]
-    return str(nodes[-2] if len(nodes) > 1 and nodes[-1] == "model" else nodes[-1])
+    node: str = metadata.get("langgraph_node", "")
+    return (enclosing_node(metadata) or node) if node == "model" else node
 
 
 def _words(text: str) -> list[str]:

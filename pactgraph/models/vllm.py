@@ -44,7 +44,7 @@ class VllmModel(ServerModel):
     """More flags for `vllm serve`. They win over pactgraph's own."""
 
     _probe: _Probe = PrivateAttr(default_factory=_Probe)
-    _server: vllm_launch.Server | None = PrivateAttr(default=None)
+    _server: vllm_launch.VllmProcess | None = PrivateAttr(default=None)
 
     def __init__(self, model_name: str, base_url: str | None = None, **fields: Any) -> None:
         super().__init__(model_name, base_url, **fields)

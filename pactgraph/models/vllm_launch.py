@@ -48,16 +48,16 @@ _FAMILIES: tuple[tuple[str, str, str | None], ...] = (
     (r"", "hermes", None),
 )
 
-_servers: dict[tuple[str, tuple[str, ...]], "Server"] = {}
+_servers: dict[tuple[str, tuple[str, ...]], "VllmProcess"] = {}
 _lock = threading.Lock()
 
 
-def launch(model: str, args: Sequence[str]) -> "Server":
+def launch(model: str, args: Sequence[str]) -> "VllmProcess":
     """This process's server for a model and flags, started if none is running. It may not be ready yet."""
     key = model, tuple(args)
     with _lock:
         if key not in _servers or not _servers[key].running():
-            _servers[key] = Server(model, args)
+            _servers[key] = VllmProcess(model, args)
         return _servers[key]
 
 
@@ -89,7 +89,7 @@ def _flag_name(arg: str) -> str:
     return arg.partition("=")[0].replace("_", "-")
 
 
-class Server:
+class VllmProcess:
     """A `vllm serve` process, under a supervisor that stops it however this process ends."""
 
     def __init__(self, model: str, args: Sequence[str]) -> None:
@@ -120,7 +120,7 @@ class Server:
         atexit.register(self.stop)
         logger.info("Starting vLLM for %s at %s, which can take minutes. Its log is %s.", model, self.address.base, log)
 
-    def __deepcopy__(self, memo: object) -> "Server":
+    def __deepcopy__(self, memo: object) -> "VllmProcess":
         return self  # a copy of a model uses the same process
 
     def running(self) -> bool:

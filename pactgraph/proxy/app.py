@@ -22,7 +22,7 @@ _OFF_THE_LOOP = 2**20
 """A body of more bytes than this is worked on in a thread, so that other callers' streams keep flowing."""
 
 
-class _Refusal(Exception):
+class _HttpError(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -43,7 +43,7 @@ class Proxy:
             await self._answer(request, exchange, send)
         except ClientDisconnect:
             exchange.failure = "the client disconnected"
-        except _Refusal as refusal:
+        except _HttpError as refusal:
             exchange.failure = str(refusal)
             # Once a reply has begun, leaving it unfinished breaks the connection, which is how the client knows.
             if not exchange.status:
@@ -53,7 +53,7 @@ class Proxy:
 
     async def _answer(self, request: Request, exchange: Exchange, send: Send) -> None:
         if not request.scope["raw_path"].startswith(b"/"):
-            raise _Refusal(400, "invalid_path", "The request's path must start with a slash.")
+            raise _HttpError(400, "invalid_path", "The request's path must start with a slash.")
         body = await self._read(request)
         if request.method == "POST" and exchange.path.rstrip("/").endswith("/chat/completions"):
             if request.headers.get("content-encoding", "identity") != "identity":
@@ -65,7 +65,7 @@ class Proxy:
 
     async def _read(self, request: Request) -> bytes:
         limit = f"{self.max_body / 2**20:g} MB"
-        too_large = _Refusal(413, "request_too_large", f"The body is over the proxy's limit of {limit} (--max-body).")
+        too_large = _HttpError(413, "request_too_large", f"The body is over the proxy's limit of {limit} (--max-body).")
         if int(request.headers.get("content-length") or 0) > self.max_body:
             raise too_large
         chunks, size = [], 0
@@ -89,7 +89,7 @@ class Proxy:
             fields = json.loads(body)
         except (ValueError, RecursionError) as error:
             where = f": {error}" if isinstance(error, json.JSONDecodeError) else ""
-            raise _Refusal(400, "invalid_json", f"The body is not valid JSON{where}.") from None
+            raise _HttpError(400, "invalid_json", f"The body is not valid JSON{where}.") from None
         model, messages = (fields.get("model"), fields.get("messages")) if isinstance(fields, dict) else (None, None)
         exchange.model = model[:200].encode("utf-8", "replace").decode() if isinstance(model, str) else ""
         try:
@@ -130,16 +130,16 @@ class Proxy:
             if reply:
                 reply.release()
 
-    def _failure(self, error: Exception, *, begun: bool) -> _Refusal:
+    def _failure(self, error: Exception, *, begun: bool) -> _HttpError:
         name = f"The upstream {self.upstream.address.base}"
         if isinstance(error, aiohttp.SocketTimeoutError):
-            return _Refusal(
+            return _HttpError(
                 504, "upstream_timeout", f"{name} sent nothing for {self.upstream.timeout:g} s (--timeout)."
             )
         # Not the error's text, which may quote the URL's query.
         cause = type(getattr(error, "os_error", error)).__name__
         what = "broke off its reply" if begun else "could not be reached, or gave no valid reply"
-        return _Refusal(502, "upstream_error", f"{name} {what} ({cause}).")
+        return _HttpError(502, "upstream_error", f"{name} {what} ({cause}).")
 
 
 def _encoded(fields: dict[str, Any]) -> bytes:

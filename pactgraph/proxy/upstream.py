@@ -1,4 +1,8 @@
-"""The one server that the proxy talks to."""
+"""The one server that the proxy talks to.
+
+This uses aiohttp where the models use httpx2: relaying many streams is all that the proxy does, and httpx2 takes
+about 1.7 times the CPU to read 200 of them at once.
+"""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager

@@ -35,7 +35,7 @@ def _not_ours(record: logging.LogRecord) -> bool:
 
 
 @contextmanager
-def _hushed() -> Iterator[None]:
+def _quiet_logs() -> Iterator[None]:
     """Exporters log every retry. Ours give one warning instead, and the application's own are left alone."""
     for name in _EXPORTER_LOGS:
         logging.getLogger(name).addFilter(_not_ours)
@@ -46,12 +46,12 @@ def _hushed() -> Iterator[None]:
         _ours.exporting = False
 
 
-def hush_metrics(exporter: Any) -> None:
+def silence_metric_exporter(exporter: Any) -> None:
     """Jaeger takes traces and refuses metrics, which is no cause for a warning."""
     export = exporter.export
 
     def quietly(*args: Any, **kwargs: Any) -> Any:
-        with _hushed():
+        with _quiet_logs():
             return export(*args, **kwargs)
 
     exporter.export = quietly
@@ -74,7 +74,7 @@ class TeamExporter(SpanExporter):
             batches.setdefault(span.resource.attributes.get(SERVICE_NAME) if self.by_service else "", []).append(span)
         for batch in batches.values():
             try:
-                with _hushed():
+                with _quiet_logs():
                     sent = self.inner.export(batch) is SpanExportResult.SUCCESS
             except Exception:
                 sent = False
@@ -92,7 +92,7 @@ class TeamExporter(SpanExporter):
             )
 
     def shutdown(self) -> None:
-        with _hushed():
+        with _quiet_logs():
             self.inner.shutdown()
 
     def _in_service(self, span: ReadableSpan) -> ReadableSpan:

@@ -85,10 +85,24 @@ def enable_tracing(
     agent_services: bool = True,
     ui: str | None = None,
 ) -> Tracing:
-    """Export every run from now on to the collector at `url`, or where the `OTEL_*` variables say, or to localhost.
+    """Send the spans and metrics of every run from now on to an OpenTelemetry collector, such as Jaeger.
 
-    `format` is OTLP unless the URL is Zipkin's. `content` puts prompts and messages in the spans. `agent_services`
-    gives each agent a service of its own, so that Jaeger draws the team. `ui` is Jaeger's address, for links.
+    Args:
+        url: The collector. By default where the `OTEL_*` variables say, or else localhost.
+        format: "otlp" or "zipkin". By default OTLP, unless the URL is Zipkin's.
+        content: Whether prompts and messages go in the spans. By default they do only if
+            $OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT asks for it.
+        agent_services: Give each agent a service of its own, so that Jaeger draws the team.
+        ui: Jaeger's address, for links. By default $PACTGRAPH_JAEGER_UI, or port 16686 of the collector's host.
+
+    Returns:
+        The export, which replaces any earlier one. After a run, its `link` is that run's page in Jaeger.
+
+    Example:
+        >>> tracing = enable_tracing("http://localhost:4318")
+        >>> print(tracing.link)  # no team has run yet
+        None
+        >>> tracing.shutdown()
     """
     global _active
     with _lock:
@@ -191,7 +205,7 @@ def _meter_provider(url: str | None, format: Format, resource: Any) -> Any:
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
-    from pactgraph.tracing.export import hush_metrics
+    from pactgraph.tracing.export import silence_metric_exporter
 
     own_address = f"{_OTLP}METRICS_ENDPOINT" in os.environ
     only_traces = not url and f"{_OTLP}TRACES_ENDPOINT" in os.environ and f"{_OTLP}ENDPOINT" not in os.environ
@@ -200,5 +214,5 @@ def _meter_provider(url: str | None, format: Format, resource: Any) -> Any:
     if not own_address and (format == "zipkin" or only_traces):
         return None
     _, exporter = _otlp("METRICS", None if own_address else url)
-    hush_metrics(exporter)
+    silence_metric_exporter(exporter)
     return MeterProvider([PeriodicExportingMetricReader(exporter)], resource=resource, shutdown_on_exit=False)

@@ -29,7 +29,7 @@ _TOKEN_BUCKETS = [4**power for power in range(14)]
 
 
 @dataclass
-class _Crossing:
+class _EdgeUsage:
     """One message on one edge."""
 
     message: PactMessage
@@ -62,7 +62,7 @@ class RunTrace:
         self._root: RunTrace = outer._root if outer else self
         self._lock = threading.Lock()
         self._written: dict[str, tuple[Span, int]] = {}
-        self._crossings: dict[tuple[str, str], _Crossing] = {}
+        self._edges: dict[tuple[str, str], _EdgeUsage] = {}
         attributes = {_OPERATION: "invoke_workflow", "gen_ai.workflow.name": name}
         attributes |= {"gen_ai.conversation.id": str(thread)} if thread else {}
         attributes |= {_AGENT: "/".join(self.path)} if outer else {}
@@ -71,9 +71,9 @@ class RunTrace:
     def end(self, error: BaseException | None = None) -> None:
         """Edge spans are made now, when each message's last reading is known."""
         with self._lock:
-            crossings, self._crossings = self._crossings, {}
-        for (message_id, receiver), crossing in crossings.items():
-            self._edge_span(message_id, receiver, crossing)
+            edges, self._edges = self._edges, {}
+        for (message_id, receiver), usage in edges.items():
+            self._edge_span(message_id, receiver, usage)
         self.finish(self.span, error)
 
     def start_turn(self, agent: str, parent: Span | None = None) -> Span:
@@ -150,11 +150,11 @@ class RunTrace:
             message = reading.message
             with self._root._lock:
                 key, sender = (qualify(self._turns, message.id), receiver), qualify(self.path, message.sender)
-                crossing = self._root._crossings.setdefault(key, _Crossing(message, sender, now))
-                newly_sent = max(0, reading.size - crossing.sent) if reading.new else 0
-                crossing.sent += newly_sent
-                crossing.read += reading.tokens
-                crossing.whole += reading.whole_tokens
+                usage = self._root._edges.setdefault(key, _EdgeUsage(message, sender, now))
+                newly_sent = max(0, reading.size - usage.sent) if reading.new else 0
+                usage.sent += newly_sent
+                usage.read += reading.tokens
+                usage.whole += reading.whole_tokens
             if self._instruments:
                 edge = _edge_attributes(sender, receiver, message)
                 self._instruments[1].add(newly_sent, edge)
@@ -196,16 +196,16 @@ class RunTrace:
             name, trace.set_span_in_context(parent) if parent else None, kind, attributes, start_time=at
         )
 
-    def _edge_span(self, message_id: str, receiver: str, crossing: _Crossing) -> None:
-        message = crossing.message
+    def _edge_span(self, message_id: str, receiver: str, usage: _EdgeUsage) -> None:
+        message = usage.message
         # The receiver's span, under the sender's: that pair is an arrow in Jaeger's architecture graph.
-        parent, written_at = self._written.get(message_id, (self.span, crossing.read_at))
+        parent, written_at = self._written.get(message_id, (self.span, usage.read_at))
         attributes: dict[str, Any] = {
             _AGENT: receiver,
-            **_edge_attributes(crossing.sender, receiver, message),
-            "pactgraph.edge.sent_tokens": crossing.sent,
-            "pactgraph.edge.read_tokens": crossing.read,
-            "pactgraph.edge.whole_tokens": crossing.whole,
+            **_edge_attributes(usage.sender, receiver, message),
+            "pactgraph.edge.sent_tokens": usage.sent,
+            "pactgraph.edge.read_tokens": usage.read,
+            "pactgraph.edge.whole_tokens": usage.whole,
             "pactgraph.message.id": message_id,
             "pactgraph.message.malformed": message.malformed,
             **({} if message.grounded is None else {"pactgraph.message.grounded": message.grounded}),
@@ -215,7 +215,7 @@ class RunTrace:
             attributes |= {f"pactgraph.message.{name}": text for name, text in fields.items() if text}
         # It lasts while the message was being written. Jaeger takes a child that outlives its parent for clock skew.
         begun_at = written_at if parent is self.span else getattr(parent, "start_time", written_at)
-        self._start(f"{crossing.sender} → {receiver}", parent, attributes, at=begun_at).end(written_at)
+        self._start(f"{usage.sender} → {receiver}", parent, attributes, at=begun_at).end(written_at)
 
 
 @lru_cache(maxsize=8)

@@ -313,6 +313,7 @@ PYTHON = sys.executable
 
 
 @pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_the_server_stops_however_its_owner_ends(bin_, ending):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [PYTHON, "-c", OWNER, str(bin_ / "python")]

@@ -292,6 +292,7 @@ def test_a_burst_of_rewrites_holds_up_no_request_that_is_ready(monkeypatch):
     assert sent_on[-1] > 1
 
 
+@pytest.mark.slow
 def test_the_command_logs_and_traces_the_figures_of_replay_and_no_secrets(tmp_path, http, capsys):
     requests, caller = requests_of(history(16)), "ab" * 16
     with Collector() as collector, StubServer(lambda body: "a private reply") as upstream:  # noqa: SIM117
@@ -325,6 +326,7 @@ def test_the_command_logs_and_traces_the_figures_of_replay_and_no_secrets(tmp_pa
     assert [span.tags["gen_ai.usage.input_tokens"] for span in own] == [line["input_tokens"] for line in lines[1:]]
 
 
+@pytest.mark.slow
 def test_stopping_lets_a_reply_in_flight_finish(tmp_path, http):
     def stop_first(body):
         proxy.process.terminate()

@@ -90,7 +90,7 @@ class Endpoint:
         return data if isinstance(data, dict) else {}
 
     def refused(self, response: httpx2.Response, refusal: Refusal, model: str) -> Effects[ModelError]:
-        """The error for a refusal that no change to the request can mend."""
+        """The error for a refusal that no change to the request can fix."""
         status = response.status_code
         said = f"HTTP {status}: {self.quote(refusal.message or response.reason_phrase)}"
         if status == 404 or refusal.is_unknown_model():

@@ -17,7 +17,7 @@ from pactgraph.errors import InputError
 from pactgraph.models.engine import Engine
 from pactgraph.models.server.address import Address
 from pactgraph.models.server.endpoint import Endpoint
-from pactgraph.models.server.request import CAPS, CONSTRAINTS, ChatRequest, Traits
+from pactgraph.models.server.request import CAPS, CONSTRAINTS, ChatRequest, ServerTraits
 from pactgraph.models.server.response import ResponseReader
 from pactgraph.models.server.wire import write_message
 from pactgraph.protocols.form import Form
@@ -42,7 +42,7 @@ class ServerModel(Engine):
     to think, because on many servers a constraint switches thinking off."""
 
     _address: Address | None = PrivateAttr(default=None)
-    _traits: Traits = PrivateAttr(default_factory=Traits)
+    _traits: ServerTraits = PrivateAttr(default_factory=ServerTraits)
 
     def __init__(self, model_name: str, base_url: str | None = None, **fields: Any) -> None:
         url = base_url or self._default_url()

@@ -23,7 +23,7 @@ CountPrompt = Callable[["ChatRequest"], Effects[int | None]]
 
 
 @dataclass
-class Traits:
+class ServerTraits:
     """What calls have shown about a server and its model. Threads share it, and no race on it does harm."""
 
     unsupported: set[str] = field(default_factory=set)
@@ -41,7 +41,7 @@ class Traits:
 class ChatRequest:
     model_name: str
     endpoint: Endpoint
-    traits: Traits
+    traits: ServerTraits
     body: dict[str, Any]
     """What the caller asked for, without the cap."""
     added: dict[str, Any]

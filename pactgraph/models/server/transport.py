@@ -18,6 +18,7 @@ from pactgraph.errors import InputError
 
 Pool = TypeVar("Pool", httpx2.HTTPTransport, httpx2.AsyncHTTPTransport)
 
+_SECONDS_IDLE = 15
 _async_pools: dict[tuple[asyncio.AbstractEventLoop, str | None], tuple[httpx2.AsyncHTTPTransport, object]] = {}
 
 
@@ -46,9 +47,9 @@ def send(request: httpx2.Request, proxy: str | None, *, stream: bool = False) ->
     return response
 
 
-def new_pool(kind: type[Pool], proxy: str | None, idle_seconds: float = 15) -> Pool:
+def _new_pool(kind: type[Pool], proxy: str | None) -> Pool:
     """A pool with no limit on its connections: how many calls run at once is the caller's choice."""
-    limits = httpx2.Limits(max_connections=None, keepalive_expiry=idle_seconds)
+    limits = httpx2.Limits(max_connections=None, keepalive_expiry=_SECONDS_IDLE)
     try:
         return kind(verify=_ssl_context(), proxy=proxy, limits=limits)
     except (ImportError, ValueError, httpx2.InvalidURL):
@@ -63,7 +64,7 @@ _ssl_context = functools.cache(httpx2.create_ssl_context)
 
 @functools.cache
 def _pool(proxy: str | None) -> httpx2.BaseTransport:
-    return new_pool(httpx2.HTTPTransport, proxy)
+    return _new_pool(httpx2.HTTPTransport, proxy)
 
 
 if hasattr(os, "register_at_fork"):  # two processes on one socket would read each other's replies
@@ -77,7 +78,7 @@ async def _async_pool(proxy: str | None) -> httpx2.AsyncHTTPTransport:
         for other in list(_async_pools):
             if other[0].is_closed():
                 _async_pools.pop(other, None)
-        pool = new_pool(httpx2.AsyncHTTPTransport, proxy)
+        pool = _new_pool(httpx2.AsyncHTTPTransport, proxy)
         closer = _close_with_loop(pool)
         _async_pools[key] = pool, closer
         await anext(closer)
