@@ -6,6 +6,7 @@ theme:
   name: readthedocs
   highlightjs: false # it would load a script from another site
 extra_css: [style.css]
+exclude_docs: "*.py*"
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -24,6 +25,9 @@ plugins:
           paths: [.]
           options:
             docstring_style: google
+            # Griffe reads the source, so it cannot see the constructors that pydantic makes.
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            extensions: [docs/docstring_examples.py]
             heading_level: 3
             members_order: source
             merge_init_into_class: true

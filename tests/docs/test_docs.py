@@ -83,17 +83,12 @@ def test_a_pages_examples_run_and_print_what_it_shows(page, model, monkeypatch, 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_a_command_runs_or_says_what_it_needs(page):
-    if page.stem in AWAITING and any(not code.startswith("# Needs ") for _, code in blocks(page, "sh")):
-        pytest.xfail("the page is not rewritten yet")
     for language, code, _ in fenced(page):
         if language == "sh":
             assert re.match(r"# Needs \S", code), code
         elif language not in ("python", "bash"):
             assert language in SHOWN, code
             assert language != "text" or not COMMAND.search(code), code
-
-
-AWAITING = {"datasets", "development", "diagnose", "eval", "history", "measurements", "paper", "proxy", "selector"}
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=name_of)
