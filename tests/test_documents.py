@@ -28,6 +28,14 @@ UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
         ('<meta charset="windows-1252">é', "utf-8"),
         (RUSSIAN, "cp1251"),
         (JAPANESE, "shift_jis"),
+        (JAPANESE, "euc_jp"),
+        (RUSSIAN, "koi8_r"),
+        ("São João não é ação", "cp1252"),
+        ("考察船三月离开港口，调查了南方海域的海底。航行持续了九十天，船员带回了许多样品。" * 3, "gbk"),
+        ("考察船三月離開港口，調查了南方海域的海底。航行持續了九十天，船員帶回了許多樣品。" * 3, "big5"),
+        ("조사선은 삼월에 항구를 떠나 남쪽 바다의 해저를 조사했습니다." * 3, "euc_kr"),
+        ("Το ερευνητικό σκάφος έφυγε από το λιμάνι τον Μάρτιο." * 3, "cp1253"),
+        ("غادرت سفينة الأبحاث الميناء في شهر مارس." * 3, "cp1256"),
     ],
 )
 def test_text_as_people_save_it(tmp_path, text, encoding, newline):

@@ -6,19 +6,11 @@ from pathlib import Path
 
 from pactgraph.errors import InputError
 
-_ENCODINGS = {
-    "utf_16": 9,
-    "utf_32": 9,
-    "utf_8": 3,
-    "cp1252": 0.7,
-    "utf_16_le": 0,
-    "utf_16_be": 0,
-    "cp1251": 0,
-    "cp932": 0,
-}
+_OTHERS = "utf_16_le utf_16_be cp1251 koi8_r cp1253 cp1255 cp1256 cp874 cp932 euc_jp gb18030 big5 cp949"
+_ENCODINGS = {"utf_16": 9, "utf_32": 9, "utf_8": 3, "cp1252": 0.7, **dict.fromkeys(_OTHERS.split(), 0)}
 """Those that are read, each with how much stranger its text may look than another's and still be chosen.
 
-A short text looks plausible in most encodings, so a byte order mark, valid UTF-8 and Windows-1252 come first.
+The library's own `best()` takes short Windows-1252 texts such as "é" and "São João" for another script.
 """
 _SIGNATURES = {b"%PDF-": "a PDF", b"PK\x03\x04": "a zip or Office file", b"{\\rtf": "an RTF file"}
 CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")

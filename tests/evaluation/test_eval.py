@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from questions import dataset, exact
 from scripts import pact, seen_by
 from stub_server import Raw, StubServer
 
@@ -26,14 +27,6 @@ from pactgraph.evaluation.store import locked
 from pactgraph.evaluation.team_spec import TeamSpec
 
 DOCUMENTS = tuple(Document(text=f"Text{n}.") for n in range(8))
-
-
-def exact(answer, item):
-    return float(answer == item.answer)
-
-
-def dataset(size=3, **fields):
-    return Dataset("own", "accuracy", tuple(Item(f"i{n}", f"Q{n}?", "Bergen", **fields) for n in range(size)), exact)
 
 
 def knowing(**settings):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from folders import FIXTURES
-from test_eval import dataset
+from questions import dataset
 from test_report_browser import browser, visit  # noqa: F401
 
 from pactgraph import InputError, Run, ScriptedModel, evaluate, write_report
