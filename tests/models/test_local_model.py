@@ -1,21 +1,16 @@
 import asyncio
-import http.server
-import json
-import os
 import re
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from functools import partial
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from random_model import TEMPLATE, run_python, save_random_model
 
 from pactgraph.errors import ContextError, InputError, ModelError
-from pactgraph.models.local import LocalModel, tool_calls
-from pactgraph.models.local.prefix_cache import PrefixCache
-from pactgraph.models.local.reply import Reply
+from pactgraph.models.local import LocalModel
 from pactgraph.protocols.form import Field, Form
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -25,20 +20,10 @@ SENTENCES = (
 )
 FORM = Form((Field("state", "State", choices=SENTENCES), Field("result", "Result", max_chars=20)))
 FORMED = f"State: {SENTENCES[1]}\nResult: Tokyo"
-TEMPLATE = (
-    "{% for m in messages %}{{ m.role }}: {{ m.content }}<|end|>{% endfor %}assistant:"
-    "{% if enable_thinking is false %} at once:{% endif %}"
-)
 
 
 def weather(city: str) -> str:
     """Get the weather in a city."""
-
-
-def run_python(code, **env):
-    return subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | env, capture_output=True, text=True, timeout=120, check=False
-    )
 
 
 # Without torch
@@ -72,97 +57,14 @@ def test_tracing_names_the_model():
     assert (params["ls_provider"], params["ls_model_name"], params["ls_max_tokens"]) == ("local", SMALL, 512)
 
 
-@pytest.mark.parametrize("size", [1, 3, 100])
-@pytest.mark.parametrize(
-    ("text", "thinking", "reasoning", "answer"),
-    [
-        ("plain <think> text", False, "", "plain <think> text"),
-        ("\n<think>\nEND a</b></think>\n\nyes", False, "END a</b>", "yes"),
-        ("hm</think>yes END no", True, "hm", "yes "),
-        ("<think>cut off </thi", False, "cut off </thi", ""),
-        ("<th", False, "", "<th"),
-        ("nearly EN", False, "", "nearly EN"),
-    ],
-)
-def test_reply_is_sorted_the_same_in_any_pieces(text, thinking, reasoning, answer, size):
-    reply = Reply(thinking=thinking, stop=["END"])
-    deltas = [reply.add(text[n : n + size]) for n in range(0, len(text), size)] + [reply.flush()]
-    assert tuple(map("".join, zip(*deltas, strict=True))) == (reasoning, answer)
-
-
-def test_prefix_cache_keeps_other_agents_and_replaces_earlier_turns():
-    cache = PrefixCache(max_entries=2)
-    cache.store([1, 2, 3, 9], 3, "a", 1)
-    cache.store([1, 5, 6, 9], 3, "b", 1)
-    cache.store([1, 5, 6, 7, 9], 4, "b again", 1)
-    assert cache.find([1, 2, 3, 4]) == (3, "a")
-    assert cache.find([1, 5, 6, 9]) == (3, "b again")
-    assert cache.find([8]) == (0, None)
-
-
-def test_prefix_cache_drops_the_oldest_to_fit():
-    cache = PrefixCache(max_bytes=10)
-    for token in (1, 2, 3):
-        cache.store([token], 1, token, 5)
-    assert [cache.find([token])[1] for token in (1, 2, 3)] == [None, 2, 3]
-    cache.store([4], 1, 4, 50)
-    assert [cache.find([token])[1] for token in (3, 4)] == [None, 4]
-
-
-@pytest.mark.parametrize(
-    ("text", "prose", "calls", "invalid"),
-    [
-        ('So: <tool_call>{"name": "f", "arguments": {"x": 1}}</tool_call>', "So:", [("f", {"x": 1})], []),
-        ('<tool_call>[{"name": "f"}, {"name": "g", "arguments": "{}"}]', "", [("f", {}), ("g", {})], []),
-        ('<tool_call>[{"name": "f", "arguments": 3}, 4]</tool_call>', "", [], ["f", None]),
-        ('<tool_call>{"name": "f", "arguments": {"x": "cut', "", [], ["f"]),
-        ("<tool_call>[]</tool_call>", "", [], []),
-        ('{"name": "f", "parameters": {"x": 1}}', "", [("f", {"x": 1})], []),
-        ('{"name": "Ada"}', '{"name": "Ada"}', [], []),
-    ],
-)
-def test_tool_calls_are_parsed(text, prose, calls, invalid):
-    rest, good, bad = tool_calls.parse(text, ["f", "g"])
-    assert (rest, [(c["name"], c["args"]) for c in good], [c["name"] for c in bad]) == (prose, calls, invalid)
-
-
 # With a tiny random model, whose tokens are bytes
 
 
 @pytest.fixture
 def build(tmp_path):
     """Saves a random model, and returns its folder."""
-    torch = pytest.importorskip("torch")
-    transformers = pytest.importorskip("transformers")
-    import tokenizers
-
-    def build(template=TEMPLATE, tags=(), dtype="float32", window=None):
-        alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-        backend = tokenizers.Tokenizer(tokenizers.models.BPE({char: n for n, char in enumerate(alphabet)}, []))
-        backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-        backend.decoder = tokenizers.decoders.ByteLevel()
-        tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|end|>")
-        tokenizer.add_tokens(list(tags))
-        tokenizer.chat_template = template
-        config = transformers.MistralConfig(
-            vocab_size=len(tokenizer) + 5,  # Real embeddings are often padded too.
-            hidden_size=32,
-            intermediate_size=64,
-            num_hidden_layers=2,
-            num_attention_heads=4,
-            num_key_value_heads=2,
-            max_position_embeddings=1000,
-            sliding_window=window,
-            initializer_range=0.3,
-            eos_token_id=tokenizer.eos_token_id,
-        )
-        torch.manual_seed(0)
-        folder = tmp_path / str(len(list(tmp_path.iterdir())))
-        transformers.MistralForCausalLM(config).to(getattr(torch, dtype)).save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
-        return str(folder)
-
-    return build
+    pytest.importorskip("torch")
+    return partial(save_random_model, tmp_path)
 
 
 @pytest.fixture
@@ -387,6 +289,7 @@ def test_a_failing_network_is_a_model_error(scripted):
         model.invoke("Hi")
 
 
+@pytest.mark.slow
 def test_loading_is_silent_and_exit_does_not_wait_for_a_reply(build):
     done = run_python(
         f"""
@@ -416,62 +319,6 @@ def test_bad_folders_are_explained(build, tmp_path):
     ]:
         with pytest.raises(error, match=reason):
             LocalModel(model_name=name).prepare()
-
-
-@pytest.fixture
-def hub(build, tmp_path):
-    """A loopback Hugging Face that holds one model, and a record of what was asked of it."""
-    files = {path.name: path.read_bytes() for path in (tmp_path / build()).iterdir()} | {"onnx/model.onnx": b"big"}
-    listing = json.dumps({"id": "our/tiny", "siblings": [{"rfilename": name} for name in files]}).encode()
-    pages = {f"/our/tiny/resolve/main/{name}": body for name, body in files.items()} | {"/api/models/our/tiny": listing}
-    asked = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(self.path)
-            body = pages.get(self.path.partition("?")[0], b"")
-            self.send_response(200 if body else 404)
-            self.send_header(*(("X-Repo-Commit", "a" * 40) if body else ("X-Error-Code", "RepoNotFound")))
-            self.send_header("ETag", f'"{abs(hash(body))}"')
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(body)
-
-        do_HEAD = do_GET
-
-        def log_message(self, *args):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        env = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"}
-        env |= {"HF_HOME": str(tmp_path / "home"), "HF_HUB_CACHE": str(tmp_path / "cache"), "HF_TOKEN": ""}
-        yield SimpleNamespace(env=env, asked=asked, server=server)
-        server.shutdown()
-
-
-def test_a_model_is_downloaded_once_and_hub_failures_are_explained(hub):
-    def locate(*names):
-        code = f"""
-from pactgraph.models.local.files import locate
-for name in {names!r}:
-    try:
-        print((locate(name) / "model.safetensors").is_file())
-    except Exception as error:
-        print(type(error).__name__, error)
-"""
-        done = run_python(code, **hub.env)
-        return *done.stdout.splitlines(), done.stderr
-
-    found, unknown, progress = locate("our/tiny", "our/typo")
-    assert found == "True" and unknown.startswith("InputError 'our/typo' is neither a folder nor a model")
-    assert "model.safetensors" in progress and "100%" in progress
-    assert not any("onnx" in path for path in hub.asked)
-    hub.server.shutdown()
-    hub.server.server_close()
-    found, offline, _ = locate("our/tiny", "our/other")
-    assert found == "True" and offline.startswith("ModelError The model 'our/other' is not in the cache")
 
 
 # With real weights

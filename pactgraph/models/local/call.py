@@ -24,7 +24,7 @@ _exiting = threading.Event()
 threading._register_atexit(_exiting.set)  # type: ignore[attr-defined]
 
 
-class Call:
+class LocalCall:
     """Queues itself on the weights' worker, which passes each event to `deliver`."""
 
     def __init__(

@@ -8,8 +8,8 @@ import torch
 from llguidance import LLMatcher
 
 from pactgraph.errors import ModelError
-from pactgraph.models.local.reply import END_THINK, THINK, Delta, Reply
-from pactgraph.models.local.request import Request
+from pactgraph.models.local.reply import END_THINK, THINK, Delta, ReasoningSplitter
+from pactgraph.models.local.request import LocalRequest
 from pactgraph.models.local.tool_calls import CALL, END_CALL
 from pactgraph.models.local.weights import Weights
 
@@ -18,7 +18,7 @@ _PREFILL_CHUNK = 192
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Decoded:
     finish_reason: Literal["stop", "length"]
     cached_tokens: int
     output_tokens: int
@@ -28,23 +28,23 @@ class Outcome:
 class Decoding:
     """One call's progress. `check` is called before each pass through the network, and raises to end the call."""
 
-    def __init__(self, weights: Weights, request: Request, check: Callable[[], None]) -> None:
+    def __init__(self, weights: Weights, request: LocalRequest, check: Callable[[], None]) -> None:
         self._weights, self._request, self._check = weights, request, check
         self._tokens = list(request.prompt)
         self._read, self._cache = weights.recall(request.prompt)
         self._logits = torch.empty(0)
-        self._reply = Reply(thinking=request.in_thought, stop=request.options.stop)
+        self._reply = ReasoningSplitter(thinking=request.in_thought, stop=request.options.stop)
         self._random = torch.Generator()
         if request.options.seed is None:
             self._random.seed()
         else:
             self._random.manual_seed(request.options.seed % 2**64)
 
-    def run(self, emit: Callable[[Delta], None]) -> Outcome:
+    def run(self, emit: Callable[[Delta], None]) -> Decoded:
         weights, request, reply = self._weights, self._request, self._reply
         cached, written, reasoning = self._read, 0, 0
         finish: Literal["stop", "length"] = "stop"
-        text = _Text(weights)
+        text = _Detokenizer(weights)
         for token in self._choose():
             if written == request.max_tokens:
                 finish = "length"
@@ -63,7 +63,7 @@ class Decoding:
                 break
         emit(reply.flush())
         weights.remember(self._tokens[: self._read], len(request.prompt), self._cache)
-        return Outcome(finish, cached, written, reasoning)
+        return Decoded(finish, cached, written, reasoning)
 
     def _choose(self) -> Iterator[int | None]:
         """The reply's tokens. None comes before each costly one, so that a reply at its cap pays for no more."""
@@ -120,7 +120,7 @@ class Decoding:
         return int(tokens[torch.multinomial(chances, 1, generator=self._random)])
 
 
-class _Text:
+class _Detokenizer:
     """Decodes tokens one by one. A character may span several, and a token's spacing may depend on the one before."""
 
     def __init__(self, weights: Weights) -> None:

@@ -90,11 +90,10 @@ def _download(name: str) -> Path:
     if "config.json" not in listed or listed.isdisjoint([*_WEIGHTS, *indexes]):
         raise InputError(f"'{name}' has no weights that transformers can load: choose a model with safetensors files.")
     logger.info("Downloading %s", name)
-    # One file at a time in this thread, so that Ctrl-C stops it, and weights last, so that they mark it complete.
-    small = [hub.hf_hub_download(name, file) for file in (*_SETTINGS, *_TOKENIZER, *indexes) if file in listed]
-    folder = Path(small[0]).parent
+    folder = Path(hub.snapshot_download(name, allow_patterns=[*_SETTINGS, *_TOKENIZER, *indexes]))
+    # snapshot_download makes Ctrl-C wait for the files under way, so the weights come in this thread instead.
     for file in _weight_files(folder, listed):
-        hub.hf_hub_download(name, file, tqdm_class=_Progress)
+        hub.hf_hub_download(name, file, revision=folder.name, tqdm_class=_Progress)
     return folder
 
 

@@ -21,13 +21,13 @@ from pactgraph.models.engine import Engine
 from pactgraph.models.local.request import Options
 
 if TYPE_CHECKING:
-    from pactgraph.models.local.call import Call, Event
+    from pactgraph.models.local.call import Event, LocalCall
     from pactgraph.models.local.weights import Weights
 
 _PACKAGES = ("jinja2", "llguidance", "torch", "transformers")
 _EXTRA_BODY = ("chat_template_kwargs", "seed")
 
-_calls: set["Call"] = set()
+_calls: set["LocalCall"] = set()
 
 
 class LocalModel(Engine):
@@ -157,9 +157,9 @@ class LocalModel(Engine):
     ) -> Iterator[None]:
         """Generate for as long as the block runs: a caller that is cancelled or loses interest frees the model."""
         weights = self._weights()
-        from pactgraph.models.local.call import Call
+        from pactgraph.models.local.call import LocalCall
 
-        call = Call(weights, messages, options, deliver)
+        call = LocalCall(weights, messages, options, deliver)
         _calls.add(call)
         try:
             yield

@@ -8,7 +8,7 @@ State = TypeVar("State")
 
 
 @dataclass(frozen=True)
-class _Entry(Generic[State]):
+class _Prefix(Generic[State]):
     tokens: tuple[int, ...]
     prompt_length: int
     state: State
@@ -20,7 +20,7 @@ class PrefixCache(Generic[State]):
 
     def __init__(self, max_entries: int = 16, max_bytes: int = 2 * 1024**3) -> None:
         self._max_entries, self._max_bytes = max_entries, max_bytes
-        self._entries: list[_Entry[State]] = []
+        self._entries: list[_Prefix[State]] = []
 
     def find(self, tokens: Sequence[int]) -> tuple[int, State | None]:
         """The longest known prefix of `tokens`: its length, and a state that covers it and must not be changed.
@@ -35,7 +35,7 @@ class PrefixCache(Generic[State]):
         """Keep the state of `tokens`, of which the first `prompt_length` were the prompt and the rest the reply."""
         # An entry whose whole prompt is in the new one is an earlier turn of the same conversation.
         entries = [entry for entry in self._entries if _shared(entry.tokens, tokens) < entry.prompt_length]
-        entries.append(_Entry(tuple(tokens), prompt_length, state, size))
+        entries.append(_Prefix(tuple(tokens), prompt_length, state, size))
         while entries[1:] and (len(entries) > self._max_entries or sum(e.size for e in entries) > self._max_bytes):
             del entries[0]
         self._entries = entries

@@ -13,7 +13,7 @@ class Delta(NamedTuple):
     answer: str = ""
 
 
-class Reply:
+class ReasoningSplitter:
     """Takes text in any pieces, and holds back what may yet turn out to be a think tag or a stop string."""
 
     def __init__(self, *, thinking: bool, stop: Sequence[str] = ()) -> None:

@@ -50,7 +50,7 @@ class Options(BaseModel):
 
 
 @dataclass(frozen=True)
-class Request:
+class LocalRequest:
     prompt: list[int]
     max_tokens: int
     """The cap, lowered to fit the context."""
@@ -65,7 +65,7 @@ class Request:
     options: Options
 
 
-def build_request(weights: "Weights", messages: Sequence[BaseMessage], options: Options) -> Request:
+def build_request(weights: "Weights", messages: Sequence[BaseMessage], options: Options) -> LocalRequest:
     variables = dict(options.chat_template_kwargs)
     if options.repair or not options.thinking:
         variables["enable_thinking"] = False
@@ -94,7 +94,7 @@ def build_request(weights: "Weights", messages: Sequence[BaseMessage], options: 
             context=weights.context,
         )
     must_call = options.functions and options.tool_choice != "auto"
-    return Request(
+    return LocalRequest(
         prompt=prompt,
         max_tokens=min(options.max_tokens, weights.context - len(prompt)),
         regex=options.form.regex() if options.form and not options.functions else None,
