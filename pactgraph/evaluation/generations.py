@@ -8,6 +8,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import LLMResult
 
+from pactgraph._langgraph.namespace import task_of
 from pactgraph.models.usage import read_usage, reasoning_of
 
 
@@ -32,7 +33,7 @@ class Generations(BaseCallbackHandler):
     def on_chat_model_start(
         self, serialized: dict[str, Any], messages: list[list[BaseMessage]], *, run_id: UUID, **kwargs: Any
     ) -> None:
-        task = (kwargs.get("metadata") or {}).get("langgraph_checkpoint_ns", "")
+        task = task_of(kwargs.get("metadata") or {})
         self._calls[run_id] = _Call(task, "\n".join(message.text for message in messages[0]))
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:

@@ -13,7 +13,7 @@ from pactgraph.base.text import counted, printable, well_formed
 from pactgraph.evaluation import wording
 from pactgraph.evaluation.comparison import TeamSummary, summaries
 from pactgraph.evaluation.folder import EvalIndex
-from pactgraph.evaluation.paper.published import Published, published
+from pactgraph.evaluation.published import Published, published
 from pactgraph.evaluation.row import Row
 
 FORMAT = "pactgraph.eval"

@@ -11,8 +11,8 @@ from test_eval import DOCUMENTS, dataset, folder  # noqa: F401
 
 from pactgraph import Agent, InputError, Run, ScriptedModel, evaluate, load_model, pipeline, write_report
 from pactgraph.cli import main
-from pactgraph.evaluation.paper.published import _figures
 from pactgraph.evaluation.paper.study import BENCHMARKS, TEAMS, Study
+from pactgraph.evaluation.published import _figures
 from pactgraph.evaluation.results import Results
 
 STORED = FIXTURES / "results-v1-paper"

@@ -148,7 +148,9 @@ def _unpublished(study: Study, methods: Mapping[str, Any]) -> Iterator[str]:
 
 @cache
 def _figures() -> dict[tuple[str, str, str], dict[str, str]]:
-    rows = csv.DictReader(files(__package__).joinpath("figures.csv").read_text(encoding="utf-8").splitlines())
+    rows = csv.DictReader(
+        files("pactgraph.evaluation.paper").joinpath("figures.csv").read_text(encoding="utf-8").splitlines()
+    )
     return {(row["study"], row["dataset"], row["team"]): row for row in rows}
 
 
