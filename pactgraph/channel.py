@@ -126,8 +126,8 @@ class Channel(Record):
         >>> from pactgraph import Agent, ScriptedModel, pipeline
         >>> team = pipeline([Agent("a"), Agent("b")], model=ScriptedModel("Final Answer: 391"), protocol="conclusion")
         >>> channel = team.invoke({"question": "What is 17 * 23?"})["channel"]
-        >>> [message.sender for message in channel.messages], channel.answers
-        (['a', 'b'], {'b': '391'})
+        >>> [message.sender for message in channel.messages], channel.answers["b"]
+        (['a', 'b'], '391')
     """
 
     model_config = ConfigDict(extra="ignore")
@@ -187,9 +187,15 @@ class Channel(Record):
         return self._index.spoken
 
     @property
+    def conclusions(self) -> tuple[PactMessage, ...]:
+        """One message for each turn on the latest question. Its `answer` is the turn's final answer, or its result."""
+        spoken = (turn for turn in self.current if turn.messages and not turn.spared)
+        return tuple(turn.messages[0].model_copy(update={"answer": turn.conclusion}) for turn in spoken)
+
+    @property
     def answers(self) -> dict[str, str]:
-        """Each agent's most recent answer to the latest question, by name. Those that gave none are left out."""
-        return {turn.sender: m.answer for turn in self.current for m in turn.messages[:1] if m.answer}
+        """What each agent last concluded on the latest question, by name."""
+        return {turn.sender: turn.conclusion for turn in self.current if turn.conclusion and not turn.spared}
 
     @property
     def turns_taken(self) -> int:

@@ -1,7 +1,6 @@
 """The two nodes that every team has: one takes the question into the channel, and one gives the answer."""
 
 import logging
-from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
@@ -46,11 +45,14 @@ def give_answer(config: RunnableConfig, *, rules: TeamRules, deferred: list[str]
     state = read_state(config, "channel", "answer", "stop")
     channel: Channel = state["channel"]
     check_readable(channel)
-    stop, turns = state.get("stop") or "answered", channel.current
+    stop, messages = state.get("stop") or "answered", channel.conclusions
     if stop == "budget":
         # Work that was cut short is not passed off as an answer.
-        turns = tuple(turn for turn in turns if turn.messages and turn.messages[0].answer)
-    answer = state.get("answer") or rules.choose_answer(_conclusions(turns))
+        answered = {turn.messages[0].id for turn in channel.current if turn.messages and turn.messages[0].answer}
+        messages = tuple(message for message in messages if message.id in answered)
+    answer = state.get("answer") or rules.choose_answer(messages)
+    if not (state.get("answer") or isinstance(answer, str)):
+        raise InputError(f"choose_answer must return the answer as text, not {answer!r:.60}.")
     update: dict[str, Any] = {"answer": answer, "stop": stop}
     text = answer or why_no_answer(channel, stop)
     if is_streamed(config) and not run_context(config).inner:
@@ -67,12 +69,6 @@ def why_no_answer(channel: Channel, stop: str) -> str:
     if last and last.cut_off:
         return "The team has no answer: its last reply was cut off at the token cap."
     return f"The team has no answer: {'its last reply was empty' if last else 'no agent replied'}."
-
-
-def _conclusions(turns: Sequence[Turn]) -> list[PactMessage]:
-    """Each turn's message, with what the turn concluded as its answer."""
-    spoken = (turn for turn in turns if turn.messages and not turn.spared)
-    return [turn.messages[0].model_copy(update={"answer": turn.conclusion}) for turn in spoken]
 
 
 def _question_turn(state: dict[str, Any]) -> Turn:

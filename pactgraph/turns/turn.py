@@ -1,8 +1,10 @@
 """One turn, from top to bottom: decide, read, think, project, write.
 
-decide    Is the turn taken at all, and how does the selector want each edge used?
-read      Choose the messages that the agent may see, and lay out its prompt.
-think     Call its model and tools in private, and have a reply that misses the format repaired once.
+decide    Is the turn taken at all? A team may have a selector: a policy that can skip or shorten a message, spare
+          the sender's call, give the reader a stronger model, or have it start afresh from the task state.
+read      Choose the messages that the agent may see (its window), and lay out its prompt.
+think     Call its model and tools in private, and have a reply that misses the format repaired once. A prompt that
+          overflows the context is folded: older messages give way to a snapshot of the task.
 project   Make one message of the reply for each protocol that leaves the agent.
 write     Sign the messages, and hand them to the channel with what the turn cost.
 
@@ -106,7 +108,7 @@ def read(spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None)
     if decisions and decisions.refreshed:
         window = window.refreshed(decisions.since)
     task, documents = context.assignment
-    in_chat = bool(channel.asked.origin)
+    in_chat = bool(channel.asked.origin)  # The question came from a chat message, and has its id.
     view = TurnView(
         sender=context.name,
         question=f"{channel.question}\n{task}".strip(),
@@ -119,7 +121,7 @@ def read(spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None)
     reply_format = spec.reply_format(
         spec.protocol, view, spec.result_type, spec.teammates, channel, for_a_person=in_chat or context.run.in_chat
     )
-    # Under the other histories, the snapshot of the task shows the conflicts.
+    # A growing window shows every message but no snapshot of the task, which is where others see the conflicts.
     own_conflicts = [each for each in channel.task.conflicts if window.growing and context.name in each.authors]
     asks = [*map(prompt.render_conflict, own_conflicts), task, decisions.ask if decisions else "", reply_format.ask()]
     system = prompt.system_text(context.name, list(spec.teammates), agent.instructions, reply_format.instructions())
@@ -209,6 +211,7 @@ def write(context: TurnContext, decisions: TurnDecisions | None, projection: Pro
         counts=outcome.call_counts,
     )
     output = node_output(turn, "budget" if outcome.out_of_budget else None, outcome.state, outcome.goto)
+    # Each write to a key with a reducer needs a command of its own, or only the last would count.
     to_reduce: list[Any] = [Command(update={key: value}) for key, value in outcome.to_reduce]
     return [*to_reduce, output] if to_reduce else output
 
@@ -235,6 +238,7 @@ def sign(
         number=context.channel.next_turn,
         sender=context.name,
         branch=context.branch,
+        # Not stored twice, if it is the text of the message.
         answer=None if messages and conclusion == messages[0][1].text else conclusion,
         addressed=projection.addressed,
         **fields,

@@ -41,7 +41,7 @@ SIGNATURES = {
 ATTRIBUTES = {
     "PactMessage": "id turn sender to action state result update "
     "answer protocol grounded source malformed cut_off text",
-    "Channel": "messages task ledger question decisions turns_taken speakers answers",
+    "Channel": "messages task ledger question decisions turns_taken conclusions speakers answers",
     "Policy": "rules message_tokens thrift models stronger notes load save",
     "Measure": "ledger run",
     "Ledger": "usage edges agents models split",

@@ -50,6 +50,13 @@ def test_a_closing_function_runs_after_the_stop_rule_is_met(ask):
 def test_a_rule_that_returns_something_else_is_named():
     with pytest.raises(InputError, match="may_answer must return"):
         ring("x", may_answer=lambda *_: True).invoke({"question": "?"})
+    with pytest.raises(InputError, match="choose_answer must return"):
+        ring("x", choose_answer=lambda messages: messages[-1]).invoke({"question": "?"})
+
+
+def test_the_stop_rule_sees_the_answers_that_are_chosen_from_with_or_without_a_label():
+    out = ring({"a": "391", "b": "Final Answer: 391"}).invoke({"question": "?"})
+    assert (out["stop"], [message.answer for message in out["channel"].conclusions]) == ("answered", ["391", "391"])
 
 
 def test_an_evals_key_follows_the_rules():
