@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal
 
-from pydantic import ConfigDict, Field, ValidationError, computed_field
+from pydantic import ConfigDict, Field, ValidationError, computed_field, field_validator
 
 from pactgraph.base.record import Record
 from pactgraph.decision import Decision
@@ -15,8 +15,8 @@ from pactgraph.ledger import Charge, Ledger
 from pactgraph.message import USER, PactMessage
 from pactgraph.task import TaskState, apply_updates
 
-VERSION = 1
-"""The format of a write, as checkpoints and saved runs store it."""
+VERSION = 2
+"""The format of a write, as checkpoints and saved runs store it. Version 2 only adds fields to version 1."""
 
 History = Literal["all", "last", "round", "inbox"]
 Stop = Literal["answered", "turn_limit", "budget"]
@@ -33,10 +33,17 @@ class Fold(Record):
     """The words that stand for the rest."""
 
 
+class Failure(Record):
+    """An agent's turn that ended in an error."""
+
+    agent: str
+    error: str
+
+
 class Turn(Record):
     """One write to the channel: a question, or what a node did in one step."""
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     number: int
     """One more than the last turn that the sender saw. It orders writes, and names the version that edits are on."""
     sender: str
@@ -62,6 +69,19 @@ class Turn(Record):
     """How a selector used the sender's edges, and those inside it if it is a team."""
     spared: bool = False
     """Whether the sender was not called. Any message is then its raw context, and not its own words."""
+    failures: tuple[Failure, ...] = ()
+    """The sender's own, or those that it went on without if it is a team."""
+    instructions: tuple[str, ...] = ()
+    """For a question, a digest of each system message that its chat held."""
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _migrate(cls, version: Any) -> Any:
+        return VERSION if version == 1 else version
+
+    @property
+    def failed(self) -> bool:
+        return any(failure.agent == self.sender for failure in self.failures)
 
     @property
     def id(self) -> str:
@@ -196,6 +216,11 @@ class Channel(Record):
     def answers(self) -> dict[str, str]:
         """What each agent last concluded on the latest question, by name."""
         return {turn.sender: turn.conclusion for turn in self.current if turn.conclusion and not turn.spared}
+
+    @property
+    def failures(self) -> tuple[Failure, ...]:
+        """The turns on the latest question that ended in an error, each with its `agent` and `error`."""
+        return tuple(failure for turn in self.current for failure in turn.failures)
 
     @property
     def turns_taken(self) -> int:

@@ -1,5 +1,7 @@
 """The errors that pactgraph raises. Each message is a sentence with the cause and the way out."""
 
+from typing import Any
+
 
 class PactError(Exception):
     """Base class of every pactgraph error.
@@ -15,6 +17,9 @@ class PactError(Exception):
         ...     print(error)
         Cannot read the saved run missing.json: No such file or directory. Check the path.
     """
+
+    run: Any = None
+    """If it ended a team's run, the `Run` so far. Its ledger has all that was paid for. Other errors get one too."""
 
 
 class InputError(PactError, ValueError):

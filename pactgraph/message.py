@@ -55,6 +55,8 @@ class PactMessage(Record):
     """The size of the whole generation, reasoning included, that this message was projected from."""
     result_type: str = ""
     """The name of the pydantic class of `result`, if it has one."""
+    attachments: tuple[dict[str, Any], ...] = ()
+    """For a question, the user's images and other files, as LangChain's standard content blocks."""
 
     @property
     def text(self) -> str:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
+from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
 from pactgraph.agent import Agent
@@ -59,6 +60,9 @@ def preset(
     budget: int | None = None,
     selector: SelectorLike | None = None,
     checkpointer: Checkpointer = None,
+    keep_going: bool = False,
+    store: BaseStore | None = None,
+    context_schema: type[Any] | None = None,
 ) -> Team:
     """The team for `pact`, `textmas`, `coa` or `debate`, with `documents` shared out among its agents.
 
@@ -74,6 +78,9 @@ def preset(
         budget: The most tokens that a question may take.
         selector: A `Selector`, a `Policy` or a policy's file.
         checkpointer: A LangGraph checkpointer.
+        keep_going: Whether to go on without an agent or a nested team that fails. `channel.failures` then names it.
+        store: A LangGraph store, for tools and functions.
+        context_schema: The type of the `context` that a run is given, as in LangGraph.
 
     Example:
         >>> from pactgraph import ScriptedModel, preset
@@ -100,4 +107,7 @@ def preset(
         selector=selector,
         checkpointer=checkpointer,
         name=name,
+        keep_going=keep_going or None,
+        store=store,
+        context_schema=context_schema,
     )

@@ -18,7 +18,7 @@ from pactgraph.errors import InputError
 from pactgraph.message import USER
 
 FORMAT = "pactgraph.run"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 200 * 2**20
 
 
@@ -70,6 +70,7 @@ class Run(Record):
             "error": self.error,
             "messages": [message.model_dump(mode="json") for message in messages],
             **({"decisions": decisions} if decisions else {}),
+            "failures": [failure.model_dump() for failure in self.channel.failures],
             "task": self.channel.task.model_dump(mode="json"),
             **self.channel.ledger.model_dump(mode="json"),
             "turns": [turn.as_write() for turn in self.channel.turns],

@@ -1,6 +1,6 @@
 """What a running node learns from the private keys and handlers in its config."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -30,9 +30,10 @@ def send_index(config: RunnableConfig) -> int:
     return int(path[1]) + 1 if path[0] == "__pregel_push" and isinstance(path[1], int) else 0
 
 
-def others_are_running(config: RunnableConfig, deferred: list[str]) -> bool:
-    """Whether a deferred node shares its step: LangGraph starts it beside other deferred nodes, and beside `Send`s."""
-    return bool(read_state(config, "__pregel_tasks", *(f"branch:to:{node}" for node in deferred)))
+def tasks_in_step(config: RunnableConfig, nodes: Iterable[str]) -> int:
+    """How many `Send`s this step runs, and how many of `nodes` an edge has started or has waiting to start."""
+    triggers = read_state(config, "__pregel_tasks", *(f"branch:to:{node}" for node in nodes))
+    return len(triggers.pop("__pregel_tasks", ())) + len(triggers)
 
 
 def emit(config: RunnableConfig, event: dict[str, Any]) -> None:

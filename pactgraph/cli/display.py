@@ -56,6 +56,10 @@ class Display:
             self.results.print(Text("Stopped by a limit that the team sets itself.", "yellow"), end="\n\n")
         elif run.stop in _STOPS:
             self.results.print(Text(_STOPS[run.stop], "yellow"), end="\n\n")
+        for failure in run.channel.failures if run.stop not in ("error", "interrupted") else ():
+            self.results.print(
+                _text(f"The team went on without {failure.agent}: {failure.error}", "yellow"), end="\n\n"
+            )
         ledger = run.channel.ledger
         for table in (_edges(ledger), _agents(ledger)):
             if table.rows:

@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--turns", metavar="N", type=positive, help="the limit on turns; parallel ones count as one")
     parser.add_argument("--no-early-stop", action="store_true", help="use all of a dialogue's turns")
     parser.add_argument("--budget", metavar="TOKENS", type=positive, help="the limit on input and output together")
+    parser.add_argument("--keep-going", action="store_true", help="go on without an agent that fails, and say so")
     parser.add_argument("--out", metavar="RUN.json", type=Path, help="save the run, even if it breaks off")
     parser.add_argument("--json", action="store_true", help="print the run as JSON")
     group = parser.add_argument_group("selector")

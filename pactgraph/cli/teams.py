@@ -25,6 +25,7 @@ def build_team(args: argparse.Namespace, documents: Sequence[Document]) -> tuple
         "turns": args.turns,
         "budget": args.budget,
         "template": args.template,
+        "keep_going": args.keep_going or None,
         "early_stop": False if args.no_early_stop else None,
     }
     settings: dict[str, Any] = {name: value for name, value in options.items() if value is not None}

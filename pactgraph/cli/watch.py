@@ -44,6 +44,8 @@ class LiveRun:
             self.failure, self._ending = interrupt, {"stop": "interrupted"}
         except Exception as error:
             self.failure, self._ending = error, {"stop": "error", "error": describe(error)}
+        if isinstance(so_far := getattr(self.failure, "run", None), Run):
+            self._writes += [turn.as_write() for turn in so_far.channel.current if turn.id not in self._shown]
         ending = {"stop": "paused"} if self._paused and not isinstance(self.failure, Exception) else self._ending
         return Run(team=name, channel=reduce_channel(self.start.earlier, self._writes), **ending)
 

@@ -57,6 +57,7 @@ def _plain(value: Any) -> Any:
             ],
             [list(protocols.items()) for protocols in (graph._edge_protocols, graph._branch_protocols)],
             *([graph.selector] if graph.selector else []),
+            *(["keep_going"] if graph.keep_going else []),
             *([] if graph._arrangement or graph.rules == TeamRules() else [vars(graph.rules)]),
         ]
     if isinstance(value, BaseChatModel):

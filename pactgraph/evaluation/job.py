@@ -66,7 +66,8 @@ class TeamJob:
             score, support = self.score(run.answer, item), support_reached(item, run.channel, calls.prompt_of)
         except Exception as error:
             fault = fault_of(error)
-            run = Run(team=self.spec.name, stop="error", error=describe(error), channel=state["channel"])
+            channel = so_far.channel if isinstance(so_far := getattr(error, "run", None), Run) else state["channel"]
+            run = Run(team=self.spec.name, stop="error", error=describe(error), channel=channel)
         turns = run.channel.current
         row = Row(
             team=self.spec.name,

@@ -38,6 +38,7 @@ class PactGraph(GraphDefinition):
         budget: The run stops when the next call would take it past this many tokens.
         selector: A `Selector`, a `Policy` or a policy's file, to decide turn by turn how each edge is used.
         rules: Who may answer, what ends the run, and how the answer is chosen.
+        keep_going: Whether to go on without an agent or a nested team that fails. `channel.failures` then names it.
 
     Example:
         >>> from langgraph.graph import START
@@ -60,6 +61,7 @@ class PactGraph(GraphDefinition):
         budget: int | None = None,
         selector: SelectorLike | None = None,
         rules: TeamRules | None = None,
+        keep_going: bool = False,
     ) -> None:
         merged, inputs = state.schemas(state_schema)
         super().__init__(merged, context_schema, input_schema=inputs)
@@ -70,6 +72,7 @@ class PactGraph(GraphDefinition):
         self.budget = None if budget is None else check_positive("budget", budget)
         self.selector = as_selector(selector)
         self.rules = rules or TeamRules()
+        self.keep_going = keep_going
         self._deals_documents = not state.owns_documents(state_schema)
         self._members, self._reply_formats, self._edge_protocols, self._branch_protocols = {}, {}, {}, {}
 

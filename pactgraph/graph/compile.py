@@ -121,7 +121,8 @@ def _add_turns(graph: GraphDefinition, wired: WiredGraph, members: Members, edge
             take_turn = partial(team_turn, member)
         else:
             take_turn = partial(function_turn, graph.nodes[name].runnable)  # type: ignore[arg-type]
-        node = NodeSpec(name, shared, routes[name], histories[name], _answering(edges[name]), member is None)
+        optional = graph.keep_going and bool(member) and not graph._reply_formats.get(name, ReplyFormat).gives_orders
+        node = NodeSpec(name, shared, routes[name], histories[name], _answering(edges[name]), not member, optional)
         runnable = EffectsRunnable(name, partial(run_node, node, selection, take_turn))
         wired.nodes[name] = replace(graph.nodes[name], runnable=runnable)
     nested = [model for member in members.values() if isinstance(member, Team) for model in member.models]
@@ -142,6 +143,7 @@ def _graph_spec(
             for protocol in (graph.protocol, *(route.protocol for route in routes[name]), *raw)
         },
         turns=graph.turns,
+        nodes=tuple(routes),
         keys=tuple(graph.channels),
         dealt_to=tuple(members) if graph._deals_documents else (),
         holders=frozenset(name for name, member in members.items() if _holds_documents(member)),

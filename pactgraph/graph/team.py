@@ -18,6 +18,7 @@ from pactgraph._langgraph.runtime import ambient_config, read_state
 from pactgraph.agent import Agent
 from pactgraph.channel import History
 from pactgraph.errors import InputError
+from pactgraph.graph.failure import attach_run
 from pactgraph.message import PactMessage
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.protocols.reply_format import ReplyFormat
@@ -47,6 +48,7 @@ class GraphDefinition(StateGraph[Any, Any, Any, Any]):
     budget: int | None
     selector: Selector | None
     rules: TeamRules
+    keep_going: bool
     _members: "dict[str, Agent | Team]"
     _reply_formats: dict[str, type[ReplyFormat]]
     """For the agents that a template asks for something other than their protocol's format."""
@@ -109,6 +111,7 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
             opening.turns if opening else (),
             self.channels,
             in_chat=bool(outer and opening and (outer.in_chat or _asked_in_chat(config))),
+            outer_width=opening.width if opening else 1,
         )
         try:
             for heard in (config, ambient_config()):
@@ -121,6 +124,7 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
                 "tags": [*(config.get("tags") or ()), TAG_NOSTREAM],
             }
         except BaseException as error:
+            attach_run(error, self.get_name(), run.journal)
             trace.end(error)
             raise
         trace.end()

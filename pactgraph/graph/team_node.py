@@ -6,13 +6,14 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects
-from pactgraph.channel import Channel, Turn
+from pactgraph.channel import Channel, Failure, Turn
 from pactgraph.decision import Decision
 from pactgraph.graph.io_nodes import why_no_answer
-from pactgraph.ledger import seen_from_outside
+from pactgraph.ledger import Charge, seen_from_outside
 from pactgraph.message import OUTER, USER, PactMessage, qualify
 from pactgraph.protocols import history
 from pactgraph.protocols.reply_format import Projection
+from pactgraph.run import Run
 from pactgraph.task import TaskState
 from pactgraph.turns.context import OPENING, Opening, TurnContext
 from pactgraph.turns.decisions import TurnDecisions
@@ -21,10 +22,15 @@ from pactgraph.turns.turn import node_output, sign
 
 def team_turn(team: Runnable[Any, Any], context: TurnContext, decisions: TurnDecisions | None) -> Effects[Any]:
     task, documents = context.assignment
-    opening = Opening(context.name, context.turn_id, _shown(context, task))
+    opening = Opening(context.name, context.turn_id, _shown(context, task), context.width)
     config: RunnableConfig = {**context.config, "configurable": {**context.config["configurable"], OPENING: opening}}
     given = {"documents": [document.model_dump() for document in documents]} if documents else {}
-    output = yield from effects.invoke(team, given, config)
+    try:
+        output = yield from effects.invoke(team, given, config)
+    except BaseException as error:
+        if isinstance(run := getattr(error, "run", None), Run):
+            context.abandon(error, _charges(run.channel, context), run.channel.task.changes_since(context.channel.task))
+        raise
     inner: Channel = output["channel"]
     message = closing_message(inner, output["answer"] or why_no_answer(inner, output["stop"])).model_copy(
         update={
@@ -36,12 +42,18 @@ def team_turn(team: Runnable[Any, Any], context: TurnContext, decisions: TurnDec
         context,
         decisions,
         Projection(context.forward(message), output["answer"]),
-        charges=tuple(seen_from_outside(c, (context.name,), opening.turn) for t in inner.turns for c in t.charges),
+        charges=_charges(inner, context),
+        failures=tuple(Failure(agent=qualify((context.name,), f.agent), error=f.error) for f in inner.failures),
         history=context.node.history,
         decisions=tuple(_from_outside(decision, context) for decision in inner.decisions),
     )
     spent = any(budget.emptied for budget in context.run.budget.limits)
     return node_output(turn if inner.current or not spent else None, "budget" if spent else None)
+
+
+def _charges(inner: Channel, context: TurnContext) -> tuple[Charge, ...]:
+    path, outer = (context.name,), context.turn_id
+    return tuple(seen_from_outside(charge, path, outer) for turn in inner.turns for charge in turn.charges)
 
 
 def _from_outside(decision: Decision, context: TurnContext) -> Decision:
@@ -78,5 +90,5 @@ def _shown(context: TurnContext, task: str) -> tuple[Turn, ...]:
     ]
     update = channel.task.changes_since(TaskState()) or None
     text = f"{question.text}\n{task}".strip()
-    messages.append(PactMessage(id=f"0:{USER}", sender=USER, state=question.state, result=text, update=update))
+    messages.append(question.model_copy(update={"id": f"0:{USER}", "turn": 0, "result": text, "update": update}))
     return tuple(Turn(number=0, sender=USER, branch=n, messages=(message,)) for n, message in enumerate(messages))

@@ -49,4 +49,5 @@ def mark_stable(messages: Sequence[BaseMessage], chars: int) -> list[BaseMessage
     if not chars:
         return [SystemMessage([{"type": "text", "text": system.text, "cache_control": CACHE}]), first, *rest]
     documents = {"type": "text", "text": first.text[:chars], "cache_control": CACHE}
-    return [system, HumanMessage([documents, {"type": "text", "text": first.text[chars:]}]), *rest]
+    attached = () if isinstance(first.content, str) else first.content[1:]
+    return [system, HumanMessage([documents, {"type": "text", "text": first.text[chars:]}, *attached]), *rest]

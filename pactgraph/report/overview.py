@@ -35,6 +35,10 @@ def outcome(figures: RunFigures) -> Html:
                 ("Question", html(prose(questions[-1]), earlier if len(questions) > 1 else None) if questions else ""),
                 ("Answer", tag("div.answer", prose(run.answer)) if run.answer else tag("small", "none")),
                 ("Error", tag("div.error", prose(run.error)) if run.error else ""),
+                (
+                    "Failed turns",
+                    html(tag("div.error", name(f.agent), ": ", prose(f.error)) for f in run.channel.failures),
+                ),
             ]
         ),
         tag("p.warning", "No price was given for ", joined(", ", map(name, unpriced)), ".") if unpriced else None,

@@ -94,7 +94,14 @@ class Transcript:
         turn = self.turns[n]
         if turn.sender == USER:
             asked = [
-                fields([("Context", _text(m.state)), ("Question", _text(m.text)), ("Task", changes.update(m.update))])
+                fields(
+                    [
+                        ("Context", _text(m.state)),
+                        ("Question", _text(m.text)),
+                        ("Attached", _text(", ".join(str(block.get("type")) for block in m.attachments))),
+                        ("Task", changes.update(m.update)),
+                    ]
+                )
                 for m in turn.messages
             ]
             return tag("article.turn.question", tag("header", tag("b", self._title(n))), asked, id=self._id(n))

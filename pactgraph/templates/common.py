@@ -15,7 +15,7 @@ Member = Agent | Runnable[Any, Any] | Callable[..., Any]
 
 def start_graph(template: str, agents: Sequence[Member], **settings: Any) -> tuple[PactGraph, list[str]]:
     """A graph with the agents as its nodes, and their names in order."""
-    graph = PactGraph(**{name: value for name, value in settings.items() if name != "early_stop"})
+    graph = PactGraph(**{name: value for name, value in settings.items() if name not in ("early_stop", "store")})
     graph._arrangement = Arrangement(template, agents, settings)
     for agent in listed(agents):
         graph.add_node(agent)

@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END, START
+from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
 from pactgraph.base.effects import inline
@@ -31,6 +32,9 @@ def debate(
     selector: SelectorLike | None = None,
     checkpointer: Checkpointer = None,
     name: str = "debate",
+    keep_going: bool = False,
+    store: BaseStore | None = None,
+    context_schema: type[Any] | None = None,
 ) -> Team:
     """Let the agents answer in parallel and revise, then take the majority of their last answers.
 
@@ -44,6 +48,9 @@ def debate(
         selector: A `Selector`, a `Policy` or a policy's file, to decide how each edge is used.
         checkpointer: A LangGraph checkpointer.
         name: The team's name in traces, and in a team that holds it.
+        keep_going: Whether to go on without an agent or a nested team that fails. `channel.failures` then names it.
+        store: A LangGraph store, for tools and functions.
+        context_schema: The type of the `context` that a run is given, as in LangGraph.
 
     Example:
         >>> from pactgraph import Agent, ScriptedModel, debate
@@ -54,7 +61,17 @@ def debate(
     """
     turns = 4 if turns is None else turns
     graph, names = start_graph(
-        "debate", agents, model=model, protocol=protocol, history=history, turns=turns, budget=budget, selector=selector
+        "debate",
+        agents,
+        model=model,
+        protocol=protocol,
+        history=history,
+        turns=turns,
+        budget=budget,
+        selector=selector,
+        keep_going=keep_going,
+        store=store,
+        context_schema=context_schema,
     )
 
     def onward(others: list[str], state: dict[str, Any], config: RunnableConfig) -> list[str] | str:
@@ -69,4 +86,4 @@ def debate(
         others = [other for other in names if other != agent] or names
         graph.add_edge(START, agent)
         graph.add_conditional_edges(agent, inline("next round", partial(onward, others)), [*others, END])
-    return graph.compile(checkpointer, name=name)
+    return graph.compile(checkpointer, name=name, store=store)

@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END, START
+from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
 from pactgraph._langgraph.runtime import read_state
@@ -31,6 +32,9 @@ def dialogue(
     selector: SelectorLike | None = None,
     checkpointer: Checkpointer = None,
     name: str = "dialogue",
+    keep_going: bool = False,
+    store: BaseStore | None = None,
+    context_schema: type[Any] | None = None,
 ) -> Team:
     """Let the agents speak in rotation until one answers.
 
@@ -45,6 +49,9 @@ def dialogue(
         selector: A `Selector`, a `Policy` or a policy's file, to decide how each edge is used.
         checkpointer: A LangGraph checkpointer.
         name: The team's name in traces, and in a team that holds it.
+        keep_going: Whether to go on without an agent or a nested team that fails. `channel.failures` then names it.
+        store: A LangGraph store, for tools and functions.
+        context_schema: The type of the `context` that a run is given, as in LangGraph.
 
     Example:
         >>> from pactgraph import Agent, ScriptedModel, dialogue
@@ -64,6 +71,9 @@ def dialogue(
         turns=turns,
         budget=budget,
         selector=selector,
+        keep_going=keep_going,
+        store=store,
+        context_schema=context_schema,
         early_stop=early_stop,
     )
 
@@ -76,7 +86,7 @@ def dialogue(
     graph.add_edge(START, names[0])
     for sender, receiver in zip(names, [*names[1:], names[0]], strict=True):
         graph.add_conditional_edges(sender, inline("answered", partial(_onward, receiver)), [receiver, END])
-    return graph.compile(checkpointer, name=name)
+    return graph.compile(checkpointer, name=name, store=store)
 
 
 def _onward(receiver: str, output: Any, config: RunnableConfig) -> str:

@@ -83,7 +83,7 @@ def remade(
     if graph._arrangement:
         template, members, arranged = graph._arrangement
         if settings.get("template", template) != template:
-            arranged = {key: arranged[key] for key in ("model", "protocol", "history", "budget", "selector")}
+            arranged = {key: value for key, value in arranged.items() if key not in ("turns", "early_stop")}
         return arrange(settings.pop("template", template), list(map(each, members)), **{**arranged, **settings})
     if "template" in settings or "early_stop" in settings:
         raise InputError(f"{name} has its own edges, so a template and the early stop do not apply to it.")

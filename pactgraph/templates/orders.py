@@ -1,16 +1,21 @@
 """Read a supervisor's reply. An order that is nearly right is understood or refused, never taken for the answer."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from pactgraph.protocols.reply import find_answer
 
-_LEAD = r"\s*(?:[-*•]\s+|\d+[.)]\s+|#+\s+)?[*_`]*"
-_TO = re.compile(_LEAD + r"(?:delegat(?:e|ing)\s+)?to\s+(?P<names>[^:\n]{1,200}?)[*_`]*\s*:[*_]*(?P<task>.*)", re.I)
-_TO_WITHOUT_COLON = re.compile(_LEAD + r"to\s+(?P<name>.{1,60}?)(?:,|\s[-–—]|$)", re.I)
-_FORWARD = re.compile(_LEAD + r"forward(?:ing)?(?![^\W_])[*_`]*\s*(?P<colon>:?)(?P<name>.*)", re.I)
-_BETWEEN_NAMES = re.compile(r",|&|/|\+|\band\b", re.I)
+_LEAD = r"\s*(?:[-*•]\s+|[・·]\s*|\d+(?:[.)]\s+|[、．）]\s*)|#+\s+)?[*_`]*"
+_GAP = r"(?:\s+|(?![\x00-\u024f]))"
+"""Scripts that have no spaces need none after a word of ours."""
+_TO = re.compile(
+    _LEAD + rf"(?:delegat(?:e|ing)\s+)?to{_GAP}(?P<names>[^:：\n]{{1,200}}?)[*_`]*\s*[:：][*_]*(?P<task>.*)", re.I
+)
+_TO_WITHOUT_COLON = re.compile(_LEAD + rf"to{_GAP}(?P<name>.{{1,60}}?)(?:[,，、،]|\s[-–—]|$)", re.I)
+_FORWARD = re.compile(_LEAD + r"forward(?:ing)?(?![a-z0-9])[*_`]*\s*(?P<colon>[:：]?)(?P<name>.*)", re.I)
+_BETWEEN_NAMES = re.compile(r"[,，、،;；&＆/／+]|\band\b", re.I)
 _POSSESSIVE = re.compile(r"['’]s\b")
 _TITLES = {"the", "agent", "worker"}
 _ABOUT_A_REPLY = _TITLES | {"answer", "reply", "response", "report", "result", "message", "output"}
@@ -53,7 +58,9 @@ def read_orders(text: str, workers: Collection[str]) -> Orders:
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", _POSSESSIVE.sub("", name.casefold()))
+    """Marks are part of a word: in Thai or Hindi, they are often all that tells two names apart."""
+    text = _POSSESSIVE.sub("", unicodedata.normalize("NFKC", name).casefold())
+    return "".join(char if unicodedata.category(char)[0] in "LMN" else " " for char in text).split()
 
 
 def _worker(name: str, workers: Collection[str], filler: Collection[str] = _TITLES) -> str | None:
@@ -73,6 +80,11 @@ def _worker(name: str, workers: Collection[str], filler: Collection[str] = _TITL
 def _addressees(names: str, workers: Collection[str]) -> list[str]:
     if worker := _worker(names, workers):
         return [worker]
+    # In another script, the word for "and" is a few characters between the names.
+    parts = re.split(f"({'|'.join(map(re.escape, sorted(workers, key=len, reverse=True)))})", names.strip())
+    joined = all(0 < len(word := part.strip()) <= 3 and not word.isascii() for part in parts[2:-1:2])
+    if len(parts) > 3 and joined and not (parts[0] or parts[-1]):
+        return list(dict.fromkeys(parts[1::2]))
     if _EVERYONE.fullmatch(" ".join(_words(names))):
         return list(workers)
     found = [_worker(name, workers) for name in _BETWEEN_NAMES.split(names) if name.strip()]

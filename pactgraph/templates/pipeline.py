@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langgraph.constants import END, START
+from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
 from pactgraph.channel import History
@@ -25,6 +27,9 @@ def pipeline(
     selector: SelectorLike | None = None,
     checkpointer: Checkpointer = None,
     name: str = "pipeline",
+    keep_going: bool = False,
+    store: BaseStore | None = None,
+    context_schema: type[Any] | None = None,
 ) -> Team:
     """Run the agents in order. The last one answers.
 
@@ -38,6 +43,9 @@ def pipeline(
         selector: A `Selector`, a `Policy` or a policy's file, to decide how each edge is used.
         checkpointer: A LangGraph checkpointer.
         name: The team's name in traces, and in a team that holds it.
+        keep_going: Whether to go on without an agent or a nested team that fails. `channel.failures` then names it.
+        store: A LangGraph store, for tools and functions.
+        context_schema: The type of the `context` that a run is given, as in LangGraph.
 
     Example:
         >>> from pactgraph import Agent, ScriptedModel, pipeline
@@ -56,7 +64,10 @@ def pipeline(
         turns=turns,
         budget=budget,
         selector=selector,
+        keep_going=keep_going,
+        store=store,
+        context_schema=context_schema,
     )
     for sender, receiver in pairwise([START, *names, END]):
         graph.add_edge(sender, receiver)
-    return graph.compile(checkpointer, name=name)
+    return graph.compile(checkpointer, name=name, store=store)

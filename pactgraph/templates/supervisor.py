@@ -7,7 +7,9 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langgraph.constants import END, START
+from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
+from pydantic import BaseModel
 
 from pactgraph.agent import Agent
 from pactgraph.base.effects import inline
@@ -45,6 +47,9 @@ def supervisor(
     selector: SelectorLike | None = None,
     checkpointer: Checkpointer = None,
     name: str = "supervisor",
+    keep_going: bool = False,
+    store: BaseStore | None = None,
+    context_schema: type[Any] | None = None,
 ) -> Team:
     """Let the first agent delegate to the others, and answer from what they report.
 
@@ -58,6 +63,9 @@ def supervisor(
         selector: A `Selector`, a `Policy` or a policy's file, to decide how each edge is used.
         checkpointer: A LangGraph checkpointer.
         name: The team's name in traces, and in a team that holds it.
+        keep_going: Whether to go on without an agent or a nested team that fails. `channel.failures` then names it.
+        store: A LangGraph store, for tools and functions.
+        context_schema: The type of the `context` that a run is given, as in LangGraph.
 
     Example:
         >>> from pactgraph import Agent, ScriptedModel, supervisor
@@ -76,6 +84,9 @@ def supervisor(
         turns=turns,
         budget=budget,
         selector=selector,
+        keep_going=keep_going,
+        store=store,
+        context_schema=context_schema,
     )
     if not workers or not isinstance(graph._members.get(lead), Agent):
         raise InputError("A supervisor team is an Agent that leads, followed by at least one worker.")
@@ -85,7 +96,8 @@ def supervisor(
 
     def delegate(state: dict[str, Any], config: RunnableConfig) -> list[str]:
         messages = state["channel"].turns[-1].messages
-        return [lead] if messages[0].malformed else [worker for m in messages for worker in m.to] or [END]
+        refused = messages[0].malformed and messages[0].state
+        return [lead] if refused else [worker for m in messages for worker in m.to] or [END]
 
     graph.rules = TeamRules(may_answer=may_answer, answer_ends_run=True)
     graph._reply_formats[lead] = _OrdersFormat
@@ -93,7 +105,7 @@ def supervisor(
     graph.add_conditional_edges(lead, inline("delegate", delegate), [*workers, lead, END])
     for worker in workers:
         graph.add_edge(worker, lead)
-    return graph.compile(checkpointer, name=name)
+    return graph.compile(checkpointer, name=name, store=store)
 
 
 class _OrdersFormat(ReplyFormat):
@@ -103,7 +115,8 @@ class _OrdersFormat(ReplyFormat):
 
     def instructions(self) -> str:
         workers = (f"- {name}: {about}".rstrip(": ") for name, about in self.teammates.items())
-        return _FORMAT.format(workers="\n".join(workers))
+        typed = f"\nFor that answer: {self.result_type.instructions}" if self.result_type else ""
+        return _FORMAT.format(workers="\n".join(workers)) + typed
 
     def ask(self) -> str:
         last = self.channel.turns[-1]
@@ -120,31 +133,43 @@ class _OrdersFormat(ReplyFormat):
         return answer if answer and read_orders(text, self.teammates) == Orders() else None
 
     def fault(self, reply: Reply) -> str | None:
-        """A faulty order is put right in a turn of its own, which `ask` opens with the fault."""
-        return None
+        """Only an answer that does not fit `result_type`. A faulty order is put right in a turn of its own."""
+        orders = self._orders(reply) if self.result_type else None
+        if not (self.result_type and orders) or orders.tasks or orders.fault:
+            return None
+        value = self.result_type.read(self._answer_in(reply, orders))
+        return value if isinstance(value, str) else None
 
     def can_be_rewritten(self, reply: Reply) -> bool:
         return False
 
     def project(self, replies: Replies, routes: Sequence[Route]) -> Projection:
         reply, to_nobody = replies.final, Route(self.protocol, ())
-        orders = read_orders(reply.text, self.teammates)
-        report = self._latest(orders.forward)
-        if orders.tasks and self.view.answering == "must":
-            orders.fault = "It is too late to delegate."
-        elif orders.forward and not (orders.tasks or report):
-            orders.fault = f"{orders.forward} has not replied yet to this question. Delegate first."
+        orders = self._orders(reply)
         if orders.fault and not replies.streamed:
             return Projection([(to_nobody, PactMessage(state=orders.fault, result=reply.text, malformed=True))])
         if orders.tasks and not replies.streamed:
             tasks = [(Route(self.protocol, (name,)), self._task(reply, text)) for name, text in orders.tasks.items()]
             return Projection(tasks, addressed=True)
-        if report:
-            answer, result = report.conclusion, report.messages[0].result if report.messages[0].result_type else None
-        else:
-            answer, result = find_answer(reply.text, required=True, labelled=True, prose=True) or reply.text, None
-        message = PactMessage(result=answer if result is None else result, answer=answer or None)
+        answer, report = self._answer_in(reply, orders), self._latest(orders.forward)
+        value = self.result_type.read(answer) if self.result_type else None
+        forwarded = report.messages[0].result if report and report.messages[0].result_type else answer
+        result = value if isinstance(value, BaseModel) else forwarded
+        message = PactMessage(result=result, answer=answer or None, malformed=isinstance(value, str))
         return Projection([(to_nobody, message)], answer)
+
+    def _orders(self, reply: Reply) -> Orders:
+        orders = read_orders(reply.text, self.teammates)
+        if orders.tasks and self.view.answering == "must":
+            orders.fault = "It is too late to delegate."
+        elif orders.forward and not (orders.tasks or self._latest(orders.forward)):
+            orders.fault = f"{orders.forward} has not replied yet to this question. Delegate first."
+        return orders
+
+    def _answer_in(self, reply: Reply, orders: Orders) -> str:
+        if report := self._latest(orders.forward):
+            return report.conclusion
+        return find_answer(reply.text, required=True, labelled=True, prose=True) or reply.text
 
     def _task(self, reply: Reply, text: str) -> PactMessage:
         # A protocol that asks for a format of its own got none, so the task goes as it was written.
@@ -155,4 +180,7 @@ class _OrdersFormat(ReplyFormat):
     def _latest(self, worker: str | None) -> Turn | None:
         """A worker's reply to this question. One to an earlier question of the thread would answer the wrong thing."""
         turns = reversed(self.channel.current)
-        return next((turn for turn in turns if turn.sender == worker and turn.messages and not turn.spared), None)
+        return next(
+            (turn for turn in turns if turn.sender == worker and turn.messages and not (turn.spared or turn.failed)),
+            None,
+        )

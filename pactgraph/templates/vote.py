@@ -10,23 +10,41 @@ _NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|[-+]?\.\d+")
 _FRACTION = re.compile(r"(-?)(?:(\d+) ?/ ?([1-9]\d*)|\\[dt]?frac\{(\d+)\}\{([1-9]\d*))")
 _DRESSING = re.compile(r"\\(?:boxed|text|mathrm)\b|[$*`]")
 _OPTION = re.compile(r"(?:option |answer )?\(?([a-j])(?:\)|\.\s|:\s).*|(?:option|answer) ([a-j])")
-# Signs, decimal points and the like tell answers apart (-5, 1.5, 1/2, C++), so only other punctuation goes.
-_PUNCTUATION = re.compile(r"(?<!\d)[.,:/]|[.,:/](?!\d)|-(?!\d)|[!?;'\"“”‘’()\[\]{}。、！？]")
+# Signs, decimal points and the like tell answers apart (-5, 1.5, 1/2, C#), so only other punctuation goes.
+_TELLING = re.compile(r"(?<=\d)[.,:/](?=\d)|-(?=\d)|[#%&@_\\]")
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_OPTIONAL_SPACE = re.compile(rf"(?<=[{_UNSPACED}]) | (?=[{_UNSPACED}%])")
+_SPELLINGS = str.maketrans({"−": "-", "\u066b": ".", "\u066c": ",", "\u066a": "%", "\u0307": None, "\u0640": None})
 
 
 def normalise(answer: str) -> str:
     """An answer without case, punctuation, articles or markup, and with numbers and option letters in one spelling."""
-    text = " ".join(_DRESSING.sub("", unicodedata.normalize("NFKC", answer).casefold()).replace("−", "-").split())
+    text = _DRESSING.sub("", unicodedata.normalize("NFKC", answer).casefold()).translate(_SPELLINGS)
+    text = " ".join("".join(map(_plain_character, text)).split())
     if option := _OPTION.fullmatch(text):
         return option[1] or option[2]
-    bare = text.rstrip(".").strip("{}() ") if len(text) < 1000 else ""
+    bare = text.strip(" " + "".join(set(filter(_is_punctuation, text)) - set("-.%#"))).rstrip(".")
+    bare = bare.strip("{}() ") if len(bare) < 1000 else ""
     if _NUMBER.fullmatch(bare):
         return str(Fraction(bare.replace(",", "")))
     if fraction := _FRACTION.fullmatch(bare):
         sign, top, bottom = (part for part in fraction.groups() if part is not None)
         return str(Fraction(f"{sign}{top}/{bottom}"))
-    words = _PUNCTUATION.sub(" ", text).split()
-    return " ".join([word for word in words if word not in ("a", "an", "the")] or words)
+    words = "".join(
+        " " if _is_punctuation(c) and not _TELLING.match(text, n) else c for n, c in enumerate(text)
+    ).split()
+    # A closing "a" is a name, as in "vitamin A".
+    words = [word for word in words[:-1] if word not in ("a", "an", "the")] + words[-1:]
+    return _OPTIONAL_SPACE.sub("", " ".join(words))
+
+
+def _plain_character(char: str) -> str:
+    """Every script's digits as 0 to 9, and nothing for direction marks and other invisible characters."""
+    return "" if unicodedata.category(char) == "Cf" else str(unicodedata.decimal(char, char))
+
+
+def _is_punctuation(char: str) -> bool:
+    return unicodedata.category(char).startswith("P")
 
 
 def vote(answers: Sequence[str]) -> str:

@@ -160,11 +160,14 @@ class RunTrace:
                 self._instruments[1].add(newly_sent, edge)
                 self._instruments[2].add(reading.tokens, edge)
 
+    def failed(self, span: Span, error: BaseException) -> None:
+        span.set_attribute("error.type", type(error).__name__)
+        # An error's text may quote a prompt.
+        span.set_status(StatusCode.ERROR, describe(error) if self._content else type(error).__name__)
+
     def finish(self, span: Span, error: BaseException | None = None) -> None:
         if error is not None and not isinstance(error, _NOT_FAILURES):
-            span.set_attribute("error.type", type(error).__name__)
-            # An error's text may quote a prompt.
-            span.set_status(StatusCode.ERROR, describe(error) if self._content else type(error).__name__)
+            self.failed(span, error)
         span.end()
 
     @contextmanager

@@ -6,6 +6,7 @@ from pactgraph.base import effects
 from pactgraph.base.effects import Effects
 
 _SHORTEST_REPLY = 16
+_SMALLEST_SHARE = 512
 _LOCK = threading.Lock()
 
 
@@ -21,12 +22,22 @@ class Budget:
         self.spent = 0
         self.held = 0
         self.emptied = False
+        self.longest_reply = 0
         self.limits: list[Budget] = [*([self] if limit else []), *(parent.limits if parent else [])]
 
     def catch_up(self, recorded: int) -> None:
         """A resumed run starts with what the channel says was spent."""
         with _LOCK:
             self.spent = max(self.spent, recorded)
+
+    def room(self) -> int:
+        """What the tightest limit has left."""
+        return min(map(Budget._left, self.limits))
+
+    def share(self, prompt: int, cap: int, width: int) -> int:
+        """A cap for one of `width` calls at once that lets all of them run, or `cap` if that would be too tight."""
+        share = self.room() // width - prompt
+        return share if max(_SMALLEST_SHARE, 2 * self.longest_reply) <= share < cap else cap
 
     def reserve(self, prompt: int, cap: int) -> Effects[int]:
         """Set aside a prompt and a reply, and return the reply's cap: `cap`, or less if that is all there is."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, cast
 
@@ -25,12 +25,15 @@ from pactgraph.models.usage import CONTEXT_FULL, estimate_usage, model_name, rea
 from pactgraph.protocols.form import Form
 from pactgraph.protocols.reply import Reply
 from pactgraph.tracing.spans import RunTrace
-from pactgraph.turns.budget import Budget
+from pactgraph.turns.budget import Budget, BudgetSpent
 from pactgraph.turns.streaming import AnswerFeed
 
 _ASSUMED_CAP = 4096
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
 _FILTERED = {"content_filter", "refusal"}
+_ATTACHMENTS = ("image", "image_url", "audio", "video", "file")
+_ATTACHMENT_TOKENS = 1600
+"""About what providers charge for a large image."""
 _FRAME_CHARS = 16
 """About what a chat template puts around each message."""
 
@@ -43,6 +46,8 @@ class Caller:
     budget: Budget
     trace: RunTrace
     config: RunnableConfig
+    width: int = 1
+    """How many turns draw on the budget at once."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,12 @@ class Request:
         return [*texts, *calls, *(json.dumps(t, default=str) for t in self.tools)]
 
     def chars(self) -> int:
-        return sum(map(len, self.texts())) + _FRAME_CHARS * len(self.messages)
+        frames = _FRAME_CHARS * len(self.messages) + 4 * _ATTACHMENT_TOKENS * self.attachments()
+        return sum(map(len, self.texts())) + frames
+
+    def attachments(self) -> int:
+        blocks = (block for m in self.messages if not isinstance(m.content, str) for block in m.content)
+        return sum(isinstance(block, dict) and block.get("type") in _ATTACHMENTS for block in blocks)
 
 
 @dataclass(frozen=True)
@@ -94,12 +104,29 @@ class ModelClient:
 
     def call(self, request: Request, caller: Caller, feed: AnswerFeed | None = None) -> Effects[Generation]:
         """`feed` is shown the reply as it is written."""
-        budget, trace, config, options = caller.budget, caller.trace, caller.config, self.options(request)
         cap = (getattr(self.model, self._cap_field) if self._cap_field else None) or _ASSUMED_CAP
+        shared = caller.width > 1 and self._cap_field and not feed
+        share = caller.budget.share(self._prompt_size(request), cap, caller.width) if shared else cap
+        generation = yield from self._call(request, caller, feed, cap, share)
+        if share == cap or not generation.hit_budget:
+            return generation
+        # Its share was too small. The others may have left it room for the whole reply.
+        if caller.budget.room() - self._prompt_size(request) <= share:
+            return generation
+        try:
+            again = yield from self._call(request, caller, feed, cap, cap)
+        except BudgetSpent:
+            return generation
+        return replace(again, usage=generation.usage + again.usage)
+
+    def _call(
+        self, request: Request, caller: Caller, feed: AnswerFeed | None, cap: int, most: int
+    ) -> Effects[Generation]:
+        budget, trace, config, options = caller.budget, caller.trace, caller.config, self.options(request)
         granted, reserved, used = cap, 0, 0
         if budget.limits:
-            prompt = sum(map(self._at_most, request.texts()))
-            granted = yield from budget.reserve(prompt, cap)
+            prompt = self._prompt_size(request)
+            granted = yield from budget.reserve(prompt, most)
             reserved = prompt + granted
             if granted < cap and self._cap_field:
                 options[self._cap_field] = granted
@@ -117,7 +144,7 @@ class ModelClient:
                 reply = self._read(message)
                 usage = read_usage(message) or estimate_usage(request.texts(), message, self.size)
                 trace.replied(span, self.provider, self.name, message, usage)
-            used = usage.total_tokens
+            used, budget.longest_reply = usage.total_tokens, max(budget.longest_reply, usage.output_tokens)
         finally:
             if budget.limits:
                 budget.settle(reserved, used)
@@ -186,10 +213,10 @@ class ModelClient:
             return len(self.model.custom_get_token_ids(text))
         return self.model.count_tokens(text) if isinstance(self.model, Engine) else None
 
-    def _at_most(self, text: str) -> int:
+    def _prompt_size(self, request: Request) -> int:
         """An estimate that errs high, so that the budget holds."""
-        counted = self.count(text)
-        return (len(text.encode()) // 3 if counted is None else counted) + 8
+        sizes = (len(text.encode()) // 3 if (n := self.count(text)) is None else n for text in request.texts())
+        return sum(size + 8 for size in sizes) + _ATTACHMENT_TOKENS * request.attachments()
 
     def _read(self, message: AIMessage) -> Reply:
         reply, content, ended = read_reply(message), message.text, message.response_metadata

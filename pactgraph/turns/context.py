@@ -6,19 +6,22 @@ from functools import cached_property
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphBubbleUp
 from langgraph.types import Send
 from opentelemetry.trace import INVALID_SPAN, Span
 
 from pactgraph._langgraph import runtime
-from pactgraph.base.text import well_formed
+from pactgraph.base.text import describe, well_formed
 from pactgraph.channel import Channel, History, Stop, Turn
 from pactgraph.document import Document, as_documents, deal
 from pactgraph.errors import InputError
+from pactgraph.ledger import Charge
 from pactgraph.message import PactMessage
 from pactgraph.protocols.base import Answering, EdgeProtocol, Route, labelled
 from pactgraph.protocols.labels import defuse_value
 from pactgraph.protocols.reply_format import Messages
 from pactgraph.protocols.rules import TeamRules
+from pactgraph.task import TaskUpdate
 from pactgraph.tracing.spans import RunTrace
 from pactgraph.turns import prompt
 from pactgraph.turns.budget import Budget
@@ -33,6 +36,7 @@ TEAM = "pactgraph_run"
 """In LangChain's metadata: which run of which team a call belongs to."""
 
 _PLAIN = EdgeProtocol()
+_BROKEN_OFF = "The run ended before this turn did."
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class GraphSpec:
     protocols: Mapping[tuple[str, str], EdgeProtocol]
     """By sender and name, for rendering messages."""
     turns: int
+    nodes: tuple[str, ...]
     keys: tuple[str, ...]
     dealt_to: tuple[str, ...]
     """The nodes among which the input's documents are shared out."""
@@ -63,6 +68,8 @@ class NodeSpec:
     answering: Answering
     """What the edges imply: `must` if only END follows, `may` if it can."""
     is_function: bool
+    optional: bool
+    """Whether the team goes on without it if it fails."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,27 @@ class Opening:
     """The id of the outer turn."""
     turns: tuple[Turn, ...]
     """What the team is shown, ending with its question."""
+    width: int
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """What a turn had spent and changed when an error broke it off."""
+
+    error: str = ""
+    charges: tuple[Charge, ...] = ()
+    update: TaskUpdate | None = None
+
+
+@dataclass
+class Journal:
+    """What a run has done that LangGraph would not give back after an error."""
+
+    channel: Channel | None = None
+    """As the latest step found it."""
+    written: list[Turn] = field(default_factory=list)
+    unfinished: dict[tuple[int, str, int], Unfinished] = field(default_factory=dict)
+    """By the turn's place. An attempt that then succeeds, under a retry policy, takes over the charges."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +117,9 @@ class RunContext:
     """The graph's, for their reducers."""
     in_chat: bool
     """Whether it is nested in a team that was asked in a chat, so that its answer may reach a person."""
+    outer_width: int
+    """How many turns the teams around it take at once."""
+    journal: Journal = field(default_factory=Journal)
     answer: AnswerStream = field(default_factory=AnswerStream)
     shown: dict[tuple[str, bool], str] = field(default_factory=dict)
     """A cache of messages as rendered for prompts."""
@@ -120,6 +151,7 @@ class TurnContext:
         run, state = run_context(config), runtime.read_state(config, *node.graph.keys)
         check_readable(state["channel"])
         runtime.reset_durability(config)
+        run.journal.channel = state["channel"]
         if run.budget.limit:
             run.budget.catch_up(state["channel"]._index.spent)
         return cls(node, run, config, given, state, state["channel"], runtime.send_index(config))
@@ -134,7 +166,18 @@ class TurnContext:
 
     @property
     def caller(self) -> Caller:
-        return Caller(self.name, self.run.budget, self.run.trace, self.config)
+        return Caller(self.name, self.run.budget, self.run.trace, self.config, self.width)
+
+    @cached_property
+    def width(self) -> int:
+        """How many turns draw on the budget at once, this one among them."""
+        if not self.run.budget.limits:
+            return 1
+        return self.run.outer_width * max(1, runtime.tasks_in_step(self.config, self.graph.nodes))
+
+    @property
+    def place(self) -> tuple[int, str, int]:
+        return self.channel.next_turn, self.name, self.branch
 
     @property
     def turn_id(self) -> str:
@@ -219,6 +262,15 @@ class TurnContext:
     def forward(self, message: PactMessage, goto: Any = ()) -> Messages:
         """A message that no model generated, once for each route."""
         return [(route, route.protocol.forward(message)) for route in self.routes(goto, message.to)]
+
+    def abandon(self, error: BaseException, charges: Sequence[Charge], update: TaskUpdate | None) -> None:
+        """Keep what this turn had spent and changed when `error` broke it off."""
+        unfinished = self.run.journal.unfinished
+        cause = (
+            describe(error) if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp) else _BROKEN_OFF
+        )
+        earlier = unfinished.get(self.place, Unfinished()).charges
+        unfinished[self.place] = Unfinished(cause, (*earlier, *charges), update or None)
 
     def emit(self, **event: Any) -> None:
         """Tell whoever follows the `custom` stream."""

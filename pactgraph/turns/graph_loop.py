@@ -5,7 +5,7 @@ from contextlib import aclosing, closing
 from typing import Any
 from uuid import UUID
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.errors import ParentCommand
@@ -25,6 +25,7 @@ from pactgraph.protocols.reply import Reply
 from pactgraph.turns.client import Request
 from pactgraph.turns.context import TurnContext
 from pactgraph.turns.loop import AgentLoop
+from pactgraph.turns.prompt import with_text
 from pactgraph.turns.streaming import AnswerFeed
 from pactgraph.turns.tools import WORK, ToolWork
 from pactgraph.turns.usage_callback import UsageCallback
@@ -105,7 +106,7 @@ class GraphLoop(AgentLoop):
     def _input(self, request: Request) -> dict[str, Any]:
         system, first, *rest = request.messages
         # A graph with a system prompt of its own gets ours as the user's words: many providers take only one.
-        messages = [first if self._takes_system else HumanMessage(f"{system.text}\n\n{first.text}"), *rest]
+        messages = [first if self._takes_system else with_text(first, f"{system.text}\n\n{first.text}"), *rest]
         given = {key: value for key, value in self.tools.seen_state().items() if key in self._graph.channels}
         carried = {key: value for key, value in self._carried.items() if key not in given}
         return {**given, CARRIED: carried, "messages": [message.model_copy() for message in messages]}

@@ -22,6 +22,7 @@ from pactgraph.turns.budget import BudgetSpent
 from pactgraph.turns.client import Generation, ModelClient, Request
 from pactgraph.turns.context import TurnContext
 from pactgraph.turns.meter import Meter
+from pactgraph.turns.prompt import with_text
 from pactgraph.turns.shrinking import RequestParts
 from pactgraph.turns.streaming import AnswerFeed
 from pactgraph.turns.tools import Toolbox, ToolWork
@@ -94,7 +95,7 @@ class AgentLoop(ABC):
             if faulty:
                 messages += [last, AIMessage(faulty.text[:_QUOTED_IN_REPAIR] or "(nothing)"), HumanMessage(closing)]
             else:
-                messages.append(HumanMessage(f"{last.text}\n\n{closing}"))
+                messages.append(with_text(last, f"{last.text}\n\n{closing}"))
             return self._conclude(self._request(reply_format, messages, repair=bool(faulty), closing=True))
 
         reply = yield from self._fitted(attempt, lambda: RequestParts(self.window, results=results), looping=False)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
@@ -54,6 +55,7 @@ def build_prompt(
     """
     prompt = Prompt([_system_message(system)])
     blocks = [render_document(document) for document in documents]
+    attached: list[dict[str, Any]] = []
     prompt.stable = len("\n\n".join(blocks))
     if replay:
         # What a teammate wrote in parallel with the reader came after the reader's reply, as far as it could know.
@@ -63,14 +65,24 @@ def build_prompt(
         text = show(message, own)
         if own:
             key = message.id, "\n\n".join([*blocks, turn.ask]), text or "(nothing)"
-            prompt.messages += made.get(key) or made.setdefault(key, (HumanMessage(key[1]), AIMessage(key[2])))
-            blocks = []
+            prompt.messages += made.get(key) or made.setdefault(key, (_from_user(key[1], attached), AIMessage(key[2])))
+            blocks, attached = [], []
         else:
             blocks.append(text)
+            attached += message.attachments
         if message.sender != USER:
             prompt.parts.append((turn, message, text))
-    prompt.messages.append(HumanMessage("\n\n".join(filter(None, [*blocks, *closing]))))
+    prompt.messages.append(_from_user("\n\n".join(filter(None, [*blocks, *closing])), attached))
     return prompt
+
+
+def _from_user(text: str, attached: Sequence[Any]) -> HumanMessage:
+    return HumanMessage([{"type": "text", "text": text}, *attached] if attached else text)
+
+
+def with_text(message: BaseMessage, text: str) -> HumanMessage:
+    """One of a prompt's user messages with another text, and the same attachments."""
+    return _from_user(text, () if isinstance(message.content, str) else message.content[1:])
 
 
 @lru_cache(maxsize=256)

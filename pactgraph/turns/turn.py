@@ -15,19 +15,22 @@ A function that returns `Effects` is a generator that yields whatever blocks, so
 alike. Read `yield from` as `await`.
 """
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from pactgraph._langgraph.runtime import is_streamed
 from pactgraph.agent import Agent
 from pactgraph.base.effects import Effects
-from pactgraph.channel import Stop, Turn
+from pactgraph.base.text import describe, printable
+from pactgraph.channel import Failure, Stop, Turn
 from pactgraph.document import Document
-from pactgraph.errors import ContextError
+from pactgraph.errors import ContextError, InputError
 from pactgraph.ledger import Reading
 from pactgraph.message import USER, PactMessage
 from pactgraph.protocols.base import EdgeProtocol, TurnView
@@ -37,7 +40,7 @@ from pactgraph.protocols.typed import ResultType
 from pactgraph.turns import prompt
 from pactgraph.turns.budget import BudgetSpent
 from pactgraph.turns.client import ModelClient
-from pactgraph.turns.context import NodeSpec, TurnContext
+from pactgraph.turns.context import NodeSpec, TurnContext, Unfinished
 from pactgraph.turns.decisions import Selection, TurnDecisions
 from pactgraph.turns.loop import AgentLoop, LoopOutcome
 from pactgraph.turns.streaming import AnswerFeed, reply_id
@@ -45,6 +48,9 @@ from pactgraph.turns.window import Window
 
 TakeTurn = Callable[[TurnContext, TurnDecisions | None], Effects[Any]]
 """The turn of one kind of node. It returns the node's output, for LangGraph."""
+
+FAILED = "This turn failed with an error, so there is no result."
+_log = logging.getLogger("pactgraph")
 
 
 @dataclass(frozen=True)
@@ -89,16 +95,29 @@ def run_node(
         decisions = TurnDecisions(selection, context) if selection else None
         if decisions and decisions.spares:
             return node_output(sign(context, decisions, Projection([]), spared=True))
-        return (yield from take_turn(context, decisions))
+        try:
+            return (yield from take_turn(context, decisions))
+        except Exception as error:
+            # Nobody can stand in for the agent that must give the answer.
+            needed = context.answering == "must" and context.graph.answer_ends_run and not context.branch
+            if needed or not node.optional or isinstance(error, InputError | GraphBubbleUp):
+                raise
+            trace.failed(span, error)
+            return node_output(_sign_failure(context, error))
 
 
 def agent_turn(spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None) -> Effects[Any]:
     if decisions and decisions.escalated:
         spec = spec.stronger or spec
     window, reply_format = read(spec, context, decisions)
-    thought = yield from think(spec, context, window, reply_format)
-    projection = project(context, thought)
-    return write(context, decisions, projection, thought.outcome)
+    loop = spec.start_loop(context, window)
+    try:
+        thought = yield from think(spec, context, loop, reply_format)
+        projection = project(context, thought)
+        return write(context, decisions, projection, thought.outcome)
+    except BaseException as error:
+        context.abandon(error, loop.outcome().charges, loop.outcome().update)
+        raise
 
 
 def read(spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None) -> tuple[Window, ReplyFormat]:
@@ -128,9 +147,8 @@ def read(spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None)
     return replace(window, system=system, documents=view.documents, ask="\n\n".join(filter(None, asks))), reply_format
 
 
-def think(spec: AgentSpec, context: TurnContext, window: Window, reply_format: ReplyFormat) -> Effects[Thought]:
+def think(spec: AgentSpec, context: TurnContext, loop: AgentLoop, reply_format: ReplyFormat) -> Effects[Thought]:
     """Make every call of the turn. None of them is seen by another agent."""
-    loop = spec.start_loop(context, window)
     try:
         first = yield from loop.run(reply_format, spec.agent.max_tool_rounds, _answer_feed(context, reply_format))
         if results := tuple(loop.tools.results):
@@ -234,6 +252,8 @@ def sign(
         messages, made = decisions.apply(messages, tool_results)
         fields["decisions"] = (*fields.get("decisions", ()), *made)
         trace.decided(context.span, made)
+    if earlier := context.run.journal.unfinished.pop(context.place, None):
+        fields["charges"] = (*earlier.charges, *fields.get("charges", ()))
     turn = Turn(
         number=context.channel.next_turn,
         sender=context.name,
@@ -257,7 +277,17 @@ def sign(
         output_tokens=sum(charge.usage.output_tokens for charge in turn.charges),
         **({"decisions": [each.model_dump(mode="json") for each in turn.decisions]} if turn.decisions else {}),
     )
-    return turn.model_copy(update={"messages": tuple(signed)})
+    turn = turn.model_copy(update={"messages": tuple(signed)})
+    context.run.journal.written.append(turn)
+    return turn
+
+
+def _sign_failure(context: TurnContext, error: Exception) -> Turn:
+    """Teammates are told only that the turn failed: an error may quote what is private."""
+    _log.warning("%s failed, and the team goes on without its turn. %s", context.name, printable(describe(error)))
+    notice = PactMessage(result=FAILED, update=context.run.journal.unfinished.get(context.place, Unfinished()).update)
+    failure = Failure(agent=context.name, error=describe(error))
+    return sign(context, None, Projection([(route, notice) for route in context.routes()]), failures=(failure,))
 
 
 def node_output(turn: Turn | None, stop: Stop | None = None, update: Any = None, goto: Any = ()) -> Any:

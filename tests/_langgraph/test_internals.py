@@ -38,22 +38,24 @@ def probing(probe, **options):
 
 def test_a_node_that_was_sent_reads_the_state_and_its_number():
     def note(given, config):
-        return {"seen": [(runtime.read_state(config, "n"), runtime.send_index(config))]}
+        return {
+            "seen": [(runtime.read_state(config, "n"), runtime.send_index(config), runtime.tasks_in_step(config, "a"))]
+        }
 
     graph = StateGraph(State).add_node("a", note)
     graph.add_conditional_edges(START, lambda state: [Send("a", {}), Send("a", {})])
-    assert graph.compile().invoke({"n": 7})["seen"] == [({"n": 7}, 1), ({"n": 7}, 2)]
+    assert graph.compile().invoke({"n": 7})["seen"] == [({"n": 7}, 1, 2), ({"n": 7}, 2, 2)]
     assert probing(runtime.send_index).invoke({})["seen"] == [0]
 
 
 def test_a_deferred_node_sees_whether_it_is_alone():
     def note(state, config):
-        return {"seen": [runtime.others_are_running(config, ["other"])]}
+        return {"seen": [runtime.tasks_in_step(config, ["other"])]}
 
     for started in (["a"], ["a", "other"]):
         graph = StateGraph(State).add_node("a", note, defer=True).add_node("other", lambda state: {}, defer=True)
         graph.add_conditional_edges(START, lambda state, started=started: started)
-        assert graph.compile().invoke({})["seen"] == ["other" in started]
+        assert graph.compile().invoke({})["seen"] == [len(started) - 1]
 
 
 def test_custom_events_and_the_ambient_config():

@@ -110,9 +110,9 @@ def test_a_checkpoint_from_a_newer_format_is_refused():
     saver = InMemorySaver()
     team = pipeline(agents("a"), model=ScriptedModel(pact()), checkpointer=saver)
     team.invoke({"question": "q"}, THREAD)
-    team.update_state(THREAD, {"channel": {**Turn(number=9, sender="a").as_write(), "version": 2}})
+    team.update_state(THREAD, {"channel": {**Turn(number=9, sender="a").as_write(), "version": 3}})
     stored = len(list(saver.list(THREAD)))
-    with pytest.raises(InputError, match="format version 2"):
+    with pytest.raises(InputError, match="format version 3"):
         team.invoke({"question": "again"}, THREAD)
     assert len(list(saver.list(THREAD))) == stored
 

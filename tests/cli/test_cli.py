@@ -241,7 +241,7 @@ def test_model_text_cannot_steer_the_terminal(run, server):
     [
         ("not json", "not valid JSON"),
         ("[]", "not a saved run"),
-        ('{"format": "pactgraph.run", "version": 2}', "format version 2"),
+        ('{"format": "pactgraph.run", "version": 3}', "format version 3"),
         ('{"format": "pactgraph.run", "version": 1, "turns": [{}]}', "damaged"),
         ('{"format": "pactgraph.run", "version": 1, "turns": [], "stop": "?"}', "damaged"),
     ],

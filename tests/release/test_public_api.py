@@ -6,10 +6,10 @@ import pytest
 
 import pactgraph
 
-TEMPLATE = "agents * model protocol history turns budget selector checkpointer name"
+TEMPLATE = "agents * model protocol history turns budget selector checkpointer name keep_going store context_schema"
 SIGNATURES = {
     "Agent": "name instructions * model tools documents history result_type middleware description max_tool_rounds",
-    "PactGraph": "state_schema context_schema * model protocol history turns budget selector rules",
+    "PactGraph": "state_schema context_schema * model protocol history turns budget selector rules keep_going",
     "TeamRules": "* may_answer stop_when choose_answer answer_ends_run",
     "Pact": "fields * shortlist cutoff",
     "Summary": "model",
@@ -41,7 +41,7 @@ SIGNATURES = {
 ATTRIBUTES = {
     "PactMessage": "id turn sender to action state result update "
     "answer protocol grounded source malformed cut_off text",
-    "Channel": "messages task ledger question decisions turns_taken conclusions speakers answers",
+    "Channel": "messages task ledger question decisions turns_taken conclusions speakers answers failures",
     "Policy": "rules message_tokens thrift models stronger notes load save",
     "Measure": "ledger run",
     "Ledger": "usage edges agents models split",

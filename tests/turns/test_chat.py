@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from scripts import agents, calls, pact, senders, text_of
 from stub_server import StubServer, sse
 
-from pactgraph import Agent, InputError, ScriptedModel, as_tool, debate, dialogue, pipeline, supervisor
+from pactgraph import Agent, ScriptedModel, as_tool, debate, dialogue, pipeline, supervisor
 
 HELLO = {"messages": [{"role": "user", "content": "Where was it built?"}]}
 PROSE = "It was built in Bergen, on the west coast.\n\nThe yard is called Greywater."
@@ -283,16 +283,3 @@ def test_a_draft_answer_beside_a_tool_call_or_an_order_is_not_streamed():
 def test_a_missing_answer_is_explained(reply, why):
     out = pipeline(agents("a"), model=ScriptedModel(reply, max_tokens=2)).invoke(HELLO)
     assert why in out["messages"][-1].text
-
-
-def test_an_attachment_is_not_dropped_silently(caplog):
-    model = ScriptedModel("Final Answer: I cannot see it.")
-    team, image = (
-        pipeline(agents("a"), model=model),
-        {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA"}},
-    )
-    team.invoke({"messages": [("user", [{"type": "text", "text": "What is this?"}, image])]})
-    assert "attachments (image) cannot be shown" in text_of(model.requests[0])
-    assert "attachments (image) were left out" in caplog.text
-    with pytest.raises(InputError, match="only attachments"):
-        team.invoke({"messages": [("user", [image])]})

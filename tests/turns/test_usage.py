@@ -1,6 +1,7 @@
 """The ledger against a server's own count, and the budget."""
 
 import asyncio
+import threading
 
 import pytest
 from langchain_core.language_models.fake_chat_models import FakeListChatModel
@@ -122,3 +123,21 @@ def test_the_budget_covers_a_nested_team(ask):
     assert out["stop"] == "budget"
     assert 400 < out["channel"].ledger.usage.total_tokens <= 700
     assert out["channel"].ledger.usage.calls == len(model.requests)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_roomy_budget_leaves_parallel_turns_parallel(nested):
+    everyone = threading.Barrier(4, timeout=20)
+    model = ScriptedModel(lambda messages: everyone.wait() * "" or pact(answer="x"))
+    members = [pipeline(agents("x"), name=name) for name in "abcd"] if nested else agents(*"abcd")
+    out = debate(members, model=model, budget=8000, turns=2).invoke({"question": "q"}, {"max_concurrency": 4})
+    assert (out["answer"], out["stop"]) == ("x", "answered")
+
+
+def test_a_reply_that_outgrows_its_share_of_the_budget_is_written_again(ask):
+    long = "word " * 2500
+    model = ScriptedModel({"a": pact(long, answer="x"), **dict.fromkeys("bcd", pact(answer="x"))})
+    out = ask(debate(agents(*"abcd"), model=model, budget=8000, turns=1))
+    assert (out["stop"], out["channel"].messages[0].result) == ("answered", long.strip())
+    assert out["channel"].ledger.usage.calls == len(model.requests)
+    assert out["channel"].ledger.usage.total_tokens <= 8000
