@@ -8,8 +8,13 @@ import argparse
 import json
 from pathlib import Path
 
-from pactgraph import Run
+from pactgraph import PactMessage, Run
 from pactgraph.evaluation.results import Results
+
+
+def quotes(message: PactMessage, titles: set[str]) -> bool:
+    """Runs that were saved without citations have only a source."""
+    return not titles.isdisjoint([citation.document for citation in message.citations] or [message.source])
 
 
 def main() -> None:
@@ -30,8 +35,8 @@ def main() -> None:
     messages = [(gold, message) for gold, channel in runs for message in channel.messages]
     counts = {
         "well formed and grounded": [not m.malformed and not m.cut_off and bool(m.grounded) for _, m in messages],
-        "opening message quotes a gold paragraph": [channel.messages[0].source in gold for gold, channel in runs],
-        "any message quotes a gold paragraph": [m.source in gold for gold, m in messages],
+        "opening message quotes a gold paragraph": [quotes(channel.messages[0], gold) for gold, channel in runs],
+        "any message quotes a gold paragraph": [quotes(m, gold) for gold, m in messages],
     }
     for name, hits in counts.items():
         print(f"{name}: {sum(hits)} of {len(hits)} ({sum(hits) / len(hits):.0%})")

@@ -2,7 +2,6 @@
 
 import re
 import sqlite3
-import textwrap
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -18,6 +17,12 @@ from pactgraph import Document, InputError, PactMessage, Workspace
 PASSAGE_CHARS = 1000
 MAX_CHARS = 50_000_000
 _MAX_TERMS = 200
+_CUTS = (
+    (re.compile(r"\n\n(?=[^a-z])|[a-z]{5}[.!?]\s(?=[A-Z])|。(?=\w)|\n(?=[-*|#] )"), ""),
+    (re.compile(r"\n"), "…"),
+    (re.compile(r"\s"), "…"),
+)
+"""Where a passage may end, best first, with the mark that the cut needs. A shorter word may be an abbreviation."""
 
 # Scripts written without spaces are indexed character by character.
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
@@ -80,34 +85,39 @@ def _read(workspace: Workspace) -> tuple[list[Document], list[str]]:
             continue
         name = path.encode(errors="replace").decode()
         try:
-            text = Document.from_file(folder / path).text
+            document = Document.from_file(folder / path)
         except InputError:
             skipped.append(name)
             continue
-        if (size := size + len(text)) > MAX_CHARS:
+        if (size := size + len(document.text)) > MAX_CHARS:
             raise InputError(f"{folder} has more than the limit of {MAX_CHARS:,} characters. Use a folder inside it.")
-        parts = list(_passages(text))
+        parts = list(_passages(document.text, document.first_line or 1))
         titles = [f"{name} (part {n + 1})" for n in range(len(parts))] if len(parts) > 1 else [name]
-        pool += (Document(title=title, text=part) for title, part in zip(titles, parts, strict=True))
+        for title, (text, line) in zip(titles, parts, strict=True):
+            pool.append(Document(title=title, text=text, first_line=line))
     if not pool:
         raise InputError(f"{folder} has no text files to search. Save PDF and Office files as text first.")
     return pool, skipped
 
 
-def _passages(text: str) -> Iterator[str]:
-    """Whole paragraphs, as many as fit. A longer one is cut between sentences or lines."""
-    passage = ""
-    for paragraph in re.split(r"(?<=\n\n)", text):
-        pieces = re.split(r"(?<=[.!?] )|(?<=[\n。])", paragraph) if len(paragraph) > PASSAGE_CHARS else [paragraph]
-        for piece in pieces:
-            long = len(piece) > PASSAGE_CHARS
-            for part in textwrap.wrap(piece, PASSAGE_CHARS, drop_whitespace=False) if long else [piece]:
-                if len(passage) + len(part) > PASSAGE_CHARS and passage.strip():
-                    yield passage.strip()
-                    passage = ""
-                passage += part
-    if passage.strip():
-        yield passage.strip()
+def _passages(text: str, line: int) -> Iterator[tuple[str, int]]:
+    """As many whole paragraphs as fit, else whole sentences or lines, each passage with the number of its first line.
+
+    A cut that may fall within a sentence is marked on both sides, so that neither half can be quoted as a whole one.
+    """
+    start, opening = 0, ""
+    while start < len(text):
+        end, closing = len(text), ""
+        if end - start > PASSAGE_CHARS - len(opening):
+            room = start + PASSAGE_CHARS - 2
+            for cut, closing in _CUTS:  # noqa: B007
+                if ends := [match.end() for match in cut.finditer(text, start + 1, room + 1) if match.end() <= room]:
+                    break
+            end = max(ends, default=room)
+        part = text[start:end]
+        if part.strip():
+            yield f"{opening}{part.strip()}{closing}", line + part.count("\n", 0, len(part) - len(part.lstrip()))
+        start, opening, line = end, closing, line + part.count("\n")
 
 
 def _ranked(pool: Sequence[Document], queries: Sequence[str]) -> list[list[Document]]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pactgraph.graph.team import Team
     from pactgraph.ledger import Ledger
     from pactgraph.measure import Measure
-    from pactgraph.message import PactMessage
+    from pactgraph.message import Citation, PactMessage
     from pactgraph.models import load_model
     from pactgraph.models.scripted import ScriptedModel
     from pactgraph.presets import preset
@@ -55,7 +55,7 @@ _EXPORTS = {
     "compaction.middleware": "HistoryMiddleware",
     "ledger": "Ledger",
     "measure": "Measure",
-    "message": "PactMessage",
+    "message": "Citation PactMessage",
     "models": "load_model",
     "models.scripted": "ScriptedModel",
     "presets": "preset",
@@ -82,7 +82,8 @@ _EXPORTS = {
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 __all__ = [
-    "Agent", "Channel", "Document", "EdgeProtocol", "Edit", "Field", "Form", "HistoryMiddleware", "InputError",
+    "Agent", "Channel", "Citation", "Document", "EdgeProtocol", "Edit", "Field", "Form", "HistoryMiddleware",
+    "InputError",
     "Ledger", "Measure", "ModelError", "Pact", "PactError", "PactGraph", "PactMessage", "Policy", "Prices", "Reply",
     "Run", "ScriptedModel", "Selector", "Step", "Summary", "TaskState", "TaskUpdate", "Team", "TeamRules", "TeamState",
     "TurnView", "Workspace", "as_tool", "calibrate", "debate", "diagnose", "dialogue", "enable_tracing", "evaluate",

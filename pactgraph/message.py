@@ -20,6 +20,28 @@ OUTER = "../"
 _RESULT_TYPES: dict[str, type[BaseModel]] = {}
 
 
+class Citation(Record):
+    """One sentence of a grounded State, and where it stands.
+
+    Example:
+        >>> from pactgraph import Citation
+        >>> Citation(sentence="Notice must be in writing.", document="lease.pdf", place="p. 7").label
+        'lease.pdf, p. 7'
+    """
+
+    sentence: str
+    """In the source's own words."""
+    document: str = ""
+    """The title of the document, or the name of the tool. Empty for a document without a title."""
+    place: str = ""
+    """Such as `p. 7`, `row 12` or `lines 3-4`. Empty if it is not known."""
+
+    @property
+    def label(self) -> str:
+        """The document and the place, as one line of text."""
+        return " ".join(", ".join(filter(None, [self.document, self.place])).split())
+
+
 class PactMessage(Record):
     """One hand-off. A node sets `action`, `state` and `result`; the graph fills in the rest.
 
@@ -46,9 +68,11 @@ class PactMessage(Record):
     """The sender's final answer to the question, if it gave one."""
     protocol: str = ""
     grounded: bool | None = None
-    """Whether `state` was found in the sender's documents or tool results. None if it has neither."""
+    """Whether `state` is whole sentences of the sender's documents or tool results. None if it has neither."""
     source: str = ""
-    """The document or tool where `state` was found."""
+    """The documents or tools that `state` quotes, with a document's page or other `place` if it has one."""
+    citations: tuple[Citation, ...] = ()
+    """Each sentence of a grounded `state`, in order, with its document and place."""
     malformed: bool = False
     cut_off: bool = False
     generated_tokens: int = 0

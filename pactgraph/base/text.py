@@ -2,8 +2,14 @@
 
 import os
 import re
+import threading
 import unicodedata
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import TypeVar
 from urllib.parse import quote
+
+T = TypeVar("T")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PUNCTUATION = str.maketrans("‘’“”–—", "''\"\"--")
@@ -47,6 +53,33 @@ def well_formed(text: str) -> str:
 
 def estimate_tokens(text: str) -> int:
     return -(-len(text.encode(errors="replace")) // 4)
+
+
+def cached_by_size(most_chars: int) -> Callable[[Callable[[str], T]], Callable[[str], T]]:
+    """Like `lru_cache` for a function of a text, but bounded by the texts' length, as one may be a 10 MB document."""
+
+    def decorate(function: Callable[[str], T]) -> Callable[[str], T]:
+        values: OrderedDict[str, T] = OrderedDict()
+        lock, held, overhead = threading.Lock(), 0, 100
+
+        def cached(text: str) -> T:
+            nonlocal held
+            with lock:
+                if text in values:
+                    values.move_to_end(text)
+                    return values[text]
+            value = function(text)
+            with lock:
+                if len(text) + overhead <= most_chars and text not in values:
+                    values[text] = value
+                    held += len(text) + overhead
+                    while held > most_chars:
+                        held -= len(values.popitem(last=False)[0]) + overhead
+            return value
+
+        return cached
+
+    return decorate
 
 
 def counted(number: int, noun: str) -> str:

@@ -19,6 +19,7 @@ from pactgraph.run import Run
 from pactgraph.turns.prompt import render_task, render_update
 
 _PATIENCE = 30
+_OPENING = 40
 _DIFF = {"+": "green", "-": "red"}
 _STOPS = {
     "turn_limit": "Stopped at the turn limit. Raise it with --turns.",
@@ -141,8 +142,7 @@ def _message(message: PactMessage) -> Text:
     lines = [_text(f"{message.turn}. {message.sender}{readers}", "bold cyan")]
     if message.protocol == "raw":
         return Text("\n").join([*lines, Text(f"  Its private context, {len(message.text):,} characters.", "dim")])
-    source = f"  [{message.source}]" if message.source else ""
-    fields = {"Action": message.action, "State": message.state + source, "Result": message.text}
+    fields = {"Action": message.action, "State": message.state, "Source": _sources(message), "Result": message.text}
     fields["Answer"] = message.answer if message.answer and message.protocol.startswith("pact") else ""
     fields["Task"] = "\n".join(render_update(message.update)) if message.update else ""
     lines += [Text.assemble((f"  {name:<8}", "dim"), _indented(value)) for name, value in fields.items() if value]
@@ -152,6 +152,16 @@ def _message(message: PactMessage) -> Text:
         "Cut off at the token cap. Raise it with --max-tokens.": message.cut_off,
     }
     return Text("\n").join([*lines, *(Text(f"  ! {mark}", "yellow") for mark, applies in marks.items() if applies)])
+
+
+def _sources(message: PactMessage) -> str:
+    """Where there are several, each is followed by the start of the first sentence that comes from it."""
+    first: dict[str, str] = {}
+    for citation in message.citations:
+        first.setdefault(citation.label or "an untitled document", " ".join(citation.sentence.split()))
+    if len(first) < 2:
+        return next(iter(first), message.source)
+    return "\n".join(f"{label}: {text[:_OPENING]}{'…' * (len(text) > _OPENING)}" for label, text in first.items())
 
 
 def _decision(decision: Decision) -> Text:

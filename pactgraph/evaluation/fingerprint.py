@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from pactgraph._langgraph.graphs import all_edges
 from pactgraph._langgraph.models import identifying_params, provider
 from pactgraph.agent import Agent
+from pactgraph.document import Document
 from pactgraph.graph.team import Team
 from pactgraph.models.usage import model_name
 from pactgraph.protocols.base import EdgeProtocol
@@ -62,6 +63,8 @@ def _plain(value: Any) -> Any:
         ]
     if isinstance(value, BaseChatModel):
         return model_settings(value)
+    if isinstance(value, Document):
+        return value.content()
     if isinstance(value, Selector):
         return [
             value.policy.rules,

@@ -66,7 +66,9 @@ def closing_message(channel: Channel, answer: str) -> PactMessage:
     said = [turn.messages[0] for turn in reversed(channel.current) if turn.messages]
     last = next((message for message in said if message.answer == answer), said[0] if said else PactMessage())
     typed = last.result_type and answer in (last.text, last.answer)
-    kept = last.model_dump(include={"action", "state", "grounded", "source", "cut_off", "generated_tokens"})
+    kept = last.model_dump(
+        include={"action", "state", "grounded", "source", "citations", "cut_off", "generated_tokens"}
+    )
     return PactMessage(result=last.result if typed else answer, **kept)
 
 

@@ -29,6 +29,8 @@ _WITHOUT_EVIDENCE = {
 # Left free, a small model fills Action with talk about the format itself.
 _ACTION = Field("action", "Action", openings=("I ", "We ", "Please "), max_chars=200)
 _ACTION_WITH_DOCUMENTS = Field("action", "Action", openings=("I need to know ",), max_chars=150, one_sentence=True)
+_LONGEST_CHOICE = 2000
+"""A longer sentence would swell the grammar, and could use up the token cap."""
 _PLACEHOLDER = re.compile(r"<[a-z ,]+ [a-z ,]+>|\.{3}|…")
 
 
@@ -82,24 +84,23 @@ class Pact(EdgeProtocol):
         malformed = any(name not in kept or not (kept[name] or name == "state") for name in self.fields)
         if malformed and (len(written) < 2 or not kept or ("result" in self.fields and "result" not in written)):
             kept = {"result": reply.text}
-        state, source, grounded = kept.get("state", ""), "", None
-        if view.evidence and "state" in self.fields:
-            found = evidence.find(state, view.evidence)
-            state, source = found or (state, "")
-            grounded = found is not None
+        checked = bool(view.evidence) and "state" in self.fields
+        found = evidence.find(kept.get("state", ""), view.evidence) if checked else None
+        state, source, citations = found or (kept.get("state", ""), "", ())
         return PactMessage(
             action=kept.get("action", ""),
             state=state,
             result=kept.get("result", ""),
-            grounded=grounded,
+            grounded=found is not None if checked else None,
             source=source,
+            citations=citations,
             malformed=malformed,
         )
 
     def forward(self, message: PactMessage) -> PactMessage:
         dropped = {name: "" for name in FIELDS if name not in self.fields}
         if "state" in dropped:
-            message = message.model_copy(update={"grounded": None, "source": ""})
+            message = message.model_copy(update={"grounded": None, "source": "", "citations": ()})
         return message.model_copy(update={**dropped, "result_type": ""} if "result" in dropped else dropped)
 
     def render(self, message: PactMessage) -> str:
@@ -116,6 +117,7 @@ class Pact(EdgeProtocol):
         heard = " ".join(f"{m.state} {m.text}" for m in view.received if m.sender != view.sender)
         sent = "" if view.answering == "must" else " ".join(m.state for m in view.received)
         ranked = evidence.rank(view.evidence, view.question, heard)
+        ranked = {text: score for text, score in ranked.items() if len(text) <= _LONGEST_CHOICE}
         # A later turn should bring something new, while there is anything new that bears on the question.
         ranked = {text: score for text, score in ranked.items() if score and text not in sent} or ranked
         floor = self.cutoff * max(ranked.values(), default=0)

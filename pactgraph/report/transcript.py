@@ -7,13 +7,13 @@ from pactgraph.channel import Turn
 from pactgraph.ledger import Charge
 from pactgraph.message import USER, PactMessage
 from pactgraph.report import changes, decisions
-from pactgraph.report.markup import Content, Html, collapsed, fields, html, joined, name, prose, tag
+from pactgraph.report.markup import Content, Html, collapsed, fields, html, joined, name, prose, shortened, tag
 from pactgraph.report.received import Place, Received, receipts, stretches
 
 _NAMED = 16
 """The most readers, senders or links that one turn names. It keeps a wide fan-out from making the page quadratic."""
 _MARKS = {
-    "ungrounded": "State was not found in the sender's documents or tool results.",
+    "ungrounded": "State is not whole sentences of the sender's documents or tool results.",
     "malformed": "The reply failed the format, even after one repair.",
     "cut off": "The reply was cut off at the token cap or the budget.",
 }
@@ -175,17 +175,34 @@ def _message(message: PactMessage) -> Html:
         tag("span.chip", name(message.protocol)) if message.protocol else None,
         (tag("span.mark", mark, title=_MARKS[mark]) for mark in _marks(message)),
     ]
-    source = tag("small", "found in ", name(message.source)) if message.source else None
     return fields(
         [
             ("To", tag("div.envelope", envelope)),
             ("Action", _text(message.action)),
-            ("State", html(_text(message.state), source)),
+            ("State", html(_text(message.state), _citations(message))),
             ("Result", _text(message.text) or tag("small", "empty")),
             ("Answer", _text(message.answer or "")),
             ("Task", changes.update(message.update)),
         ]
     )
+
+
+def _citations(message: PactMessage) -> Html:
+    labels = {citation.label for citation in message.citations}
+    if len(labels) < 2:
+        # A run that an earlier release saved has a source, and no citations.
+        source = "".join(labels) or message.source
+        return tag("small", "found in ", tag("bdi", source)) if source else html()
+    items = (
+        tag(
+            "li",
+            tag("bdi", each.label or "an untitled document"),
+            ": ",
+            tag("q", shortened(each.sentence, 80), dir="auto"),
+        )
+        for each in message.citations
+    )
+    return tag("ol.citations", items)
 
 
 def _text(text: str) -> Html:

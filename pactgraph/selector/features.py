@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 
-from pactgraph.base.text import estimate_tokens
+from pactgraph.base.text import cached_by_size, estimate_tokens
 from pactgraph.document import Document
 
 TURN = "turn"
@@ -28,6 +27,6 @@ def _match(question: str, documents: Sequence[Document]) -> float:
     return round(len(found) / (len(asked) or 1), 3)
 
 
-@lru_cache(maxsize=256)
+@cached_by_size(1_000_000)
 def _words(text: str) -> frozenset[str]:
     return frozenset(re.findall(r"[^\W_]+", text.casefold()))

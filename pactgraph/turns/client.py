@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
@@ -15,7 +14,7 @@ from langgraph.errors import GraphBubbleUp
 from pactgraph._langgraph.models import traced_provider
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects
-from pactgraph.base.text import estimate_tokens
+from pactgraph.base.text import cached_by_size, estimate_tokens
 from pactgraph.errors import InputError, ModelError, PactError
 from pactgraph.ledger import Usage
 from pactgraph.models.engine import Engine
@@ -100,7 +99,7 @@ class ModelClient:
         self._cap_field = next((name for name in _CAP_FIELDS if name in type(model).model_fields), None)
         self._opens_think_itself = False
         self._asks_to_cache = caches_on_request(model)
-        self.count: Callable[[str], int | None] = lru_cache(maxsize=4096)(self._count)
+        self.count: Callable[[str], int | None] = cached_by_size(4_000_000)(self._count)
 
     def call(self, request: Request, caller: Caller, feed: AnswerFeed | None = None) -> Effects[Generation]:
         """`feed` is shown the reply as it is written."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
 from pactgraph.base.diff import differences
+from pactgraph.base.text import cached_by_size
 from pactgraph.channel import Turn
 from pactgraph.document import Document
 from pactgraph.message import OUTER, USER, PactMessage
@@ -85,13 +85,13 @@ def with_text(message: BaseMessage, text: str) -> HumanMessage:
     return _from_user(text, () if isinstance(message.content, str) else message.content[1:])
 
 
-@lru_cache(maxsize=256)
+@cached_by_size(1_000_000)
 def _system_message(text: str) -> SystemMessage:
     return SystemMessage(text)
 
 
 def render_document(document: Document) -> str:
-    title = " ".join(defuse_value(document.title).split())
+    title = " ".join(defuse_value(document.label).split())
     return f"Document{': ' + title if title else ':'}\n{defuse(document.text)}"
 
 

@@ -129,7 +129,7 @@ def test_approval(resume, told):
 
 LIBRARY = {
     "ships/tern.txt": "The Halcyon Tern was built at Greywater.",
-    "yards.txt": "Greywater lies in Bergen, a café town.".encode("utf-16"),
+    "yards.txt": "Greywater lies in Bergen. It is a café town.".encode("utf-16"),
     "birds.md": "Gulls eat fish.\n\n" * 200 + "A puffin digs burrows." + " It is small." * 200,
     "都市.txt": "東京は日本の首都です。",
     "scan.pdf": b"%PDF-1.7",

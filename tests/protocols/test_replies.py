@@ -120,9 +120,9 @@ BRIDGE = Document(title="Bridge", text="The “Iron” bridge opened in 1932. Dr
     ("state", "grounded", "sent"),
     [
         ("Dr. A. Berg designed it.", True, None),
-        ('"the "iron" bridge  opened in 1932"', True, None),
-        ("It is red. The “Iron” bridge opened in 1932.", True, None),
-        ("The Iron bridge was opened in 1932.", True, "The “Iron” bridge opened in 1932."),
+        ('"the "Iron" bridge  opened in 1932"', True, "The “Iron” bridge opened in 1932."),
+        ("It is red. The “Iron” bridge opened in 1932.", True, "The “Iron” bridge opened in 1932. […] It is red."),
+        ("The Iron bridge was opened in 1932.", False, None),
         ("The Iron bridge opened in 1999.", False, None),
         ("The “Iron” bridge opened in 19", False, None),
         ("It is red. It is long.", False, None),

@@ -6,14 +6,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from pactgraph.base.text import counted
+from pactgraph.base.text import counted, plain
 from pactgraph.calibration.nextstep.choice import named_in
 from pactgraph.calibration.nextstep.sources.table import label, parsed
 from pactgraph.calibration.nextstep.step import Draft, drawn
 from pactgraph.errors import InputError
 from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
 from pactgraph.evaluation.fingerprint import digest
-from pactgraph.protocols.evidence import plain
 
 MAX_CANDIDATES = 200
 
