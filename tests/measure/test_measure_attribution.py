@@ -279,8 +279,8 @@ def test_reasoning_is_not_stored_even_if_the_app_passes_it_on(reply):
 
 
 def test_each_text_of_a_long_history_is_searched_once(monkeypatch):
-    searched, find = [], index.Index.find
-    monkeypatch.setattr(index.Index, "find", lambda self, text, **k: searched.append(text) or find(self, text, **k))
+    searched, find = [], index.TextIndex.find
+    monkeypatch.setattr(index.TextIndex, "find", lambda self, text, **k: searched.append(text) or find(self, text, **k))
 
     def talk(state):
         n = len(state["messages"])
@@ -294,7 +294,7 @@ def test_each_text_of_a_long_history_is_searched_once(monkeypatch):
 
 
 def test_a_repetitive_text_is_found_whole():
-    found = index.Index()
+    found = index.TextIndex()
     for owner in range(50):
         found.add(owner, "again " * 2000)
     assert [(each.owner, each.start) for each in found.find("Once " + "again " * 4000)] == [(49, 5), (49, 12005)]

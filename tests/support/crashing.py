@@ -21,7 +21,7 @@ from scripts import calls, pact, text_of
 
 from pactgraph import Agent, Edit, PactGraph, PactMessage, ScriptedModel, Step, TaskUpdate, pipeline
 from pactgraph.checkpoints import store_at
-from pactgraph.checkpoints.store import Inline
+from pactgraph.checkpoints.store import InlineAsync
 from pactgraph.cli import main
 
 LOG = None
@@ -78,7 +78,7 @@ graph.add_edge(["coder", "squad", "edit"], "approve").add_edge("approve", "close
 
 
 def watch_the_store():
-    put, put_writes = Inline.aput, Inline.aput_writes
+    put, put_writes = InlineAsync.aput, InlineAsync.aput_writes
 
     async def aput(self, *args):
         point()
@@ -91,7 +91,7 @@ def watch_the_store():
             if key == "channel":
                 note("stored", f"edit {turn['messages'][0]['result']}" if turn["sender"] == "edit" else turn["sender"])
 
-    Inline.aput, Inline.aput_writes = aput, aput_writes
+    InlineAsync.aput, InlineAsync.aput_writes = aput, aput_writes
 
 
 def in_a_process(thread, *args, death=0):
