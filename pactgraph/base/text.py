@@ -1,6 +1,5 @@
 """Make users' and models' text safe to show."""
 
-import os
 import re
 import threading
 import unicodedata
@@ -9,13 +8,12 @@ from collections.abc import Callable
 from typing import TypeVar
 from urllib.parse import quote
 
+from pactgraph.base.secrets import MASK, environment_secrets, masked
+
 T = TypeVar("T")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PUNCTUATION = str.maketrans("‘’“”–—", "''\"\"--")
-_SECRET_NAME = re.compile(r"(API_?KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
-_OPENAI_KEY = re.compile(r"\bsk-[\w*.-]{5,}[\w*]")  # servers echo one half masked
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
 
 
 def printable(text: str) -> str:
@@ -24,15 +22,16 @@ def printable(text: str) -> str:
 
 
 def redacted(text: str, *secrets: str) -> str:
-    """Remove what other people's errors may quote: `secrets`, the environment's, URL credentials and OpenAI keys."""
-    spellings = {spelling for secret in secrets if secret for spelling in (secret, quote(secret, safe=""))}
+    """Remove what other people's errors may quote: `secrets`, the environment's, and whatever looks like one."""
+    masks = {value: f"${name}" for name, value in environment_secrets().items()} | dict.fromkeys(secrets, MASK)
+    spellings = {form: mask for secret, mask in masks.items() if secret for form in (secret, quote(secret, safe=""))}
     for secret in sorted(spellings, key=len, reverse=True):
-        # Placeholder keys such as "x" are common, and must not eat the letters of other words.
-        text = re.sub(re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
-    for name, value in os.environ.items():
-        if len(value) >= 8 and _SECRET_NAME.search(name):
-            text = text.replace(value, f"${name}")
-    return _OPENAI_KEY.sub("***", _URL_CREDENTIALS.sub("", text))
+        if len(secret) >= 8:
+            text = text.replace(secret, spellings[secret])
+        else:
+            # Placeholder keys such as "x" are common, and must not eat the letters of other words.
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
+    return masked(text)
 
 
 def describe(error: BaseException) -> str:
