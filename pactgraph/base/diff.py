@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from difflib import Match, SequenceMatcher
+from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import pairwise
 
-_MOST_CHANGES = 500
+from pactgraph.base.matching import LineMatcher
 
 _Hunk = tuple[int, int, tuple[str, ...]]
 """Where the old lines start and end, and the lines that replace them."""
@@ -15,34 +15,6 @@ _Hunk = tuple[int, int, tuple[str, ...]]
 def lines(text: str) -> list[str]:
     """Lines as git counts them: `str.splitlines` also breaks at form feeds and more."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)
-
-
-class LineMatcher(SequenceMatcher[str]):
-    """Myers's algorithm for a few changes, which is the usual case, and difflib's own for a rewrite.
-
-    On a long file of repeated lines, difflib alone takes most of a minute over two edits, or replaces every line.
-    """
-
-    def __init__(self, old: list[str], new: list[str]) -> None:
-        super().__init__(None, old, new)
-        self.old, self.new = old, new
-
-    def get_matching_blocks(self) -> list[Match]:
-        old, new = self.old, self.new
-        # For each diagonal: how far into `old` a script of this many changes gets, and its blocks as a linked list.
-        furthest: dict[int, tuple[int, _Trail]] = {1: (0, None)}
-        for changes in range(_MOST_CHANGES):
-            for diagonal in range(-changes, changes + 1, 2):
-                inserting, deleting = (furthest.get(diagonal + side, (-2, None)) for side in (1, -1))
-                start, trail = inserting if inserting[0] > deleting[0] else (deleting[0] + 1, deleting[1])
-                end = start
-                while end < len(old) and end - diagonal < len(new) and old[end] == new[end - diagonal]:
-                    end += 1
-                trail = (Match(start, start - diagonal, end - start), trail) if end > start else trail
-                if end >= len(old) and end - diagonal >= len(new):
-                    return _unwound((Match(len(old), len(new), 0), trail))
-                furthest[diagonal] = end, trail
-        return super().get_matching_blocks()
 
 
 @lru_cache(maxsize=32)
@@ -67,17 +39,6 @@ def unified_hunks(before: str, after: str) -> Iterator[str]:
 def _range(start: int, end: int) -> str:
     """An empty span names the line before it."""
     return f"{start + (end > start)},{end - start}"
-
-
-_Trail = tuple[Match, "_Trail"] | None
-
-
-def _unwound(trail: _Trail) -> list[Match]:
-    blocks = []
-    while trail:
-        block, trail = trail
-        blocks.append(block)
-    return blocks[::-1]
 
 
 def merge_lines(base: str, ours: str, theirs: str) -> str | None:

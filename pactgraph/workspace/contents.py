@@ -3,11 +3,11 @@
 import re
 import stat
 from bisect import bisect_left
-from difflib import SequenceMatcher
 from pathlib import Path
 
 from pactgraph.base.diff import lines
 from pactgraph.base.files import CONTROL
+from pactgraph.base.matching import LineMatcher
 from pactgraph.errors import InputError
 from pactgraph.task import Encoding, File
 
@@ -88,7 +88,7 @@ def replacement(text: str, old: str, new: str, path: str) -> tuple[int, int, str
     exact, wanted = lines(text[start:end]), lines(new)
     result = [line.replace("\n", line_end) for line in wanted]
     # In a file with mixed line ends, the lines that `new` only repeats keep their own.
-    for i, j, size in SequenceMatcher(None, lines(old), wanted).get_matching_blocks():
+    for i, j, size in LineMatcher(lines(old), wanted).get_matching_blocks():
         result[j : j + size] = exact[i : i + size]
     return start, end, "".join(result)
 
