@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from pactgraph.base.files import read_text, write_text
+from pactgraph.base.json_text import STORED_DEPTH, parse_json
 from pactgraph.base.notebook import notebook_html
 from pactgraph.base.record import Record, check_version
 from pactgraph.base.text import printable
@@ -93,8 +94,8 @@ class Run(Record):
         not_a_run = f"{path} is not a saved run: %s. Make one with `pactgraph run ... --out RUN.json`."
         text = read_text(path, "the saved run", MAX_BYTES)
         try:
-            data = json.loads(text)
-        except (ValueError, RecursionError) as error:
+            data = parse_json(text, max_depth=STORED_DEPTH)
+        except ValueError as error:
             raise InputError(not_a_run.replace("%s", f"it is not valid JSON ({error})")) from None
         if not isinstance(data, dict) or data.get("format") != FORMAT:
             raise InputError(not_a_run.replace("%s", f'it has no "format": "{FORMAT}"'))

@@ -10,6 +10,7 @@ from typing import Any
 from langgraph.types import Interrupt
 
 from pactgraph.base.files import decode_text
+from pactgraph.base.json_text import parse_json
 from pactgraph.base.text import redacted
 from pactgraph.errors import InputError
 
@@ -47,7 +48,7 @@ def resume_value(asked: Interrupt, reply: str) -> Any:
     if not reviews and _takes_text(schema or {}):
         return reply
     try:
-        return json.loads(reply)
+        return parse_json(reply)
     except ValueError:
         wanted = '{"decisions": [{"type": "approve"}]}' if reviews and not schema else json.dumps(schema)
         raise InputError(f"This question takes its reply as JSON, in the form {wanted}.") from None

@@ -1,10 +1,10 @@
 """The options that commands share: the model, and tracing."""
 
 import argparse
-import json
 import shlex
 from typing import TYPE_CHECKING, Any
 
+from pactgraph.base.json_text import parse_json
 from pactgraph.errors import InputError
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def positive(text: str) -> int:
 
 def _json_object(text: str) -> dict[str, Any]:
     try:
-        value = json.loads(text)
+        value = parse_json(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(f"it is not valid JSON: {error}") from None
     if not isinstance(value, dict):

@@ -1,12 +1,13 @@
 """Shorten a text, and find what must stay in view from the part that goes: paths, names and errors."""
 
-import json
 import re
 import string
 from bisect import bisect
 from contextlib import suppress
 from itertools import accumulate, filterfalse
 from typing import Any
+
+from pactgraph.base.json_text import parse_json
 
 _NAME_BYTES = frozenset((string.ascii_letters + string.digits + "_./-").encode()) | frozenset(range(128, 256))
 _TO_WORDS = bytes(byte if byte in _NAME_BYTES else 32 for byte in range(256))
@@ -35,8 +36,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 def plain(result: str) -> str:
     """Without JSON's escapes or a terminal's colours, which would hide its lines and stick to its names."""
     if result.startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            result = encodable(_spelled_out(json.loads(result)))
+        with suppress(ValueError):
+            result = encodable(_spelled_out(parse_json(result)))
     return _COLOUR.sub("", result) if "\x1b" in result else result
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pactgraph.base.files import read_bytes
+from pactgraph.base.json_text import STORED_DEPTH, BoundedDecoder
 from pactgraph.compaction.transcript import Message, NotUnderstood, read_texts
 from pactgraph.errors import InputError
 
@@ -73,12 +74,12 @@ def _text(path: Path) -> str:
 
 
 def _json_values(text: str, path: Path) -> Iterator[Any]:
-    decoder, position = json.JSONDecoder(strict=False), 0
+    decoder, position = BoundedDecoder(strict=False, max_depth=STORED_DEPTH), 0
     while (gap := _BETWEEN_VALUES.match(text, position)) and gap.end() < len(text):
         try:
             value, position = decoder.raw_decode(text, gap.end())
-        except (ValueError, RecursionError) as error:
-            cause = error if isinstance(error, json.JSONDecodeError) else "it is nested too deeply or has a huge number"
+        except ValueError as error:
+            cause = error if isinstance(error, json.JSONDecodeError) else "it has a huge number"
             raise InputError(f"The recording {path} is not valid JSON: {cause}.") from None
         yield value
 

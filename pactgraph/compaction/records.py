@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from pactgraph.base.json_text import parse_json
 from pactgraph.compaction import cuts, paper
 from pactgraph.compaction.transcript import ChatTurn, Message, Text, keys_of, prose_of, with_text, without_reasoning
 
@@ -114,11 +115,11 @@ class _Values:
             return self._text(arguments)
         before = len(self.cut)
         try:
-            shortened = self._value(json.loads(arguments))
+            shortened = self._value(parse_json(arguments))
             if len(self.cut) == before:
                 return arguments
             return cuts.encodable(json.dumps(shortened, ensure_ascii=False, allow_nan=False))
-        except (ValueError, RecursionError):
+        except ValueError:
             # The model wrote it so, and the result that follows says what was wrong with it.
             return arguments
 

@@ -1,11 +1,11 @@
 """What each mode would have sent and billed over a recorded run, request by request."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pactgraph.base.json_text import parse_json
 from pactgraph.compaction.cost import RequestSize, cost_of
 from pactgraph.compaction.rewrite import RewriteRule
 from pactgraph.compaction.transcript import Message, NotUnderstood, Text, find_commands, read_texts
@@ -80,8 +80,8 @@ def _names(reply: Text) -> set[str]:
 
 def _values(arguments: str) -> str:
     try:
-        return "\n".join(map(str, json.loads(arguments).values()))
-    except (AttributeError, ValueError, RecursionError):
+        return "\n".join(map(str, parse_json(arguments).values()))
+    except (AttributeError, ValueError):
         return arguments
 
 

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from pydantic import Field, ValidationError
 
 from pactgraph.base.files import read_bytes, write_text
+from pactgraph.base.json_text import STORED_DEPTH, parse_json
 from pactgraph.base.record import Record, check_version
 from pactgraph.errors import InputError
 from pactgraph.run import MAX_BYTES
@@ -135,7 +136,7 @@ def save(path: Path, content: dict[str, Any]) -> None:
 def _read_object(path: Path) -> dict[str, Any]:
     saved = read_bytes(path, "the results file", MAX_BYTES)
     try:
-        data = json.loads(saved)
-    except (ValueError, RecursionError):
+        data = parse_json(saved, max_depth=STORED_DEPTH)
+    except ValueError:
         return {}
     return data if isinstance(data, dict) else {}

@@ -1,6 +1,5 @@
 """Follow one top-level run: note what each agent writes, find it in later prompts, and make the spans."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 from opentelemetry.trace import Span
 
+from pactgraph.base.json_text import parse_json
 from pactgraph.base.text import describe, well_formed
 from pactgraph.ledger import Charge, Usage, reads_of
 from pactgraph.measure import parts
@@ -173,8 +173,8 @@ class RunTracker:
         name, text = frame.actor.name.rpartition("/")[2], read_reply(reply).text
         fields: list[Any] = [call["args"] for call in reply.tool_calls]
         if text.startswith(("{", "[")):
-            with suppress(ValueError, RecursionError):
-                fields.append(json.loads(text))
+            with suppress(ValueError):
+                fields.append(parse_json(text))
         whole = parts.of_message(reply)
         forms = {part.text for part in parts.of_value([fields, text, reasoning_of(reply)])} - {p.text for p in whole}
         for part in (*map(Part, forms), *whole):

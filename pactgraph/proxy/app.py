@@ -13,6 +13,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Mount
 from starlette.types import Receive, Scope, Send
 
+from pactgraph.base.json_text import STORED_DEPTH, parse_json
 from pactgraph.compaction.rewrite import RewriteRule
 from pactgraph.compaction.transcript import NotUnderstood
 from pactgraph.proxy.journal import Exchange, Journal
@@ -86,8 +87,8 @@ class Proxy:
     def _prepare(self, body: bytes, exchange: Exchange) -> bytes:
         """The body to send. It is the caller's own bytes unless the history changes."""
         try:
-            fields = json.loads(body)
-        except (ValueError, RecursionError) as error:
+            fields = parse_json(body, max_depth=STORED_DEPTH)
+        except ValueError as error:
             where = f": {error}" if isinstance(error, json.JSONDecodeError) else ""
             raise _HttpError(400, "invalid_json", f"The body is not valid JSON{where}.") from None
         model, messages = (fields.get("model"), fields.get("messages")) if isinstance(fields, dict) else (None, None)

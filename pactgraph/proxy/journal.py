@@ -12,6 +12,7 @@ from langchain_core.messages.ai import UsageMetadata
 from opentelemetry.trace import SpanKind, StatusCode, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from pactgraph.base.json_text import BoundedDecoder
 from pactgraph.base.text import printable
 from pactgraph.compaction.cost import RequestSize, change
 from pactgraph.compaction.rewrite import Rewritten
@@ -49,13 +50,13 @@ class Exchange:
         """The upstream's own count. It comes at the end of a reply, streamed or not, and the last one holds."""
         for piece in reversed(self.tail.decode("utf-8", "replace").split(_USAGE)[1:]):
             try:
-                given, _ = json.JSONDecoder().raw_decode(piece.lstrip(": \t\r\n"))
+                given, _ = BoundedDecoder().raw_decode(piece.lstrip(": \t\r\n"))
                 if usage := read_usage(given):
                     # vLLM says nothing of its cache unless told to, and a count of 0 would blame the rewrite.
                     if not _CACHE_COUNT.search(json.dumps(given)):
                         usage.pop("input_token_details", None)
                     return usage
-            except (*MALFORMED, RecursionError):
+            except MALFORMED:
                 continue
         return None
 

@@ -1,6 +1,5 @@
 """Prices per million tokens, and what usage costs at them."""
 
-import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from decimal import Decimal
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pactgraph.base.files import read_text
+from pactgraph.base.json_text import parse_json
 from pactgraph.errors import InputError
 from pactgraph.ledger import Usage
 
@@ -197,10 +197,10 @@ def _exists(spec: str) -> bool:
 
 def _from_json(text: str, what: str) -> dict[str, Prices]:
     try:
-        return _by_model(json.loads(text, object_pairs_hook=_without_repeats))
+        return _by_model(parse_json(text, object_pairs_hook=_without_repeats))
     except InputError as error:
         raise InputError(f"{what}: {error}") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f'{what} is not valid JSON ({error}). Write it as {{"input": 3, "output": 15}}.') from None
 
 

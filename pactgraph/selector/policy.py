@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field, ValidationError
 
 from pactgraph.base.files import read_text, write_text
+from pactgraph.base.json_text import parse_json
 from pactgraph.base.record import Record, check_version
 from pactgraph.base.text import printable
 from pactgraph.decision import ACTIONS, Action
@@ -166,8 +167,8 @@ class Policy(Record):
         damaged = f"The policy {path} is damaged"
         way_out = "Correct it, or make it again with `pactgraph calibrate`."
         try:
-            data = json.loads(text, object_pairs_hook=_without_repeats)
-        except (ValueError, RecursionError) as error:
+            data = parse_json(text, object_pairs_hook=_without_repeats)
+        except ValueError as error:
             fault = f"it is not valid JSON ({error})" if text.strip() else "it is empty"
             raise InputError(f"{damaged}: {fault}. {way_out}") from None
         if not isinstance(data, dict) or data.pop("format", None) != FORMAT:

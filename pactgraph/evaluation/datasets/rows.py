@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pactgraph.base.files import decode_text, read_bytes
+from pactgraph.base.json_text import BoundedDecoder, parse_json
 from pactgraph.base.text import well_formed
 from pactgraph.errors import InputError, missing_extra
 
@@ -108,7 +109,7 @@ class _Object(dict[str, Any]):
 
 
 # Numbers keep their spelling, and NaN, which pandas writes for an empty cell, is empty.
-_JSON = json.JSONDecoder(object_pairs_hook=_Object, parse_float=str, parse_constant=lambda _: None, strict=False)
+_JSON = BoundedDecoder(object_pairs_hook=_Object, parse_float=str, parse_constant=lambda _: None, strict=False)
 
 
 def read_rows(path: Path, columns: Columns) -> Iterator[DataRow]:
@@ -132,8 +133,8 @@ def read_rows(path: Path, columns: Columns) -> Iterator[DataRow]:
 def unpacked(value: Any) -> Any:
     """The list or object that a text spells in JSON, or as pandas writes it. Anything else is returned as it is."""
     if isinstance(value, str) and value[:1] + value[-1:] in ("[]", "{}"):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
+        with suppress(ValueError):
+            return parse_json(value)
         # NumPy prints an array without commas, and Python would join its texts into one.
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return literal_eval(re.sub(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s+(?=['"]))?""", _comma, value))
@@ -242,7 +243,7 @@ def _json_rows(text: str, path: Path, columns: Columns) -> Iterator[DataRow]:
         place = f"line {line} (item {count})" if in_array else f"line {line}"
         try:
             value, position = _JSON.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             yield DataRow(place, problem=f"it is not valid JSON ({_json_problem(error, line)})")
             position = text.find("\n{", start)
             if in_array or position < 0:

@@ -1,6 +1,5 @@
 """SWE-bench Lite and ContextBench: which file an issue's fix edits."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from random import Random
 
+from pactgraph.base.json_text import parse_json
 from pactgraph.calibration.nextstep.sources.table import label, objects, parsed, words
 from pactgraph.calibration.nextstep.step import FILE_ACTIONS, Draft, cut, drawn, one_line
 from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
@@ -123,7 +123,7 @@ def _issue(row: DataRow, tests: tuple[str, ...] = (), outlines: tuple[tuple[str,
 def _unquoted(text: str) -> str:
     """ContextBench holds some issues as JSON strings."""
     with suppress(ValueError):
-        return words(json.loads(text)) if text[0] == '"' else text
+        return words(parse_json(text)) if text[0] == '"' else text
     return text
 
 
