@@ -2,7 +2,7 @@
 
 import pytest
 
-from pactgraph.models.local import tool_calls
+from pactgraph.models import tool_calls
 from pactgraph.models.local.prefix_cache import PrefixCache
 from pactgraph.models.local.reply import ReasoningSplitter
 

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 
 from pactgraph.errors import ModelError, PactError
-from pactgraph.models.local import tool_calls
+from pactgraph.models import tool_calls
 from pactgraph.models.local.decoding import Decoding
 from pactgraph.models.local.files import first_line
 from pactgraph.models.local.reply import Delta

@@ -10,8 +10,8 @@ from llguidance import LLMatcher
 from pactgraph.errors import ModelError
 from pactgraph.models.local.reply import END_THINK, THINK, Delta, ReasoningSplitter
 from pactgraph.models.local.request import LocalRequest
-from pactgraph.models.local.tool_calls import CALL, END_CALL
 from pactgraph.models.local.weights import Weights
+from pactgraph.models.tool_calls import CALL, END_CALL
 
 _PREFILL_CHUNK = 192
 """Tokens read in one pass: enough to keep the arithmetic efficient, and few enough to notice a cancellation soon."""

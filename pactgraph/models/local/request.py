@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_me
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
 from pactgraph.errors import ContextError, InputError
-from pactgraph.models.local import tool_calls
+from pactgraph.models.local import tool_prompt
 from pactgraph.models.local.reply import END_THINK, THINK
 from pactgraph.protocols.form import Form
 
@@ -73,7 +73,7 @@ def build_request(weights: "Weights", messages: Sequence[BaseMessage], options: 
     native_tools = bool(_USES_TOOLS.search(weights.template))
     chat = [_turn(message) for message in messages]
     if not native_tools:
-        chat = tool_calls.as_text(chat, options.tools)
+        chat = tool_prompt.as_text(chat, options.tools)
     elif options.tools:
         variables["tools"] = options.tools
     try:
@@ -98,7 +98,7 @@ def build_request(weights: "Weights", messages: Sequence[BaseMessage], options: 
         prompt=prompt,
         max_tokens=min(options.max_tokens, weights.context - len(prompt)),
         regex=options.form.regex() if options.form and not options.functions else None,
-        call_grammar=tool_calls.grammar(options.functions, listed=not native_tools) if must_call else None,
+        call_grammar=tool_prompt.grammar(options.functions, listed=not native_tools) if must_call else None,
         in_thought=text.rstrip().endswith(THINK),
         may_think=thinking and (END_THINK in weights.template or len(weights.encode(THINK)) == 1),
         options=options,

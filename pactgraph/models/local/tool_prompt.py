@@ -1,18 +1,10 @@
-"""The <tool_call> convention, which SmolLM2, Qwen and Hermes models were trained on."""
+"""Ask for calls in the <tool_call> convention, which SmolLM2, Qwen and Hermes models were trained on."""
 
 import json
-import re
-import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import InvalidToolCall, ToolCall
-from langchain_core.messages.tool import invalid_tool_call, tool_call
-
-CALL, END_CALL = "<tool_call>", "</tool_call>"
-
-# The end tag is optional: models often stop without it.
-_BLOCK = re.compile(f"{CALL}(.*?)(?:{END_CALL}|(?={CALL})|\\Z)", re.DOTALL)
+from pactgraph.models.tool_calls import CALL, END_CALL
 
 _INSTRUCTIONS = """\
 You have access to the following tools:
@@ -64,59 +56,10 @@ def grammar(functions: Sequence[dict[str, Any]], *, listed: bool) -> str:
     return "\n".join(['start: "[" call "]"' if listed else "start: /\\s?/ call", f"call: {' | '.join(calls)}", *rules])
 
 
-def parse(text: str, names: Collection[str]) -> tuple[str, list[ToolCall], list[InvalidToolCall]]:
-    """Split a reply into its prose, its calls, and its attempts at calls."""
-    if CALL not in text:
-        # Llama's templates ask for a bare object. It is a call only if it names a tool: it could be an answer.
-        calls, invalid = _read(text)
-        if calls and not invalid and all(call["name"] in names for call in calls):
-            return "", calls, []
-        return text, [], []
-    blocks = [_read(block) for block in _BLOCK.findall(text)]
-    return (
-        _BLOCK.sub("", text).strip(),
-        [call for calls, _ in blocks for call in calls],
-        [call for _, invalid in blocks for call in invalid],
-    )
-
-
 def _as_trained(function: dict[str, Any]) -> dict[str, Any]:
     # Pydantic puts "properties" first, and SmolLM2 then copies that key into its arguments.
     parameters = {"type": "object", **function.get("parameters", {})}
     return {"type": "function", "function": {**function, "parameters": parameters}}
-
-
-def _read(block: str) -> tuple[list[ToolCall], list[InvalidToolCall]]:
-    try:
-        value = json.loads(block, strict=False)
-    except (ValueError, RecursionError) as error:
-        named = re.search(r'"name":\s*"([^"]+)"', block)
-        reason = f"The call is not valid JSON: {error}."
-        return [], [invalid_tool_call(name=named[1] if named else None, args=block.strip(), id=_id(), error=reason)]
-    calls, invalid = [], []
-    for item in value if isinstance(value, list) else [value]:
-        fields = item if isinstance(item, dict) else {}
-        name = fields["name"] if isinstance(fields.get("name"), str) else None
-        arguments = _arguments(fields.get("arguments", fields.get("parameters", {})))
-        if name and arguments is not None:
-            calls.append(tool_call(name=name, args=arguments, id=_id()))
-        else:
-            reason = 'A call is an object with a "name" and an object of "arguments".'
-            invalid.append(invalid_tool_call(name=name, args=_json(item), id=_id(), error=reason))
-    return calls, invalid
-
-
-def _arguments(value: object) -> dict[str, Any] | None:
-    if isinstance(value, str):
-        try:
-            value = json.loads(value)
-        except ValueError:
-            return None
-    return value if isinstance(value, dict) else None
-
-
-def _id() -> str:
-    return f"call_{uuid.uuid4().hex[:12]}"
 
 
 def _json(value: object) -> str:
