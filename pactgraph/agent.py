@@ -10,7 +10,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool, tool
 from pydantic import BaseModel
 
-from pactgraph._langgraph.agent_graph import tool_names
+from pactgraph._langgraph.agent_graph import graph_tools
 from pactgraph.channel import History
 from pactgraph.document import as_documents
 from pactgraph.errors import InputError
@@ -26,7 +26,8 @@ class Agent:
         name: One line of text without any of `[ ] / : | #`. Teammates read it.
         instructions: Its role, for the system prompt.
         model: A LangChain chat model, or a string as for `load_model`. By default, the graph's.
-        tools: LangChain tools or plain functions. Their calls and results stay private.
+        tools: LangChain tools, plain functions, or dicts for a provider's built-in tools. Their calls and results
+            stay private.
         documents: Texts, paths, (title, text) pairs or `Document`s that only this agent reads.
         history: Which messages it reads: `all`, `last`, `round` or `inbox`. By default, as the graph says.
         result_type: A pydantic model that makes its result a validated value.
@@ -34,6 +35,8 @@ class Agent:
         description: Tells a supervisor, or the caller of a tool, what the agent is for. Without one they see the
             start of its instructions.
         max_tool_rounds: After this many rounds of tool calls in a turn, the agent must write its message.
+        max_tool_result: Cut the text of a tool's result to this many characters, and say so to the model and in the
+            log. By default only a result that does not fit in the model's context is cut.
 
     Example:
         >>> from pactgraph import Agent
@@ -47,27 +50,31 @@ class Agent:
         instructions: str = "",
         *,
         model: BaseChatModel | str | None = None,
-        tools: Sequence[BaseTool | Callable[..., Any]] = (),
+        tools: Sequence[BaseTool | Callable[..., Any] | dict[str, Any]] = (),
         documents: Any = (),
         history: History | None = None,
         result_type: type[BaseModel] | None = None,
         middleware: Sequence[Any] = (),
         description: str = "",
         max_tool_rounds: int = 10,
+        max_tool_result: int | None = None,
     ) -> None:
         self.name = check_name(name)
         self.instructions = instructions
         self.model = None if model is None else load_model(model)
-        self.tools = tuple(_as_tool(candidate) for candidate in tools)
+        tools = list(tools)
+        self.tools = tuple(_as_tool(candidate) for candidate in tools if not isinstance(candidate, dict))
+        self.provider_tools = tuple(candidate for candidate in tools if isinstance(candidate, dict))
         self.documents = as_documents(documents)
         self.history = None if history is None else check_history(history)
         self.max_tool_rounds = check_positive("max_tool_rounds", max_tool_rounds)
+        self.max_tool_result = None if max_tool_result is None else check_positive("max_tool_result", max_tool_result)
         if result_type is not None and not (isinstance(result_type, type) and issubclass(result_type, BaseModel)):
             raise InputError(f"result_type must be a pydantic model class, not {result_type!r}.")
         self.result_type = result_type
         self.middleware = tuple(middleware)
         self.description = description
-        self.has_tools = bool(self.tools or any(getattr(layer, "tools", None) for layer in self.middleware))
+        self.has_tools = bool(tools or any(getattr(layer, "tools", None) for layer in self.middleware))
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
@@ -79,7 +86,7 @@ class GraphAgent(Agent):
     def __init__(self, name: str, graph: Any) -> None:
         super().__init__(name, max_tool_rounds=25)
         self.graph, self.has_tools = graph, "tools" in graph.nodes
-        if tools := tool_names(graph):
+        if tools := [each.name for each in graph_tools(graph)]:
             self.description = f"Its tools are {', '.join(tools)}."
 
 
@@ -114,5 +121,5 @@ def _as_tool(candidate: BaseTool | Callable[..., Any]) -> BaseTool:
     if isinstance(candidate, BaseTool):
         return candidate
     if not callable(candidate):
-        raise InputError(f"A tool is a LangChain tool or a function, not {candidate!r:.60}.")
+        raise InputError(f"A tool is a LangChain tool or a function, or a provider's dict, not {candidate!r:.60}.")
     return tool(candidate) if candidate.__doc__ else tool(description=candidate.__name__)(candidate)

@@ -2,14 +2,17 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.tools import BaseTool
 from langgraph.constants import START
 from langgraph.pregel import Pregel
 from langgraph.pregel._write import ChannelWrite, ChannelWriteTupleEntry
 
 from pactgraph.base import effects
-from pactgraph.base.effects import Effects
+from pactgraph.base.effects import Effects, EffectsRunnable
 
 CARRIED = "__pactgraph_carried"
 """In the graph's input: state to start from, including the private keys that its input schema leaves out."""
@@ -17,6 +20,8 @@ CARRIED = "__pactgraph_carried"
 
 ToolWrapper = Callable[[Any, Callable[[Any], Any]], Effects[Any]]
 """Takes LangGraph's `ToolCallRequest` and the function that executes one."""
+ModelWrapper = Callable[[Runnable[Any, Any], Any, RunnableConfig], Effects[Any]]
+"""Takes the node that calls the model, and that node's input and config."""
 
 
 def is_agent_graph(candidate: Any) -> bool:
@@ -28,24 +33,26 @@ def is_agent_graph(candidate: Any) -> bool:
     return made_by == "langchain_create_agent" or not keys
 
 
-def tool_names(graph: Pregel[Any, Any, Any, Any]) -> list[str]:
-    return list(getattr(graph.nodes["tools"].bound, "tools_by_name", ())) if "tools" in graph.nodes else []
+def graph_tools(graph: Pregel[Any, Any, Any, Any]) -> list[BaseTool]:
+    return list(getattr(graph.nodes["tools"].bound, "tools_by_name", {}).values()) if "tools" in graph.nodes else []
 
 
-def fitted(graph: Pregel[Any, Any, Any, Any], wrap: ToolWrapper) -> Pregel[Any, Any, Any, Any]:
-    """Its messages stay out of checkpoints, unless it pauses for approval: it must resume the very call approved."""
+def fitted(graph: Pregel[Any, Any, Any, Any], wrap: ToolWrapper, generate: ModelWrapper) -> Pregel[Any, Any, Any, Any]:
+    """With our wrappers around its tools and its model, and the checkpointer of whichever turn runs it."""
     from langgraph.prebuilt import ToolNode
 
     nodes = {
         name: node.copy({"bound": _watched(node.bound, wrap)}) if isinstance(node.bound, ToolNode) else node
         for name, node in graph.nodes.items()
     }
+    if "model" in nodes and graph_tools(graph):
+        model = EffectsRunnable("model", partial(generate, nodes["model"].bound))
+        nodes["model"] = nodes["model"].copy({"bound": model})
     if START in nodes:
         # A tuple, as LangGraph joins it to its own.
         carry = ChannelWrite((ChannelWriteTupleEntry(mapper=lambda given: list(given.get(CARRIED, {}).items())),))
         nodes[START] = nodes[START].copy({"writers": [carry, *nodes[START].writers]})
-    pauses = any("HumanInTheLoop" in node for node in graph.nodes)
-    return graph.copy({"nodes": nodes, "checkpointer": None if pauses else False})
+    return graph.copy({"nodes": nodes, "checkpointer": None})
 
 
 def _watched(tools: Any, wrap: ToolWrapper) -> Any:

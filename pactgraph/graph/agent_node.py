@@ -2,28 +2,35 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from pactgraph._langgraph.agent_graph import fitted
+from pactgraph._langgraph.agent_graph import fitted, graph_tools
 from pactgraph.agent import Agent, GraphAgent
 from pactgraph.errors import missing_extra
 from pactgraph.turns.client import ModelClient
 from pactgraph.turns.context import TurnContext
 from pactgraph.turns.graph_loop import GraphLoop
+from pactgraph.turns.graph_tools import GraphTools, call_in_graph, generate_in_graph
 from pactgraph.turns.loop import AgentLoop, LoopRewriter, ModelLoop
-from pactgraph.turns.tools import Toolbox, call_in_graph
+from pactgraph.turns.tools import Toolbox
 from pactgraph.turns.window import Window
 
 
 def loop_for(agent: Agent, client: Callable[[], ModelClient]) -> Callable[[TurnContext, Window], AgentLoop]:
     """`client` is not called for a LangChain agent, which has a model of its own."""
     if isinstance(agent, GraphAgent):
-        return partial(GraphLoop, fitted(agent.graph, call_in_graph), False)
+        return _graph_loop(agent, agent.graph, takes_system=False)
     layers = agent.middleware
     if len(layers) <= 1 and all(isinstance(layer, LoopRewriter) for layer in layers):
-        toolbox = Toolbox(agent.name, agent.tools) if agent.tools else None
+        toolbox = Toolbox(agent) if agent.tools or agent.provider_tools else None
         return partial(ModelLoop, client(), toolbox, layers[0] if layers else None)
     try:
         from pactgraph.turns.middleware import agent_graph
     except ImportError:
         raise missing_extra("Middleware", "langchain") from None
-    return partial(GraphLoop, fitted(agent_graph(client(), agent.tools, layers), call_in_graph), True)
+    return _graph_loop(agent, agent_graph(client(), [*agent.tools, *agent.provider_tools], layers), takes_system=True)
+
+
+def _graph_loop(agent: Agent, graph: Any, *, takes_system: bool) -> Callable[[TurnContext, Window], AgentLoop]:
+    tools = GraphTools(graph_tools(graph), agent.max_tool_result)
+    return partial(GraphLoop, fitted(graph, call_in_graph, generate_in_graph), tools, takes_system)

@@ -1,6 +1,8 @@
 """An agent or a team as a LangChain tool that returns a PACT message."""
 
+import hashlib
 import re
+import unicodedata
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -35,7 +37,8 @@ def as_tool(
 
     Args:
         agent: An `Agent`, a team or a `create_agent` graph.
-        name: The tool's name. By default, the agent's.
+        name: The tool's name. By default, the agent's. Providers take only short ASCII names, so any other is
+            given a suffix that keeps it distinct, and stands whole in the default description.
         description: What the calling model is told. By default it is made from the agent's description.
         model: For an agent that has none.
         protocol: What the caller gets of the agent's reply.
@@ -80,8 +83,16 @@ def as_tool(
     return StructuredTool.from_function(
         call,
         acall,
-        name=re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64],
+        name=_tool_name(name),
         description=description or f"Give {name} a task, with all that it needs to know. {about}".strip(),
         response_format="content_and_artifact",
         handle_tool_error=True,
     )
+
+
+def _tool_name(name: str) -> str:
+    if name.isascii() and len(name) <= 64:
+        return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    start = re.sub(r"[^A-Za-z0-9]+", "_", letters).lstrip("0123456789_")[:55].rstrip("_") or "agent"
+    return f"{start}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"

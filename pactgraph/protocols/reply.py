@@ -45,6 +45,8 @@ class Reply:
     """Whether the token cap ended it."""
     value: BaseModel | None = None
     """The structured response of a LangChain agent, which stands as the result under any protocol."""
+    direct: bool = False
+    """Whether it is the output of a tool with `return_direct`, which is sent as it is under any protocol."""
 
 
 def split_reasoning(content: str, *, separate: bool = False) -> tuple[str, str]:

@@ -114,7 +114,7 @@ class ReplyFormat:
 
     def can_be_rewritten(self, reply: Reply) -> bool:
         """Whether a protocol's own model should see it. A typed result, or a reply to the user, goes as it is."""
-        return bool(reply.text) and not self._in_prose and self._value(reply) is None
+        return bool(reply.text) and not (self._in_prose or reply.direct) and self._value(reply) is None
 
     def project(self, replies: Replies, routes: Sequence[Route]) -> Projection:
         """One message for each route."""
@@ -135,6 +135,8 @@ class ReplyFormat:
 
     def _projected(self, reply: Reply) -> PactMessage:
         """The leading protocol's projection, which a turn needs several times."""
+        if reply.direct:
+            return PactMessage(result=reply.text)
         if id(reply) not in self._projections:
             self._projections[id(reply)] = reply, self.protocol.project(reply, self.view)
         return self._projections[id(reply)][1]
@@ -153,6 +155,8 @@ class ReplyFormat:
         quoted = self.view.quoted_labels
         if self.view.answering == "no":
             return None
+        if reply.direct:
+            return reply.text or None
         if self._in_prose:
             # Prose may say "the final answer is" in passing, and the user should get all of it.
             labelled = find_answer(reply.text, quoted, required=True, labelled=True, prose=True)
@@ -171,6 +175,8 @@ class ReplyFormat:
         sent_bare = final.value is not None and first.value is None
         if sent_bare and not (framed := protocol.project(first, self.view)).malformed:
             message = framed
+        elif final.direct:
+            message = self._projected(final)
         elif self._in_prose or final.value is not None:
             message = PactMessage(result=answer or "")
         elif protocol is self.protocol and protocol not in replies.rewritten:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from pactgraph.channel import Fold, Turn
 from pactgraph.message import USER, PactMessage
@@ -101,5 +101,8 @@ def chars(messages: Sequence[BaseMessage]) -> int:
 
 
 def _with_text(result: BaseMessage, text: str) -> BaseMessage:
-    assert isinstance(result, ToolMessage)
-    return result if text == result.text else result.model_copy(update={"content": text})
+    """Its images and files stay."""
+    if text == result.text:
+        return result
+    media = [block for block in result.content if isinstance(block, dict) and block.get("type") != "text"]
+    return result.model_copy(update={"content": [{"type": "text", "text": text}, *media] if media else text})

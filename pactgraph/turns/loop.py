@@ -1,6 +1,7 @@
 """An agent's private loop over its model and tools. It is the one part of a turn that changes as it goes."""
 
 import json
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,21 +11,23 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from pactgraph.base.effects import Effects
 from pactgraph.document import Document
-from pactgraph.errors import ContextError
-from pactgraph.ledger import Charge, Reading
+from pactgraph.errors import ContextError, ModelError
+from pactgraph.ledger import Charge, Reading, Usage
 from pactgraph.models.overflow import as_overflow
+from pactgraph.models.usage import read_reply
 from pactgraph.protocols import history
 from pactgraph.protocols.labels import defuse
 from pactgraph.protocols.reply import Reply
 from pactgraph.protocols.reply_format import ReplyFormat
 from pactgraph.task import TaskUpdate
+from pactgraph.turns import mending
 from pactgraph.turns.budget import BudgetSpent
 from pactgraph.turns.client import Generation, ModelClient, Request
 from pactgraph.turns.context import TurnContext
 from pactgraph.turns.meter import Meter
-from pactgraph.turns.prompt import with_text
 from pactgraph.turns.shrinking import RequestParts
 from pactgraph.turns.streaming import AnswerFeed
+from pactgraph.turns.tool_results import extended, text_of
 from pactgraph.turns.tools import Toolbox, ToolWork
 from pactgraph.turns.window import Window
 
@@ -32,6 +35,8 @@ FOLD = "pactgraph_fold"
 """In a run's `configurable`: False makes an overflow an error."""
 
 _QUOTED_IN_REPAIR = 2000
+_MEDIA_LEFT_OUT = "(The images and files that your tools returned were left out, to fit your context.)"
+_log = logging.getLogger("pactgraph")
 
 
 @dataclass(frozen=True)
@@ -64,9 +69,10 @@ class AgentLoop(ABC):
         self.tools = ToolWork(context, len(window.prompt.parts))
         self._meter = Meter(context.name)
         self._schemas: Sequence[dict[str, Any]] = ()
+        self._signatures: mending.Signatures = {}
         self._call_counts: dict[str, Any] = {}
         self._generated_tokens = self._rounds = 0
-        self._out_of_budget = False
+        self._out_of_budget = self._warned = False
         self._squeezed = False
         """Whether the latest reply was cut off by the end of the context."""
         self._shortened: tuple[Sequence[BaseMessage], int] = (), 0
@@ -91,12 +97,16 @@ class AgentLoop(ABC):
 
         def attempt() -> Effects[Reply]:
             *messages, last = self.window.prompt.messages
-            closing = "\n\n".join([*self.window.tool_results(results), ask])
+            media = self.tools.media if self.window.results_room is None else []
+            left_out = [_MEDIA_LEFT_OUT] if len(media) < len(self.tools.media) else []
+            closing = "\n\n".join([*self.window.tool_results(results), *left_out, ask])
             if faulty:
-                messages += [last, AIMessage(faulty.text[:_QUOTED_IN_REPAIR] or "(nothing)"), HumanMessage(closing)]
+                asked = HumanMessage([{"type": "text", "text": closing}, *media] if media else closing)
+                messages += [last, AIMessage(faulty.text[:_QUOTED_IN_REPAIR] or "(nothing)"), asked]
             else:
-                messages.append(with_text(last, f"{last.text}\n\n{closing}"))
-            return self._conclude(self._request(reply_format, messages, repair=bool(faulty), closing=True))
+                messages.append(extended(last, closing, media))
+            request = self._request(reply_format, messages, repair=bool(faulty), closing=True)
+            return self._in_words(request) if self._signatures else self._conclude(request)
 
         reply = yield from self._fitted(attempt, lambda: RequestParts(self.window, results=results), looping=False)
         if faulty:
@@ -116,7 +126,7 @@ class AgentLoop(ABC):
     def outcome(self) -> LoopOutcome:
         return LoopOutcome(
             window=self.window,
-            charges=(*self._meter.charges(), *self.tools.charges),
+            charges=(*self._meter.charges(), *(each for spent in list(self.tools.spent.values()) for each in spent)),
             readings=self._meter.readings(),
             generated_tokens=self._generated_tokens,
             out_of_budget=self._out_of_budget,
@@ -135,6 +145,22 @@ class AgentLoop(ABC):
     @abstractmethod
     def _conclude(self, request: Request) -> Effects[Reply]:
         """Get a reply without tools."""
+
+    def _in_words(self, request: Request) -> Effects[Reply]:
+        """A model that has had tools may go on writing calls, and a call is no answer."""
+        *earlier, last = request.messages
+        for _ in range(mending.TRIES):
+            try:
+                reply = yield from self._conclude(request)
+            except ModelError as error:
+                if not mending.is_refused_call(error):
+                    raise
+            else:
+                if reply.direct or not mending.holds_a_call(reply.text, self._signatures):
+                    return reply
+            request = replace(request, messages=[*earlier, extended(last, mending.NO_MORE_CALLS)])
+        _log.warning("%s kept writing tool calls when it was asked for its message.", self.context.name)
+        return Reply("")
 
     def _context_size(self) -> int | None:
         return None
@@ -197,11 +223,24 @@ class AgentLoop(ABC):
         """Use up `rooms` until one makes the request smaller."""
         while rooms:
             if smaller := parts.shrunk(rooms.pop(0)):
+                if smaller.exchange is not parts.exchange or smaller.window.results_room != self.window.results_room:
+                    self._warn_of_cut()
                 self.window = smaller.window
                 if smaller.exchange is not parts.exchange:
                     self._shortened = smaller.exchange, len(self.tools.exchange)
                 return True
         return False
+
+    def _warn_of_cut(self) -> None:
+        if self.tools.results and not self._warned:
+            self._warned, largest = True, max(self.tools.results, key=lambda result: len(result.text))
+            told = "%s's tool results were cut to fit the model's context. The longest, from %s, has %d characters."
+            _log.warning(told, self.context.name, largest.title, len(largest.text))
+
+
+def direct_reply(results: Sequence[BaseMessage]) -> Reply:
+    """The results of tools with `return_direct`, which stand as the agent's reply."""
+    return Reply("\n\n".join(map(text_of, results)), direct=True)
 
 
 def _overflow(error: Exception, folds: bool) -> ContextError:
@@ -236,32 +275,72 @@ class ModelLoop(AgentLoop):
     ) -> None:
         super().__init__(context, window)
         self._client, self._toolbox, self._rewriter = client, toolbox, rewriter if toolbox else None
-        self._schemas = toolbox.schemas if toolbox else ()
+        if toolbox:
+            self._schemas, self._signatures = toolbox.schemas, toolbox.signatures
+        self._replies = 0
+        """How many the model has given with its tools at hand."""
 
     def _loop(self, request: Request, rounds: int, feed: AnswerFeed | None) -> Effects[Reply | None]:
         if not self._toolbox:
             return (yield from self._call(request, feed)).reply
-        # Tool calls come after a reply's text, so until a reply with tools ends, its answer may be only a draft.
-        while self._rounds < rounds:
-            generation = yield from self._call(replace(request, messages=self._shown(), tools=self._schemas))
-            if not (generation.message.tool_calls or generation.message.invalid_tool_calls):
+        yield from self.tools.open()
+        failures, refused = 0, False
+        while self._rounds < rounds and failures < mending.TRIES:
+            *earlier, last = self._shown()
+            messages = [*earlier, extended(last, mending.CALL_AGAIN) if refused else last]
+            generation = yield from self._call_with_tools(replace(request, messages=messages, tools=self._schemas))
+            if generation is None or mending.was_dropped(generation.message):
+                failures, refused = failures + 1, True
+                continue
+            asked = generation.message
+            if not (asked.tool_calls or asked.invalid_tool_calls):
                 return generation.reply
-            yield from self.tools.run(self._toolbox, generation.message)
+            results = yield from self.tools.run(self._toolbox, asked)
+            failures, refused = 0 if results else failures + 1, False
             self._rounds += 1
+            direct = all(call["name"] in self._toolbox.direct for call in asked.tool_calls)
+            if direct and not asked.invalid_tool_calls and all(result.status != "error" for result in results):
+                return direct_reply(results)
         return None
+
+    def _call_with_tools(self, request: Request) -> Effects[Generation | None]:
+        """None if the provider refused the model's call. A reply from before a pause is not paid for again."""
+        journal = self.tools.journal
+        if self._replies < len(earlier := journal.restored["reply"]):
+            message, usage, chars = earlier[self._replies]
+            generation = Generation(message, read_reply(message), Usage.model_validate(usage), chars, hit_budget=False)
+            self._count(request, generation)
+            self.tools.charge_again(generation.usage.total_tokens)
+        else:
+            journal.moved_on = True
+            try:
+                # Without a feed: tool calls come after a reply's text, so until it ends its answer may be a draft.
+                generation = yield from self._call(request)
+            except ModelError as error:
+                if mending.is_refused_call(error):
+                    return None
+                raise
+            generation = replace(generation, message=mending.mended(generation.message, self._signatures))
+            journal.add("reply", (generation.message, generation.usage.model_dump(), generation.chars))
+            yield from journal.save()
+        self._replies += 1
+        return generation
 
     def _conclude(self, request: Request) -> Effects[Reply]:
         return (yield from self._call(request)).reply
 
     def _call(self, request: Request, feed: AnswerFeed | None = None) -> Effects[Generation]:
+        generation = yield from self._client.call(request, self.context.caller, feed)
+        self._count(request, generation)
+        return generation
+
+    def _count(self, request: Request, generation: Generation) -> None:
         client = self._client
-        generation = yield from client.call(request, self.context.caller, feed)
         read = self._read_in(request if self._shortened[1] or self._rewriter else None)
         self._meter.add(client.name, generation.usage, read, generation.chars, client.count)
         self._squeezed = client.squeezed(generation)
         self._generated_tokens = generation.usage.output_tokens
         self._out_of_budget |= generation.hit_budget
-        return generation
 
     def _context_size(self) -> int | None:
         return self._client.context

@@ -17,7 +17,7 @@ from pactgraph.turns.graph_loop import REQUEST
 
 
 def agent_graph(
-    client: ModelClient, tools: Sequence[BaseTool], middleware: Sequence[Any]
+    client: ModelClient, tools: Sequence[BaseTool | dict[str, Any]], middleware: Sequence[Any]
 ) -> Pregel[Any, Any, Any, Any]:
     return create_agent(client.model, tools, middleware=[PactInstructions(), *middleware, PactSettings(client)])
 

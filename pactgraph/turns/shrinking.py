@@ -13,6 +13,7 @@ from pactgraph.turns.window import Window
 
 _CHARS_PER_TOKEN = 3
 """On the low side, for a refusal that gives the context's size and not the prompt's."""
+_ANY_CONTEXT = 4000
 _log = logging.getLogger("pactgraph")
 
 
@@ -40,7 +41,11 @@ class RequestParts:
     def rooms(self, overflow: ContextError, context: int | None) -> list[int]:
         """How much to keep, in each attempt. Half of what is free, so that the prompt can then grow for a while."""
         if not context:
-            return [self.removable // 2, self.removable // 16, 0]
+            rooms = [self.removable // 2, self.removable // 16]
+            # One tool's result may be many times the size of any context.
+            while rooms[-1] > _ANY_CONTEXT:
+                rooms.append(rooms[-1] // 4)
+            return [*rooms, 0]
         holds = context * self.size // overflow.prompt if overflow.prompt else context * _CHARS_PER_TOKEN
         return [max(0, self.removable - max(0, self.size - holds)) // 2, 0]
 

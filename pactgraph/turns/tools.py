@@ -2,19 +2,22 @@
 
 import copy
 import threading
-import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.channels import BinaryOperatorAggregate
-from langgraph.errors import GraphBubbleUp, is_invalid_resume
-from langgraph.types import Command
+from langgraph.errors import ParentCommand
 
+from pactgraph._langgraph.pauses import TurnJournal, run_tasks
+from pactgraph.agent import Agent
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects
 from pactgraph.base.text import well_formed
@@ -23,7 +26,10 @@ from pactgraph.errors import InputError
 from pactgraph.ledger import Charge, Reading, seen_from_outside
 from pactgraph.message import PactMessage
 from pactgraph.task import TaskState, TaskUpdate, apply_updates
+from pactgraph.turns import mending
+from pactgraph.turns.async_tools import callable_from_sync, may_be_async_only
 from pactgraph.turns.context import TurnContext
+from pactgraph.turns.tool_results import CallResult, make_fit, media_of, text_of, tool_error
 from pactgraph.turns.usage_callback import UsageCallback
 
 ARTIFACT = "pactgraph.message"
@@ -31,27 +37,35 @@ WORK = "__pactgraph_work"
 """The key of the turn's `ToolWork` in its tools' config."""
 IN_ORDER = "pactgraph_in_order"
 """In a tool's metadata: it builds on the task updates of earlier calls, so a reply's calls must run one by one."""
+TEAM_KEYS = frozenset({"question", "messages", "channel", "answer", "stop"})
+_CALL = "__pactgraph_call"
 _NO_UPDATE = TaskUpdate()
-_SECONDS_TO_START = 5
-_TEAM_KEYS = frozenset({"question", "messages", "channel", "answer", "stop"})
 
 
 class Toolbox:
     """An agent's tools, run by LangGraph's own ToolNode so that injected state, stores and runtimes work."""
 
-    def __init__(self, owner: str, tools: Sequence[BaseTool]) -> None:
+    def __init__(self, agent: Agent) -> None:
         from langgraph.prebuilt import ToolNode
 
-        names = [tool.name for tool in tools]
+        names = [tool.name for tool in agent.tools]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
-            raise InputError(f"{owner} has two tools named {repeated[0]!r}. Give each its own name.")
-        self.schemas = [convert_to_openai_tool(tool) for tool in tools]
-        self.in_order = _in_order(tools)
+            raise InputError(f"{agent.name} has two tools named {repeated[0]!r}. Give each its own name.")
+        self.schemas = [*map(convert_to_openai_tool, agent.tools), *agent.provider_tools]
+        self.signatures = mending.signatures(self.schemas)
+        self.in_order = in_order(agent.tools)
+        self.direct = {tool.name for tool in agent.tools if tool.return_direct}
+        self.limit = agent.max_tool_result
+
+        def wrapper(request: Any, execute: Callable[[Any], Any]) -> Effects[Any]:
+            configurable = request.runtime.config["configurable"]
+            return traced(configurable[WORK], configurable[_CALL], request, execute)
+
         self.node = ToolNode(
-            tools,
+            agent.tools,
             handle_tool_errors=tool_error,
-            wrap_tool_call=lambda *args: effects.run(_traced(*args)),
-            awrap_tool_call=lambda *args: effects.arun(_traced(*args)),
+            wrap_tool_call=lambda *args: effects.run(wrapper(*args)),
+            awrap_tool_call=lambda *args: effects.arun(wrapper(*args)),
         )
 
 
@@ -64,19 +78,40 @@ class ToolWork:
     """How many messages the prompt holds. The replies of agents that are called as tools are numbered after them."""
     exchange: list[BaseMessage] = field(default_factory=list)
     results: list[Document] = field(default_factory=list)
+    media: list[Any] = field(default_factory=list)
+    """The results' images and files, as content blocks."""
     readings: list[Reading] = field(default_factory=list)
     """The replies of agents that were called as tools. Each is an edge on the ledger."""
-    charges: list[Charge] = field(default_factory=list)
-    """What the tools spent on models."""
+    spent: dict[str, list[Charge]] = field(default_factory=partial(defaultdict, list))
+    """What each call spent on models, by its key."""
     update: TaskUpdate | None = None
     state: dict[str, Any] = field(default_factory=dict)
     to_reduce: list[tuple[str, Any]] = field(default_factory=list)
     """Writes to keys with a reducer. Each counts, whereas in `state` the last one wins."""
     goto: list[Any] = field(default_factory=list)
     lock: threading.Lock = field(default_factory=threading.Lock)
-    running: dict[tuple[int, str | None], bool] = field(default_factory=dict)
-    """In a LangChain agent's graph: for each call that has started, by its reply and id, whether it still runs."""
-    called: bool = False
+    steps: int = 0
+    """How many inner graphs the turn has begun. A resumed turn counts them again, and so finds the one that paused."""
+    journal: TurnJournal = field(init=False)
+    """Set by `open`, which a turn without tools or middleware never calls."""
+
+    def open(self) -> Effects[None]:
+        """Find what the turn had finished before a pause, if it is being resumed."""
+        if hasattr(self, "journal"):
+            return
+        self.journal = TurnJournal(self.context.config)
+        yield from self.journal.open()
+        for key, charges in self.journal.restored["spent"]:
+            self.spent[key] += map(Charge.model_validate, charges)
+        self.charge_again(sum(charge.usage.total_tokens for charges in self.spent.values() for charge in charges))
+
+    def charge_again(self, tokens: int) -> None:
+        """Take from the budget what was paid before a pause. A calling tool does that for the teams around it."""
+        budget = self.context.run.budget
+        if WORK in self.context.config["configurable"]:
+            budget.catch_up(budget.spent + tokens)
+        else:
+            budget.settle(0, tokens)
 
     def seen_state(self) -> dict[str, Any]:
         """The team's state, with what this turn's tools have written so far."""
@@ -99,161 +134,104 @@ class ToolWork:
         return [*(outer.callers() if outer else ()), self]
 
     def write(self, key: str, value: Any) -> None:
-        if isinstance(self.context.run.channels.get(key), BinaryOperatorAggregate) and key not in _TEAM_KEYS:
+        if isinstance(self.context.run.channels.get(key), BinaryOperatorAggregate) and key not in TEAM_KEYS:
             self.to_reduce.append((key, value))
         else:
             self.state[key] = value
 
-    def run(self, toolbox: Toolbox, asked: AIMessage) -> Effects[None]:
+    def run(self, toolbox: Toolbox, asked: AIMessage) -> Effects[list[ToolMessage]]:
         """Run the calls in `asked`. Every call gets a result, even one whose arguments could not be read."""
+        earlier, calls = list(self.exchange), asked.tool_calls
         self.exchange.append(asked)
-        self.called = True
-        if len(asked.tool_calls) > 1 and any(call["name"] in toolbox.in_order for call in asked.tool_calls):
-            earlier = self.exchange[:-1]
-            for call in asked.tool_calls:
-                yield from self._call(toolbox, earlier, asked.model_copy(update={"tool_calls": [call]}))
-        elif asked.tool_calls:
-            yield from self._call(toolbox, self.exchange[:-1], asked)
+        one_by_one = any(call["name"] in toolbox.in_order for call in calls)
+        results: list[CallResult] = []
+        for together in [[call] for call in calls] if one_by_one or not calls else [calls]:
+            results += yield from self._run_together(toolbox, earlier, asked, together)
         for bad in asked.invalid_tool_calls:
-            error = "Error: the arguments are not a valid JSON object. Call the tool again."
-            self.exchange.append(ToolMessage(error, tool_call_id=bad["id"] or "", status="error"))
+            self.exchange.append(ToolMessage(f"Error: {mending.CALL_AGAIN}", tool_call_id=bad["id"], status="error"))
+        for other in (other for result in results for other in result.others):
+            self.exchange.append(other)
+            self.media += media_of(other)
+        return [result.message for result in results]
 
-    def _call(self, toolbox: Toolbox, earlier: list[BaseMessage], asked: AIMessage) -> Effects[None]:
-        config = merge_configs(self.context.config, {"configurable": {WORK: self}})
-        outputs = yield from effects.invoke(toolbox.node, {**self.seen_state(), "messages": [*earlier, asked]}, config)
-        returned: dict[str | None, ToolMessage] = {}
-        for output in outputs if isinstance(outputs, list) else [outputs]:
-            returned |= {m.tool_call_id: m for m in self.unpack(output) if isinstance(m, ToolMessage)}
-        for call in asked.tool_calls:
-            result = returned.get(call["id"]) or ToolMessage("Done.", tool_call_id=call["id"])
-            self.keep(call["name"], result)
-            self.account_for(result)
+    def _run_together(
+        self, toolbox: Toolbox, earlier: list[BaseMessage], asked: AIMessage, calls: Sequence[ToolCall]
+    ) -> Effects[list[CallResult]]:
+        journal, state, number = self.journal, self.seen_state(), self.steps
+        self.steps += 1
+        keys = [f"call {number}.{n}" for n in range(len(calls))]
+        done = {key: CallResult(**stored) for key in keys for stored in journal.restored[key]}
 
-    def unpack(self, output: Any) -> Sequence[Any]:
-        """Take the routing and state from a tool's output, and return its messages."""
-        values = output
-        if isinstance(output, Command):
-            self.goto += output.goto if isinstance(output.goto, list | tuple) else [output.goto]
-            values = output.update if isinstance(output.update, dict) else {}
-        for key, value in values.items():
-            if key != "messages":
-                self.write(key, value)
-        messages: Sequence[Any] = values.get("messages", ())
-        return messages
+        def run_one(n: int, config: RunnableConfig) -> Effects[None]:
+            if keys[n] in done:
+                return
+            given = {**state, "messages": [*earlier, asked.model_copy(update={"tool_calls": [calls[n]]})]}
+            config = merge_configs(config, {"configurable": {WORK: self, _CALL: keys[n]}})
+            try:
+                output = yield from effects.invoke(toolbox.node, given, config)
+            except ParentCommand as handoff:
+                output = handoff.args[0]
+            done[keys[n]] = result = CallResult.of(calls[n], output, earlier)
+            make_fit(result.message, self.context.name, toolbox.limit)
+            journal.add(keys[n], result.stored(journal.can_store))
+            yield from journal.save()
+
+        if len(done) < len(calls):
+            yield from journal.step(number, partial(run_tasks, len(calls), run_one, self.context.config))
+        for key, call in zip(keys, calls, strict=True):
+            self.keep(call["name"], done[key].message)
+            self.apply(key, done[key])
+        return [done[key] for key in keys]
 
     def keep(self, name: str, message: ToolMessage) -> None:
-        if not self.called:
-            self.recover([message])
         self.exchange.append(message)
-        self.results.append(Document(title=name, text=well_formed(message.text)))
+        self.results.append(Document(title=name, text=well_formed(text_of(message))))
+        self.media += media_of(message)
 
-    def account_for(self, result: ToolMessage) -> None:
-        """Take a task update from the result's artifact. An agent that was called as a tool is also an edge."""
-        artifact = result.artifact
-        if isinstance(artifact, TaskUpdate):
-            self._add(artifact)
-        elif _has_own_account(result):
+    def apply(self, key: str, result: CallResult) -> None:
+        """Take a call's routing, state and task update. An agent that was called as a tool is also an edge."""
+        self.goto += result.goto
+        for name, value in result.writes:
+            self.write(name, value)
+        artifact = result.message.artifact
+        self.add_update(artifact)
+        if isinstance(artifact, dict) and artifact.get("format") == ARTIFACT:
             call = f"{self.context.turn_id}/{self.messages_read + len(self.readings)}"
             message = PactMessage.model_validate({**artifact["message"], "id": call})
-            self._add(message.update or _NO_UPDATE)
-            self.readings.append(Reading(message, result.text, new=True))
-            self.charges += (
-                seen_from_outside(Charge.model_validate(charge), (), call) for charge in artifact["charges"]
-            )
+            self.add_update(message.update or _NO_UPDATE)
+            self.readings.append(Reading(message, result.message.text, new=True))
+            # Its own account takes the place of what was overheard.
+            self.spent[key] = [seen_from_outside(Charge.model_validate(each), (), call) for each in artifact["charges"]]
             self.context.run.trace.wrote(self.context.span, [message])
 
-    def recover(self, messages: Sequence[BaseMessage]) -> None:
-        """Take back the task updates of calls from before a pause. A checkpoint holds each as a dict."""
-        for artifact in (message.artifact for message in messages if isinstance(message, ToolMessage)):
-            stored = isinstance(artifact, dict) and artifact.keys() == TaskUpdate.model_fields.keys()
-            if stored or isinstance(artifact, TaskUpdate):
-                self._add(TaskUpdate.model_validate(artifact))
-
-    def _add(self, update: TaskUpdate) -> None:
-        self.update = (self.update or _NO_UPDATE) + update
+    def add_update(self, artifact: Any) -> None:
+        """If the artifact is a task update. A checkpoint holds one as a dict."""
+        stored = isinstance(artifact, dict) and artifact.keys() == TaskUpdate.model_fields.keys()
+        if stored or isinstance(artifact, TaskUpdate):
+            self.update = (self.update or _NO_UPDATE) + TaskUpdate.model_validate(artifact)
 
 
-def _in_order(tools: Iterable[BaseTool]) -> set[str]:
+def in_order(tools: Iterable[BaseTool]) -> set[str]:
     return {tool.name for tool in tools if (tool.metadata or {}).get(IN_ORDER)}
 
 
-def _has_own_account(result: Any) -> bool:
-    artifact = getattr(result, "artifact", None)
-    return isinstance(artifact, dict) and artifact.get("format") == ARTIFACT
+def traced(work: ToolWork, key: str, request: Any, execute: Callable[[Any], Any]) -> Effects[Any]:
+    """Execute LangGraph's `ToolCallRequest` in a span, and count what it spends, even if it fails or pauses."""
+    context, call, trace = work.context, request.tool_call, work.context.run.trace
 
+    def from_sync() -> Any:
+        tool = request.tool
+        return execute(request.override(tool=callable_from_sync(tool)) if may_be_async_only(tool) else request)
 
-def _traced(request: Any, execute: Callable[[Any], Any]) -> Effects[Any]:
-    work: ToolWork = request.runtime.config["configurable"][WORK]
-    context, call, result = work.context, request.tool_call, None
-    trace = context.run.trace
     context.emit(type="tool_call", tool=call["name"], arguments=call["args"])
     with trace.within(trace.start_tool(context.name, call["name"], call["id"], call["args"], context.span)) as span:
         usage = UsageCallback(context, call["name"], span)
         try:
             with usage.listening():
-                result = yield effects.Blocking(lambda: execute(request), lambda: execute(request))
+                result = yield effects.Blocking(from_sync, lambda: execute(request))
         finally:
-            if not _has_own_account(result):
-                work.charges.extend(usage.charges())
+            if charges := usage.charges():
+                work.spent[key] += charges
+                work.journal.add("spent", (key, [charge.model_dump(mode="json") for charge in charges]))
         trace.returned(span, result)
     return result
-
-
-def call_in_graph(request: Any, execute: Callable[[Any], Any]) -> Effects[Any]:
-    """A tool call in a LangChain agent's graph, with all that a plain agent's has: state, a span, and survival."""
-    work: ToolWork = request.runtime.config["configurable"][WORK]
-    messages = request.state.get("messages", ()) if isinstance(request.state, dict) else ()
-    with work.lock:
-        if not work.called:
-            work.called = True
-            work.recover(messages)
-    key = len(messages), request.tool_call["id"]
-    work.running[key] = True
-    try:
-        deadline = time.monotonic() + _SECONDS_TO_START
-        for earlier in _calls_before(request, messages):
-            # One that finished before a pause does not start again.
-            while work.running.get((len(messages), earlier), time.monotonic() < deadline):
-                yield from effects.sleep(0.002)
-        return (yield from _call_in_graph(work, request, execute))
-    finally:
-        work.running[key] = False
-
-
-def _calls_before(request: Any, messages: Sequence[BaseMessage]) -> list[str | None]:
-    """The calls of this reply to wait for. The graph starts them all at once."""
-    at = next((n for n in reversed(range(len(messages))) if isinstance(messages[n], AIMessage)), len(messages))
-    calls, ordered = [c for m in messages[at:] for c in getattr(m, "tool_calls", ())], _in_order(request.runtime.tools)
-    ids = [call["id"] for call in calls]
-    if request.tool_call["id"] not in ids or not any(call["name"] in ordered for call in calls):
-        return []
-    answered = {message.tool_call_id for message in messages[at:] if isinstance(message, ToolMessage)}
-    return [earlier for earlier in ids[: ids.index(request.tool_call["id"])] if earlier not in answered]
-
-
-def _call_in_graph(work: ToolWork, request: Any, execute: Callable[[Any], Any]) -> Effects[Any]:
-    if isinstance(request.state, dict):
-        state = {**work.seen_state(), **request.state}
-        request = replace(request, state=state, runtime=replace(request.runtime, state=state))
-    try:
-        result = yield from _traced(request, execute)
-    except Exception as error:
-        if isinstance(error, GraphBubbleUp) or is_invalid_resume(error):
-            raise
-        call = request.tool_call
-        return ToolMessage(tool_error(error), tool_call_id=call["id"], name=call["name"], status="error")
-    with work.lock:
-        for output in result if isinstance(result, list) else [result]:
-            # A command to the parent leaves the graph, and is unpacked there.
-            is_update = isinstance(output, Command) and isinstance(output.update, dict) and not output.graph
-            update = output.update if is_update else {"messages": [output]}
-            for key in (update.keys() & work.context.graph.keys) - _TEAM_KEYS:
-                work.write(key, update[key])
-            for message in update.get("messages", ()):
-                if isinstance(message, ToolMessage):
-                    work.account_for(message)
-    return result
-
-
-def tool_error(error: Exception) -> str:
-    return f"Error: {type(error).__name__}: {error}"

@@ -21,7 +21,7 @@ from pactgraph._langgraph import agent_graph, graphs, runtime
 from pactgraph._langgraph.channel import StoredChannel
 from pactgraph._langgraph.durability import with_durability
 from pactgraph._langgraph.models import traced_provider
-from pactgraph.base.effects import Blocking
+from pactgraph.base.effects import Blocking, invoke
 from pactgraph.channel import Channel, Turn, reduce_channel
 
 
@@ -115,8 +115,9 @@ def test_an_agents_graph_takes_a_tool_wrapper_and_carried_state(ask):
         return (yield Blocking(lambda: execute(request), lambda: execute(request)))
 
     wrapped, graph = [], create_agent(ScriptedModel([calls("depth"), "Deep."]), [depth], state_schema=Counted)
-    assert (agent_graph.is_agent_graph(graph), agent_graph.tool_names(graph)) == (True, ["depth"])
-    out = ask(agent_graph.fitted(graph, wrap), {"messages": ["?"], agent_graph.CARRIED: {"visits": 3}})
+    assert agent_graph.is_agent_graph(graph)
+    assert [tool.name for tool in agent_graph.graph_tools(graph)] == ["depth"]
+    out = ask(agent_graph.fitted(graph, wrap, invoke), {"messages": ["?"], agent_graph.CARRIED: {"visits": 3}})
     assert (wrapped, out["messages"][2].text) == ([("depth", 3)], "41 m")
 
 

@@ -90,11 +90,11 @@ def test_measure_has_the_calls_of_a_turn_that_a_tool_interrupted():
     def confirm() -> str:
         return interrupt("Sure?")
 
-    model, measure = ScriptedModel([calls("confirm"), calls("confirm"), pact()]), Measure()
+    model, measure = ScriptedModel([calls("confirm"), pact()]), Measure()
     team = pipeline([Agent("a", tools=[confirm])], model=model, checkpointer=InMemorySaver())
     for given in {"question": "q"}, Command(resume="yes"):
         out = team.invoke(given, {**THREAD, "callbacks": [measure]})
-    assert (out["channel"].ledger.usage.calls, measure.ledger.usage.calls) == (2, 3)
+    assert (out["channel"].ledger.usage.calls, measure.ledger.usage.calls) == (2, 2)
 
 
 @every_kind
@@ -103,7 +103,7 @@ def test_a_tool_can_pause_the_run(kind):
         """Confirm."""
         return interrupt("Sure?")
 
-    model = ScriptedModel([calls("confirm"), calls("confirm"), pact(answer="done")])
+    model = ScriptedModel([calls("confirm"), pact(answer="done")])
     team = pipeline([member(kind, model, [confirm])], checkpointer=InMemorySaver())
     assert team.invoke({"question": "q"}, THREAD)["__interrupt__"][0].value == "Sure?"
     assert team.invoke(Command(resume="yes"), THREAD)["answer"] == "done"

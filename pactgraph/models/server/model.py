@@ -19,7 +19,7 @@ from pactgraph.models.server.address import Address
 from pactgraph.models.server.endpoint import Endpoint
 from pactgraph.models.server.request import CAPS, CONSTRAINTS, ChatRequest, ServerTraits
 from pactgraph.models.server.response import ResponseReader
-from pactgraph.models.server.wire import write_message
+from pactgraph.models.server.wire import write_messages
 from pactgraph.protocols.form import Form
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -144,7 +144,7 @@ class ServerModel(Engine):
         settings = {"temperature": self.temperature, "top_p": self.top_p, "stop": stop or None}
         body: dict[str, Any] = {"model": self._served_name()}
         body |= {name: value for name, value in settings.items() if value is not None}
-        body |= self.extra_body | options | {"messages": [write_message(message) for message in messages]}
+        body |= self.extra_body | options | {"messages": write_messages(messages)}
         caps = [source[name] for source in (options, self.extra_body) for name in CAPS if source.get(name) is not None]
         cap = caps[0] if caps else self.max_tokens
         if not isinstance(cap, int) or cap < 1:

@@ -3,13 +3,15 @@
 import json
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from langchain_core.messages import (
     AIMessage,
     AIMessageChunk,
     BaseMessage,
+    HumanMessage,
     InvalidToolCall,
     ToolCall,
     ToolMessage,
@@ -27,6 +29,21 @@ MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 class ReportedError(Exception):
     """The server sent an error, the only argument, in the body of a successful response."""
+
+
+def write_messages(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
+    """A tool's message may hold only text, so its images and files follow the reply's results, from the user."""
+    written: list[dict[str, Any]] = []
+    for from_tools, group in groupby(messages, lambda message: isinstance(message, ToolMessage)):
+        attached: list[Any] = []
+        for message in group:
+            blocks = message.content if from_tools and isinstance(message.content, list) else []
+            if media := [b for b in blocks if isinstance(b, dict) and b.get("type") != "text"]:
+                attached += [{"type": "text", "text": f"Attached by the tool {message.name or 'above'}:"}, *media]
+                message = message.model_copy(update={"content": f"{message.text}\n(See the attachment below.)".strip()})
+            written.append(write_message(message))
+        written += [write_message(HumanMessage(attached))] if attached else []
+    return written
 
 
 def write_message(message: BaseMessage) -> dict[str, Any]:

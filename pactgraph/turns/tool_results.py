@@ -1,0 +1,121 @@
+"""What one tool call gave, in whichever shape the tool returned it."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, ToolCall, ToolMessage, convert_to_messages
+from langgraph.types import Command, Send
+
+from pactgraph.base.text import redacted, well_formed
+from pactgraph.task import TaskUpdate
+from pactgraph.turns.folding import clipped
+
+_log = logging.getLogger("pactgraph")
+
+
+@dataclass(frozen=True)
+class CallResult:
+    message: ToolMessage
+    others: Sequence[BaseMessage] = ()
+    """What else a `Command` told the model. It follows the results of the reply's calls."""
+    writes: Sequence[tuple[str, Any]] = ()
+    goto: Sequence[Any] = ()
+
+    @classmethod
+    def of(cls, call: ToolCall, output: Any, earlier: Sequence[BaseMessage] = ()) -> "CallResult":
+        """`output` is a message, a `Command`, a state update, or a list of those. It may repeat `earlier` messages."""
+        messages: list[BaseMessage] = []
+        writes, goto = [], []
+        for item in output if isinstance(output, list) else [output]:
+            if isinstance(item, Command):
+                goto += item.goto if isinstance(item.goto, list | tuple) else [item.goto]
+                item = item.update
+            for key, value in _pairs(item):
+                if key == "messages":
+                    messages += convert_to_messages(value if isinstance(value, list) else [value])
+                else:
+                    writes.append((key, value))
+        results = [message for message in messages if isinstance(message, ToolMessage)]
+        own = [result for result in results if result.tool_call_id == call["id"]]
+        if not (own := own or [result for result in results if result not in earlier]):
+            own = [ToolMessage(_without_a_message(goto, writes), tool_call_id="")]
+        own[-1].tool_call_id, own[-1].name = call["id"] or "", own[-1].name or call["name"]
+        others = [each for each in messages if isinstance(each, HumanMessage | SystemMessage) and each not in earlier]
+        return cls(own[-1], others, writes, goto)
+
+    def stored(self, can_store: Callable[[Any], bool]) -> dict[str, Any]:
+        """For a journal. An artifact may be any object, and the model never reads it."""
+        artifact = self.message.artifact
+        artifact = artifact.model_dump(mode="json") if isinstance(artifact, TaskUpdate) else artifact
+        kept = artifact if artifact is not None and can_store(artifact) else None
+        return {**vars(self), "message": self.message.model_copy(update={"artifact": kept})}
+
+
+def _pairs(update: Any) -> Iterable[tuple[str, Any]]:
+    if isinstance(update, BaseMessage):
+        return [("messages", update)]
+    if isinstance(update, list | tuple):
+        return update
+    return update.items() if isinstance(update, Mapping) else getattr(update, "__dict__", {}).items()
+
+
+def _without_a_message(goto: Sequence[Any], writes: Sequence[tuple[str, Any]]) -> str:
+    did = [f"set {key}" for key, _ in writes] + [f"handed over to {t.node if isinstance(t, Send) else t}" for t in goto]
+    return f"The tool {' and '.join(did) or 'returned nothing'}."
+
+
+def make_fit(result: ToolMessage, agent: str, limit: int | None) -> None:
+    """Take the secrets out of an error, and cut text past the user's limit. Images and files stay whole."""
+    texts = _texts(result)
+    size = sum(map(len, texts))
+    if limit and size > limit:
+        _log.warning(
+            "%s's tool %s returned %d characters, which were cut to max_tool_result=%d.",
+            agent,
+            result.name,
+            size,
+            limit,
+        )
+
+    def fitted(text: str) -> str:
+        text = well_formed(redacted(text) if result.status == "error" else text)
+        return clipped(text, limit) if limit else text
+
+    if isinstance(result.content, str):
+        result.content = fitted(result.content)
+    elif (text := fitted(text_of(result))) != text_of(result) and (result.status == "error" or size > (limit or 0)):
+        result.content = [{"type": "text", "text": text}, *media_of(result)]
+
+
+def text_of(result: BaseMessage) -> str:
+    """`text` would run the end of one block into the start of the next."""
+    return "\n".join(_texts(result))
+
+
+def media_of(message: BaseMessage) -> list[Any]:
+    """Its images, files and other blocks that are not text."""
+    blocks = () if isinstance(message.content, str) else message.content
+    return [block for block in blocks if isinstance(block, dict) and block.get("type") != "text"]
+
+
+def _texts(message: BaseMessage) -> list[str]:
+    blocks = [message.content] if isinstance(message.content, str) else message.content
+    return [
+        b if isinstance(b, str) else b.get("text", "") for b in blocks if isinstance(b, str) or b.get("type") == "text"
+    ]
+
+
+def extended(message: BaseMessage, text: str, media: Sequence[Any] = ()) -> BaseMessage:
+    """A copy with more at its end. Some chat templates take no two messages in a row from the user."""
+    if isinstance(message.content, str):
+        joined = f"{message.content}\n\n{text}"
+        content: Any = [{"type": "text", "text": joined}, *media] if media else joined
+    else:
+        content = [*message.content, {"type": "text", "text": f"\n\n{text}"}, *media]
+    return message.model_copy(update={"content": content})
+
+
+def tool_error(error: Exception) -> str:
+    return redacted(f"Error: {type(error).__name__}: {error}")
