@@ -20,33 +20,13 @@ from pactgraph.base.text import redacted
 from pactgraph.errors import InputError, ModelError, missing_extra
 from pactgraph.models.server.address import Address
 from pactgraph.models.server.endpoint import Endpoint
+from pactgraph.models.vllm_parsers import parsers
 
 logger = logging.getLogger("pactgraph")
 
 POLL_SECONDS = 0.2
 LONGEST_SILENCE = 1800.0
 """Seconds without a line of log before a start is given up. A download can be silent for long."""
-
-# The first pattern found in the model's name gives its tool parser and its reasoning parser.
-_FAMILIES: tuple[tuple[str, str, str | None], ...] = (
-    (r"deepseek-r1.*(qwen|llama)|qwq", "hermes", "deepseek_r1"),
-    (r"deepseek-r1", "deepseek_v3", "deepseek_r1"),
-    (r"deepseek-v3\.1", "deepseek_v31", "deepseek_v3"),
-    (r"deepseek-v3(?!\.)", "deepseek_v3", None),
-    (r"qwen3-coder", "qwen3_coder", None),
-    (r"qwen3\.\d", "qwen3_coder", "qwen3"),
-    (r"qwen3.*instruct", "hermes", None),  # these never think, and a parser could take their answer for reasoning
-    (r"qwen3.*thinking", "hermes", "deepseek_r1"),
-    (r"qwen3", "hermes", "qwen3"),
-    (r"gpt-oss", "openai", "openai_gptoss"),
-    (r"glm-4\.[56]", "glm45", "glm45"),
-    (r"hermes", "hermes", None),
-    (r"magistral", "mistral", "mistral"),
-    (r"m[ia]\w*[sx]tral|devstral", "mistral", None),
-    (r"llama-?4", "llama4_pythonic", None),
-    (r"llama-?3", "llama3_json", None),
-    (r"", "hermes", None),
-)
 
 _servers: dict[tuple[str, tuple[str, ...]], "VllmProcess"] = {}
 _lock = threading.Lock()
@@ -63,7 +43,7 @@ def launch(model: str, args: Sequence[str]) -> "VllmProcess":
 
 def serve_flags(model: str, args: Sequence[str], port: int) -> list[str]:
     """pactgraph's flags, less those that `args` sets or negates, followed by `args`."""
-    tools, reasoning = next((t, r) for pattern, t, r in _FAMILIES if re.search(pattern, model, re.IGNORECASE))
+    tools, reasoning = parsers(model)
     ours = [
         ["--host", "127.0.0.1"],
         ["--port", str(port)],

@@ -150,23 +150,6 @@ def test_flags_for_a_running_server_are_refused():
         VllmModel("stub", "http://host", serve_args=["--dtype", "half"])
 
 
-@pytest.mark.parametrize(
-    ("model", "tools", "reasoning"),
-    [
-        ("Qwen/Qwen3-8B", "hermes", "qwen3"),
-        ("Qwen/Qwen3-4B-Instruct-2507", "hermes", None),
-        ("deepseek-ai/DeepSeek-R1-Distill-Llama-8B", "hermes", "deepseek_r1"),
-        ("meta-llama/Llama-3.1-8B-Instruct", "llama3_json", None),
-        ("mistralai/Ministral-8B-Instruct-2410", "mistral", None),
-        ("HuggingFaceTB/SmolLM2-360M-Instruct", "hermes", None),
-    ],
-)
-def test_each_family_gets_its_parsers(model, tools, reasoning):
-    flags = vllm_launch.serve_flags(model, [], 1)
-    assert vllm_launch.flag_value(flags, "--tool-call-parser") == tools
-    assert vllm_launch.flag_value(flags, "--reasoning-parser") == reasoning
-
-
 def test_the_users_flags_win():
     theirs = ["--no-enable-prefix-caching", "--tool_call_parser=xlam", "--reasoning-parser", "mine", "--port", "9"]
     ours = ["--host", "127.0.0.1", "--enable-prompt-tokens-details", "--enable-auto-tool-choice"]
