@@ -7,7 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.language_models import LangSmithParams
@@ -24,8 +24,10 @@ if TYPE_CHECKING:
     from pactgraph.models.local.call import Event, LocalCall
     from pactgraph.models.local.weights import Weights
 
+Dtype = Literal["auto", "bfloat16", "float16", "float32"]
+
 _PACKAGES = ("jinja2", "llguidance", "torch", "transformers")
-_EXTRA_BODY = ("chat_template_kwargs", "seed")
+_EXTRA_BODY = ("chat_template_kwargs", "dtype", "seed")
 
 _calls: set["LocalCall"] = set()
 
@@ -34,12 +36,16 @@ class LocalModel(Engine):
     """A Hugging Face chat model in this process, on a GPU if there is one.
 
     `model_name` is a hub id or a folder. The weights are loaded by `prepare()` or the first call, and shared by all
-    instances of that name, whose calls run one at a time. Decoding is greedy unless `temperature` is set.
+    instances of that name and `dtype`, whose calls run one at a time.
+
+    Decoding is greedy unless `temperature` is set.
     """
 
     max_tokens: int = Field(default=512, gt=0)
     seed: int | None = None
     """Makes sampling repeatable. It may also be given in `extra_body`."""
+    dtype: Dtype = "auto"
+    """The type to compute in: by default bfloat16 where the hardware has it. It may also be given in `extra_body`."""
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(**fields)
@@ -47,8 +53,11 @@ class LocalModel(Engine):
         if unknown := sorted(self.extra_body.keys() - _EXTRA_BODY):
             raise InputError(
                 f"A local model does not take {', '.join(unknown)} in extra_body: "
-                f"keep to {' and '.join(_EXTRA_BODY)}, or use a server that does."
+                f"keep to {', '.join(_EXTRA_BODY)}, or use a server that does."
             )
+        self.dtype = self.extra_body.get("dtype", self.dtype)
+        if self.dtype not in get_args(Dtype):
+            raise InputError(f"A local model's dtype is one of {', '.join(get_args(Dtype))}, not {self.dtype!r:.40}.")
         self._options(None, {})
 
     def prepare(self) -> None:
@@ -75,7 +84,9 @@ class LocalModel(Engine):
 
     @property
     def _identifying_params(self) -> dict[str, Any]:
-        return self.model_dump(include={"model_name", "max_tokens", "temperature", "top_p", "seed", "extra_body"})
+        settings = self.model_dump(include={"model_name", "max_tokens", "temperature", "top_p", "seed", "extra_body"})
+        # Left out by default, so that stored results keep their keys.
+        return settings | self.model_dump(include={"dtype"}, exclude_defaults=True)
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
         return {**super()._get_ls_params(stop, **kwargs), "ls_provider": "local", "ls_model_name": self.model_name}
@@ -131,7 +142,7 @@ class LocalModel(Engine):
 
     def _options(self, stop: list[str] | None, arguments: dict[str, Any]) -> Options:
         own = {"max_tokens": self.max_tokens, "temperature": self.temperature, "top_p": self.top_p, "seed": self.seed}
-        layers = (own, self.extra_body, {"stop": stop}, arguments)
+        layers = (own, self.extra_body | {"dtype": None}, {"stop": stop}, arguments)
         settings = {key: value for layer in layers for key, value in layer.items() if value is not None}
         for meant_for_langchain in ("ls_structured_output_format", "stream"):
             settings.pop(meant_for_langchain, None)
@@ -149,7 +160,7 @@ class LocalModel(Engine):
         # Everything that needs torch is imported here, so that an event loop never waits for it.
         from pactgraph.models.local import call, weights  # noqa: F401
 
-        return weights.load(self.model_name)
+        return weights.load(self.model_name, self.dtype)
 
     @contextmanager
     def _call(

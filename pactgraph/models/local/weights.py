@@ -19,28 +19,28 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 from pactgraph.errors import InputError, ModelError, PactError
 from pactgraph.models.local.files import first_line, locate
 from pactgraph.models.local.prefix_cache import PrefixCache
-from pactgraph.models.local.widening import widen
+from pactgraph.models.local.widening import widen, widen_logits
 
 logger = logging.getLogger("pactgraph")
 
 Layers = list[tuple[torch.Tensor, torch.Tensor]]
 """The keys and values of each attention layer."""
 
-_loaded: dict[str, "Weights"] = {}
+_loaded: dict[tuple[str, str], "Weights"] = {}
 _loading = threading.Lock()
 
 
-def load(name: str) -> "Weights":
-    """The weights called `name`, loaded once in each process."""
-    if name not in _loaded:
+def load(name: str, dtype: str) -> "Weights":
+    """The weights called `name`, loaded once in each process for each type of arithmetic."""
+    if (name, dtype) not in _loaded:
         with _loading:
-            if name not in _loaded:
-                _loaded[name] = _read(name, locate(name))
-    return _loaded[name]
+            if (name, dtype) not in _loaded:
+                _loaded[name, dtype] = _read(name, locate(name), dtype)
+    return _loaded[name, dtype]
 
 
 class Weights:
-    """What every `LocalModel` of one name shares. Only `worker` may run the network or touch `prefixes`."""
+    """What every `LocalModel` of one name and type shares. Only `worker` may run the network or touch `prefixes`."""
 
     def __init__(self, name: str, tokenizer: Any, network: Any) -> None:
         self.name, self.tokenizer, self.network = name, tokenizer, network
@@ -99,18 +99,24 @@ class Weights:
                 self.prefixes.store(tokens, prompt_length, layers, size)
 
 
-def _read(name: str, folder: Path) -> Weights:
+def _read(name: str, folder: Path, chosen: str) -> Weights:
     options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
     try:
         with _no_progress_bars():
             tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, **options)
             if not tokenizer.chat_template:
                 raise InputError(f"The model '{name}' has no chat template: choose its instruct or chat version.")
-            device, dtype = _placement(transformers.AutoConfig.from_pretrained(folder, **options).dtype)
-            logger.info("Loading %s on %s", name, device)
-            network: Any = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, **options)
+            stored = transformers.AutoConfig.from_pretrained(folder, **options).dtype
+            device, best = _placement(stored)
+            dtype = best if chosen == "auto" else getattr(torch, chosen)
+            logger.info("Loading %s on %s, to compute in %s", name, device, str(dtype).removeprefix("torch."))
+            widened = (device, stored, dtype) == ("cpu", torch.bfloat16, torch.float32)
+            held = stored if widened else dtype
+            network: Any = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=held, **options)
+        if (device, dtype) == ("cpu", torch.bfloat16):
+            widen_logits(network)
         weights = Weights(name, tokenizer, network.to(device))
-        weights.worker.submit(_warm_up, weights, widened=device == "cpu" and dtype == torch.bfloat16).result()
+        weights.worker.submit(_warm_up, weights, widened=widened).result()
     except PactError:
         raise
     except Exception as error:  # Damaged files fail in many libraries, each with errors of its own.
@@ -122,11 +128,13 @@ def _read(name: str, folder: Path) -> Weights:
 
 
 def _placement(stored: object) -> tuple[str, torch.dtype]:
+    """The best device, and the fastest type to compute in there. On a CPU, no weight is rounded unasked."""
     if torch.cuda.is_available():
         return "cuda", torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
     if torch.backends.mps.is_available():
         return "mps", torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float16
-    return "cpu", torch.bfloat16 if stored == torch.bfloat16 else torch.float32
+    native = getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16")  # Older torch does not say.
+    return "cpu", torch.bfloat16 if native and stored == torch.bfloat16 else torch.float32
 
 
 def _warm_up(weights: Weights, *, widened: bool) -> None:

@@ -1,9 +1,11 @@
 """Float32 arithmetic on bfloat16 weights, for CPUs.
 
 Writing a token is bound by memory, so it is fastest on the checkpoint's own two-byte weights. Reading a prompt is
-bound by arithmetic, and most CPUs have none for bfloat16: there it is several times slower than float32. Widening
+bound by arithmetic, and many CPUs have none for bfloat16: there it is several times slower than float32. Widening
 a block of weights just before it is used gets the better speed of each, and the weights stay mapped from disk.
 """
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -53,3 +55,9 @@ def widen(model: nn.Module, head: nn.Module | None) -> None:
         elif not isinstance(module, WideningLinear):
             for parameter in module.parameters(recurse=False):
                 parameter.data = parameter.data.float()
+
+
+def widen_logits(model: Any) -> None:
+    """Make only a bfloat16 model's last layer compute in float32, so that its logits do not tie."""
+    if type(head := model.get_output_embeddings()) is nn.Linear:
+        model.set_output_embeddings(WideningLinear(head, torch.empty(_BLOCK, dtype=torch.float32), exact=True))
