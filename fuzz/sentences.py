@@ -8,30 +8,13 @@ import atheris
 
 with atheris.instrument_imports(include=["pactgraph.protocols"]):
     from pactgraph.document import Document
+    from pactgraph.message import PactMessage
     from pactgraph.protocols import evidence
     from pactgraph.protocols.sentences import is_json, split
 
 PIECES = (
-    *(
-        " ",
-        " ",
-        "\n",
-        "\n\n",
-        "\r\n",
-        "\t",
-        "\f",
-        "\xa0",
-        "\u2028",
-        "\xad",
-        ". ",
-        ".",
-        "! ",
-        "? ",
-        "...",
-        "…",
-        "。",
-        "।",
-    ),
+    *"  \n\t\f\xa0\u2028\xad.…。।",
+    *("\n\n", "\r\n", ". ", "! ", "? ", "...", ":\n- ", "\n  - ", "\n4.2 ", "-\n"),
     *"\"'“”‘’«»「」()[]{},:;|-−*`\\",
     *("\n- ", "\n1. ", "\n# ", "\n> ", "\n```\n", "**", "[1]", "(p. 7)", "Source: ", "lease.pdf", "Key: ", "x = 1"),
     *("The ", "He ", "Berg", "not ", "that", "left", "Dr. ", "U.S. ", "e.g. ", "J. ", "1,500", "2.5", "10⁶", "mg"),
@@ -59,13 +42,15 @@ def check(data: bytes) -> None:
     if not is_json(text):
         assert letters("".join(each.before + each.text for each in found)) == letters(text), "text was lost"
     assert all(each.text.strip() and each.line <= each.last_line <= text.count("\n") for each in found)
-    for sentence in found[:8]:
-        assert not sentence.quotable or evidence.find(sentence.text, documents), f"not grounded: {sentence.text!r}"
+    for offered in list(evidence.rank(documents, text_of(claim), ""))[:8]:
+        assert evidence.find(offered, documents), f"not grounded: {offered!r}"
     for state in (text_of(claim), text[len(claim) :], text[: len(claim)]):
         if quoted := evidence.find(state, documents):
             assert quoted.citations and {each.sentence for each in quoted.citations} <= {each.text for each in found}
             assert all(each.sentence in quoted.state for each in quoted.citations)
-    evidence.rank(documents, text_of(claim), "")
+            heard = PactMessage(grounded=True, **quoted._asdict())
+            for passed_on in (evidence.find(state, (), [heard]), evidence.shortened(heard, len(state) // 2)):
+                assert not passed_on or set(passed_on.citations) <= set(quoted.citations)
 
 
 if __name__ == "__main__":

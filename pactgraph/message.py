@@ -68,7 +68,10 @@ class PactMessage(Record):
     """The sender's final answer to the question, if it gave one."""
     protocol: str = ""
     grounded: bool | None = None
-    """Whether `state` is whole sentences of the sender's documents or tool results. None if it has neither."""
+    """Whether `state` is whole sentences of the sender's documents, its tool results or the citations it read.
+
+    None if the sender has no documents or tool results, and quotes nothing.
+    """
     source: str = ""
     """The documents or tools that `state` quotes, with a document's page or other `place` if it has one."""
     citations: tuple[Citation, ...] = ()

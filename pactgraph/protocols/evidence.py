@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from pactgraph.base.text import cached_by_size, plain
 from pactgraph.document import Document
-from pactgraph.message import Citation
+from pactgraph.message import Citation, PactMessage
 from pactgraph.protocols import quotation
+from pactgraph.protocols.passages import governs
 from pactgraph.protocols.sentences import Sentence, is_json, split, unescaped
 
 GAP = " […] "
@@ -27,6 +28,8 @@ _COMMON = frozenset(
 
 Position = tuple[int, int]
 """The index of a document in the evidence, and that of a sentence in `sentences(document.text)`."""
+Keys = Sequence[tuple[str, ...]]
+"""For each sentence of a source, the keys of the wordings in which it may be quoted."""
 
 
 class Quoted(NamedTuple):
@@ -37,18 +40,35 @@ class Quoted(NamedTuple):
     citations: tuple[Citation, ...]
 
 
+class _Source(NamedTuple):
+    """A document, or the grounded State of a message, whose sentences have their citations already."""
+
+    document: Document
+    sentences: Sequence[Sentence]
+    citations: Sequence[Citation] = ()
+
+
 sentences = cached_by_size(_CACHED_CHARS)(split)
 
 
-def find(state: str, evidence: Sequence[Document]) -> Quoted | None:
-    """`state` in its sources' own words and order, if it is whole sentences of them and claims nothing else."""
-    keys = [_keys(document.text) for document in evidence]
+def find(state: str, evidence: Sequence[Document], heard: Sequence[PactMessage] = ()) -> Quoted | None:
+    """`state` in its sources' own words and order, if it is whole sentences of them and claims nothing else.
+
+    Of the messages in `heard`, only the cited sentences count: a claim does not become evidence by being repeated.
+    """
+    relayed = [_relayed(message) for message in heard if message.grounded and message.citations]
+    if not (state and (evidence or relayed)):
+        return None
+    sources = [*(_Source(document, sentences(document.text)) for document in evidence), *relayed]
+    keys = [*(_keys(document.text) for document in evidence), *(_keys_of(each.sentences) for each in relayed)]
     found: dict[str, list[Position]] = {}
     for d, each in enumerate(keys):
-        for n, key in enumerate(each):
-            if len(positions := found.setdefault(key, [])) < _OCCURRENCES:
-                positions.append((d, n))
+        for n, wordings in enumerate(each):
+            for key in wordings:
+                if len(positions := found.setdefault(key, [])) < _OCCURRENCES:
+                    positions.append((d, n))
     names = {name for document in evidence for name in (document.title, document.place)}
+    names |= {name for message in heard for each in message.citations for name in (message.sender, each.document)}
     pieces = quotation.read(state, found, names)
     if pieces is None and "\\" in state and any(is_json(document.text) for document in evidence):
         pieces = quotation.read(unescaped(state), found, names)
@@ -60,37 +80,37 @@ def find(state: str, evidence: Sequence[Document]) -> Quoted | None:
     chosen = _locate([piece.key for piece in pieces], keys, found, named)
     kept = []
     for at, (piece, (d, n)) in enumerate(zip(pieces, chosen, strict=True)):
-        follows, precedes = at > 0 and chosen[at - 1] == (d, n - 1), chosen[at + 1 : at + 2] == [(d, n + 1)]
-        if piece.optional and not (follows or precedes):
+        follows = at > 0 and chosen[at - 1] in ((d, n - 1), (d, sources[d].sentences[n].under))
+        if piece.optional and not (follows or chosen[at + 1 : at + 2] == [(d, n + 1)]):
             continue
         if not (piece.set_apart or follows or piece.optional or pieces[at - 1].optional):
             return None
         kept.append((d, n))
-    return quote(evidence, kept or chosen)
+    return _quoted(dict(enumerate(sources)), kept or chosen)
 
 
 def quote(evidence: Sequence[Document], positions: Iterable[Position]) -> Quoted | None:
-    """The State that quotes these sentences. None if one does not exist, or says nothing without its neighbours."""
-    chosen = dict.fromkeys(positions)
-    texts = {d: sentences(evidence[d].text) for d in {d for d, _ in chosen} if 0 <= d < len(evidence)}
-    if not chosen or not all(0 <= n < len(texts.get(d, ())) for d, n in chosen):
+    """The State that quotes these sentences, with the lines that open their lists where they need them.
+
+    None if a sentence does not exist, or says nothing without its neighbours.
+    """
+    positions = list(positions)
+    used = {d for d, _ in positions if 0 <= d < len(evidence)}
+    sources = {d: _Source(evidence[d], sentences(evidence[d].text)) for d in used}
+    if not all(d in sources and 0 <= n < len(sources[d].sentences) for d, n in positions):
         return None
-    # Sources keep the sender's order, and their sentences their own: "He" must not come to follow another name.
-    order = {title: n for n, title in enumerate(dict.fromkeys(evidence[d].title for d, _ in chosen))}
-    runs: list[tuple[int, int, list[Sentence]]] = []
-    for d, n in sorted(chosen, key=lambda position: (order[evidence[position[0]].title], position)):
-        if (d, n - 1) not in chosen:
-            runs.append((d, n, []))
-        runs[-1][2].append(texts[d][n])
-    if not all(any(sentence.quotable for sentence in run) for _, _, run in runs):
-        return None
-    cited = [evidence[d] for d, _, _ in runs]
-    separator = "; " if any(document.place for document in cited) else ", "
-    return Quoted(
-        GAP.join(_joined(run, texts[d][n + len(run) : n + len(run) + 1]) for d, n, run in runs),
-        separator.join(filter(None, dict.fromkeys(document.label for document in cited))),
-        tuple(_cite(evidence[d], sentence) for d, _, run in runs for sentence in run if sentence.quotable),
-    )
+    return _quoted(sources, [(d, m) for d, n in positions for m in _with_lead_ins(sources[d].sentences, n)])
+
+
+def shortened(message: PactMessage, most_chars: int) -> Quoted | None:
+    """As many of the first sentences of a grounded State as fit. None if no whole one does."""
+    source, fitting, size = _relayed(message), 0, 0
+    for sentence in source.sentences:
+        size += len(sentence.text) + len(sentence.before) * bool(fitting)
+        fitting += size <= most_chars
+    while fitting and fitting < len(source.sentences) and source.sentences[fitting].under == fitting - 1:
+        fitting -= 1
+    return _quoted({0: source}, [(0, n) for n in range(fitting)])
 
 
 def rank(evidence: Sequence[Document], question: str, heard: str) -> dict[str, float]:
@@ -118,7 +138,7 @@ def rank(evidence: Sequence[Document], question: str, heard: str) -> dict[str, f
 
 
 def _locate(
-    quoted: Sequence[str], keys: Sequence[Sequence[str]], found: Mapping[str, Sequence[Position]], named: set[int]
+    quoted: Sequence[str], keys: Sequence[Keys], found: Mapping[str, Sequence[Position]], named: set[int]
 ) -> list[Position]:
     """Where each quoted sentence stands. The rarest are placed first, and take their neighbours with them."""
     placed: dict[int, Position] = {}
@@ -127,7 +147,7 @@ def _locate(
         together = {at: (d, n)}
         for step in (-1, 1):
             i, m = at + step, n + step
-            while 0 <= i < len(quoted) and i not in placed and 0 <= m < len(keys[d]) and keys[d][m] == quoted[i]:
+            while 0 <= i < len(quoted) and i not in placed and 0 <= m < len(keys[d]) and quoted[i] in keys[d][m]:
                 together[i] = d, m
                 i, m = i + step, m + step
         return together
@@ -140,33 +160,92 @@ def _locate(
     return [placed[at] for at in range(len(quoted))]
 
 
-def _joined(run: Sequence[Sentence], following: Sequence[Sentence]) -> str:
-    text = run[0].text + "".join(sentence.before + sentence.text for sentence in run[1:])
+def _quoted(sources: Mapping[int, _Source], positions: Iterable[Position]) -> Quoted | None:
+    chosen = dict.fromkeys(positions)
+    lead_ins = {(d, under) for d, n in chosen if (under := sources[d].sentences[n].under) is not None}
+    # Neither an item nor the line that opens its list is a whole statement without the other.
+    opening = {(d, n) for d, n in chosen if any(each.under == n for each in sources[d].sentences[n + 1 : n + 2])}
+    if not chosen or lead_ins != opening:
+        return None
+    # Sources keep the sender's order, and their sentences their own: "He" must not come to follow another name.
+    order = {title: n for n, title in enumerate(dict.fromkeys(sources[d].document.title for d, _ in chosen))}
+    runs: list[tuple[_Source, list[int]]] = []
+    for d, n in sorted(chosen, key=lambda position: (order[sources[position[0]].document.title], position)):
+        if (d, n - 1) not in chosen:
+            runs.append((sources[d], []))
+        runs[-1][1].append(n)
+    cited = [[(source, _cite(source, n)) for n in run if source.sentences[n].quotable] for source, run in runs]
+    if not all(cited):
+        return None
+    pairs = [pair for run in cited for pair in run]
+    labelled = [citation if source.citations else source.document for source, citation in pairs]
+    separator = "; " if any(each.place for each in labelled) else ", "
+    return Quoted(
+        GAP.join(_joined(source.sentences, run[0], run[-1] + 1) for source, run in runs),
+        separator.join(filter(None, dict.fromkeys(each.label for each in labelled))),
+        tuple(citation for _, citation in pairs),
+    )
+
+
+def _joined(sentences: Sequence[Sentence], start: int, end: int) -> str:
+    first, *rest = sentences[start:end]
+    text = first.text + "".join(sentence.before + sentence.text for sentence in rest)
     # The quotation marks of a JSON string lie between its sentences and their neighbours.
-    marks = sum(sentence.before.count('"') for sentence in run[1:])
-    if marks % 2:
-        return f'{text}"' if following and following[0].before.startswith('"') else f'"{text}'
+    if sum(sentence.before.count('"') for sentence in rest) % 2:
+        return f'{text}"' if end < len(sentences) and sentences[end].before.startswith('"') else f'"{text}'
     return text
 
 
-def _cite(document: Document, sentence: Sentence) -> Citation:
-    lines = ""
+def _cite(source: _Source, n: int) -> Citation:
+    if source.citations:
+        return source.citations[n]
+    document, sentence, lines = source.document, source.sentences[n], ""
     if document.first_line is not None and not document.place:
         first, last = document.first_line + sentence.line, document.first_line + sentence.last_line
         lines = f"line {first}" if first == last else f"lines {first}-{last}"
     return Citation(sentence=sentence.text, document=document.title, place=document.place or lines)
 
 
+def _relayed(message: PactMessage) -> _Source:
+    """Its sentences are not split again, as a row or a line of code would fall apart without its surroundings."""
+    found: list[Sentence] = []
+    at, under = 0, None
+    for n, citation in enumerate(message.citations):
+        if (start := message.state.find(citation.sentence, at)) < 0 or not citation.sentence.strip():
+            break
+        if n and citation.document != message.citations[n - 1].document:
+            under = None
+        elif n and governs(found[-1].text, citation.sentence):
+            under = n - 1
+        found.append(Sentence(citation.sentence, message.state[at:start], 0, 0, True, under))
+        at = start + len(citation.sentence)
+    return _Source(Document(title=message.source, text=message.state), found, message.citations)
+
+
+def _with_lead_ins(sentences: Sequence[Sentence], n: int) -> list[int]:
+    needed = [n]
+    while (under := sentences[needed[-1]].under) is not None:
+        needed.append(under)
+    return needed[::-1]
+
+
 @cached_by_size(_CACHED_CHARS)
-def _keys(text: str) -> tuple[str, ...]:
-    return tuple(quotation.key(sentence.text) for sentence in sentences(text))
+def _keys(text: str) -> Keys:
+    return _keys_of(sentences(text))
+
+
+def _keys_of(sentences: Iterable[Sentence]) -> Keys:
+    return [tuple(map(quotation.key, filter(None, (each.text, each.as_read)))) for each in sentences]
 
 
 @cached_by_size(_CACHED_CHARS)
 def _indexed(text: str) -> tuple[tuple[str, str], ...]:
-    """Each sentence on one line, with its keywords in one string: as sets they take twenty times the text's size."""
-    quotable = (sentence.text for sentence in sentences(text) if sentence.quotable)
-    return tuple((" ".join(each.split()), " ".join(_keywords(each))) for each in quotable)
+    """Each statement on one line, with its keywords in one string: as sets they take twenty times the text's size."""
+    found = sentences(text)
+    lead_ins = {sentence.under for sentence in found}
+    alone = (n for n, sentence in enumerate(found) if sentence.quotable and n not in lead_ins)
+    statements = (" ".join(found[m].text for m in _with_lead_ins(found, n)) for n in alone)
+    return tuple((" ".join(each.split()), " ".join(_keywords(each))) for each in statements)
 
 
 def _keywords(text: str) -> frozenset[str]:

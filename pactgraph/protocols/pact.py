@@ -85,13 +85,14 @@ class Pact(EdgeProtocol):
         if malformed and (len(written) < 2 or not kept or ("result" in self.fields and "result" not in written)):
             kept = {"result": reply.text}
         checked = bool(view.evidence) and "state" in self.fields
-        found = evidence.find(kept.get("state", ""), view.evidence) if checked else None
+        heard = [message for message in view.received if message.citations]
+        found = evidence.find(kept.get("state", ""), view.evidence, heard) if checked or heard else None
         state, source, citations = found or (kept.get("state", ""), "", ())
         return PactMessage(
             action=kept.get("action", ""),
             state=state,
             result=kept.get("result", ""),
-            grounded=found is not None if checked else None,
+            grounded=bool(found) if found or checked else None,
             source=source,
             citations=citations,
             malformed=malformed,

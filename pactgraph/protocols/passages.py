@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pactgraph.protocols.stops import ENDED, OPENERS, STOPS, words
 
-MARKER = re.compile(r"(?:[-*•◦▪‣·–—]|\d{1,3}[.)]|\(?[a-z]\)|#{1,6})[ \t]+(?=\S)|[•・]")
+MARKER = re.compile(r"(?:[-*•◦▪‣·–—]|\d{1,3}[.)]|\(?(?:[a-z]|[ivx]{2,4})\)|#{1,6})[ \t]+(?=\S)|[•・]")
 """What starts a list item or a heading."""
 QUOTING = re.compile(r"(?:>[ \t]*+)++|(?:#|//)[ \t]+")
 """What starts each line of a block quotation or a comment."""
@@ -28,7 +28,16 @@ _UNFINISHED = words(
     "a an the that which whether if of to by for from with as at in than and or but nor not never is are was were "
     "dass ob nicht der die das que qu'à ne pas che non dat niet att ikke что не"
 )
-_NO_TITLE = re.compile(r"(?i),|n['’]t\b|\b(?:no|not|never|nobody|none|nothing|few|false|untrue|den(?:y|ies|ied))\b")
+_CONTINUING = words("and or but nor unless except if when while until though although because which whereas")
+_DOUBT = re.compile(
+    r"n['’]t\b|\b(?:no|not|cannot|never|nobody|none|nothing|neither|few|without|except|unless|if|only|avoid|myths?"
+    r"|false\w*|untrue|wrong\w*|incorrect\w*|den(?:y|ies|ied)|fail(?:s|ed)?|claim(?:s|ed)?|alleg\w+|rumou?r\w*"
+    r"|prohibit\w*|forbid\w*|ban(?:s|ned)?|exclu[ds]\w+|reject\w*|refut\w+|unsupported|disallowed|ineligible"
+    r"|nicht|kein\w*|nie|verboten|falsch\w*|pas|jamais|interdit\w*|faux|nunca|prohibid\w+|fals[oa]s?|não|non|niet|ikke"
+    r"|не|нет|нельзя|запрещ\w+|لا|ليس|नहीं)\b|[不没無无禁勿]|ない|ません|금지|않",
+    re.IGNORECASE,
+)
+"""Words by which a line may deny or restrict what follows it."""
 _MESSAGE = re.compile(r"Action: .*\nState: ")
 """How the result of an agent that is called as a tool starts. Its labels are no part of its sentences."""
 _LABEL = re.compile(r"(?:Action|State|Result): ")
@@ -69,6 +78,17 @@ def passages(text: str) -> Iterator[tuple[int, int, bool]]:
         last = line
     if first and last:
         yield first.start, last.end, not (first is last and _is_row(last))
+
+
+def governs(lead_in: str, item: str) -> bool:
+    """Whether `item` needs the line that opens its list, as "keep pets" needs "Tenants must not:"."""
+    if ENDED.search(lead_in[-12:]):
+        return False
+    opening = lead_in.rstrip("*_ ")
+    *_, last = "", *opening[-20:].rstrip(":：").lower().split()
+    if not opening.endswith((":", "：")):
+        return last in _UNFINISHED
+    return last in _UNFINISHED or bool(_DOUBT.search(opening)) or (item[0].islower() and " " in opening)
 
 
 def _lines(text: str) -> Iterator[_Line]:
@@ -119,6 +139,8 @@ def _is_break(head: _Line, above: _Line, line: _Line) -> bool:
         return True
     if ended or unfinished:
         return False
+    if line.text[:12].split()[0] in _CONTINUING and not _RECORD.match(line.text):
+        return False
     if _RECORD.match(above.text) and _RECORD.match(line.text):
         return True
     word = line.text[:30].split()[0]
@@ -126,7 +148,7 @@ def _is_break(head: _Line, above: _Line, line: _Line) -> bool:
     if not line.in_prose:
         return not (head.text[0].isupper() and lower) and (capital or lower or room > 0 or not word[0].isalpha())
     # What is left is a title above prose, if the line was ended though the next word had room on it.
-    if above is not head or not capital or _NO_TITLE.search(above.text):
+    if above is not head or not capital or "," in above.text or _DOUBT.search(above.text):
         return False
     return len(above.text) + len(word) < line.width if word in OPENERS else room > 0 and line.width >= _NARROWEST
 

@@ -29,19 +29,20 @@ _TAIL = re.compile(rf"""(?:(?<![{FULL_STOPS}])[{FULL_STOPS}]|(?<!\d))["' ]{{0,3}
 _TAIL_STARTS = frozenset(f"{FULL_STOPS}\"']")
 _EDGE = re.compile(rf"""(?!\w)|(?<=[{STOPS}{UNSPACED}\[\]{{}}:])""")
 _FILLER = re.compile(
-    rf"""[ \n]|```\w*|[\[(] ?\.\.\. ?[\])]|\.\.\.|\.(?!\d)|[{FULL_STOPS[1:]},;"'`]|[*_]{{1,2}}|>(?! ?\d)|-+(?![\d.])"""
-    rf"""|(?<=["'] )and(?= ["'])|{FOOTNOTE}"""
+    rf"""[ \n]|```\w*|[\[(] ?\.\.\. ?[\])]|\.\.\.|\.(?!\d)|[{FULL_STOPS[1:]};"'`]|[*_]{{1,2}}|>(?! ?\d)"""
+    rf"""|(?<!\d),|,(?!\d)|-++(?![\d.$€£¥₹])|(?<=["'] )and(?= ["'])|{FOOTNOTE}"""
 )
 _ONLY_FILLER = re.compile(f"(?:{_FILLER.pattern})++")
 _PLACE = (
     r"(?:pp?|pg|pages?|ll?|lines?|rows?|sec|sections?|§|¶|para|paragraphs?|ch|chapter|clause|article|sentences?|slide"
-    r"|part|passage|doc|document|source|s|seite|zeile|ligne|pág|página|стр|с)\.? ?#?"
-    r"(?:\d+|(?<=[ .])[ivx]+\b)(?:(?:[-.]|, ?)\d+)*+|第\d+[页頁行]|\d+ページ|(?<=\w):\d+(?:-\d+)?"
+    r"|art|table|figure|fig|item|appendix|schedule|part|passage|doc|document|source|s|seite|zeile|ligne|pág|página"
+    r"|стр|с)\.? ?[#=]?"
+    r"(?:\d+|(?<=[ .])[ivx]+\b)(?:(?:[-.]|, ?)\d+)*+(?:\([a-z\d]{1,3}\))*+|第\d+[页頁行]|\d+ページ|(?<=\w):\d+(?:-\d+)?"
 )
 _FILE = r"https?://[^\s()\[\]]+|[\w./\\-]{1,200}\.(?:pdf|txt|md|docx?|html?|csv|xlsx?|pptx?|json|rst|py)\b"
 _LEAD = (
     r"(?:sources?|see|cf|from|per|according to|quoting|quoted from|cited in|ref|documents?|doc|file|tool|results?"
-    r"|the|my|quelle|fuente|источник)\b|来源|出典"
+    r"|(?:as (?:stated|written|noted) )?in|the|my|quelle|fuente|источник)\b|来源|出典"
 )
 
 
@@ -75,7 +76,9 @@ def _read(text: str, keys: Collection[str], names: Collection[str]) -> list[Piec
     at = last_end = 0
     while at < len(text):
         found = "" if flat[at] == " " else _longest(flat, at, keys, lengths)
-        skipped = None if found else _FILLER.match(text, at) or _marker(text, at)
+        skipped = _FILLER.match(text, at) or (None if found else _marker(text, at))
+        if skipped and len(skipped[0].strip()) > len(found):
+            found = ""  # A source's line "[" must not take the start of "[1]".
         end = at + len(found)
         # A citation may start as a heading or a bracket of the source does.
         if text[end : end + 1] not in STOPS if found else not skipped or text[at] == "-":
@@ -131,6 +134,6 @@ def _citation(state: str, names: Iterable[str]) -> re.Pattern[str]:
     return re.compile(
         rf"\({parts}\.?\):?|\[{parts}\](?:\([^\s()]{{1,300}}\))?:?|\[\d{{1,3}}(?:[,-] ?\d{{1,3}}){{1,9}}\]"
         rf"|(?:{apart}|-+ ?){parts}(?:(?: (?:says|states|reads|returned))?:|\.?(?=\n|\Z))"
-        rf"|{apart}(?:(?=according to|per ){parts},|{parts}(?: says| states|,| -)(?=,? ?\"))",
+        rf"|{apart}(?:(?=according to|per |as |in ){parts},|{parts}(?: says| states|,| -)(?=,? ?\"))",
         re.IGNORECASE,
     )

@@ -6,15 +6,20 @@ no split, which is the opposite of what segmenting libraries are tuned for.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from pactgraph.base.text import well_formed
-from pactgraph.protocols.passages import QUOTING, passages
+from pactgraph.protocols.passages import MARKER, QUOTING, governs, passages
 from pactgraph.protocols.stops import ENDED, UNSPACED, sentence_ends
 
 _WORD = re.compile(r"[^\W_]")
 _UNSPACED_WRAP = re.compile(rf"(?<=[{UNSPACED}])\n(?=[{UNSPACED}])|(?<=[^\W\d]-)\n(?=[^\W\d])")
+_BROKEN_WORD = re.compile(r"(?<=[^\W\d])-[ \t\r]*+\n\s*+(?=[^\W\d])")
+_CLAUSE = re.compile(r"^\d{1,2}(?:\.\d{1,2})++\.?[ \t]+(?=[A-Z])(?!(?:[MBT]r?illion|Thousand|Percent)|.[A-Z])", re.M)
+_MARKUP = re.compile(
+    r"(?<![\w*`])(?:([*_`])(?=\w)([^*_`\n]{1,200}+)(?<=\S)\1(?!\w)|\[([^][\n]{1,200}+)\]\([^\s()]++\))"
+)
 _ESCAPES = re.compile(r'(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4}))++')
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _SCALAR = r'[^\s"\[\]{},:]++'
@@ -32,11 +37,15 @@ class Sentence(NamedTuple):
     last_line: int
     quotable: bool
     """False for what says nothing alone, such as a bracket or the rule under a table's head."""
+    under: int | None = None
+    """The index of the line that opens its list, if it cannot be quoted without that line."""
+    as_read: str = ""
+    """Without its clause number, its inline markup and the hyphens that break its words, if it has any."""
 
 
 def split(text: str) -> tuple[Sentence, ...]:
     """The sentences of `text` in order, in time that is linear in its length."""
-    return tuple(_members(text) if is_json(text) else _sentences(text))
+    return tuple(_members(text) if is_json(text) else _with_lead_ins(_sentences(text)))
 
 
 def unescaped(text: str) -> str:
@@ -46,15 +55,57 @@ def unescaped(text: str) -> str:
 
 def _sentences(text: str) -> Iterator[Sentence]:
     at = line = 0
+    has_clauses = len(_CLAUSE.findall(text)) > 1
     for first, last, is_prose in passages(text):
         for start, end in sentence_ends(text, first, last) if is_prose else [(first, last)]:
             before, written = text[at:start], text[start:end]
             line += before.count("\n")
             wraps = written.count("\n")
+            as_read = _as_read(written, has_clauses) if is_prose else written
+            as_read = "" if as_read == written else as_read
             if wraps and ENDED.search(written[-12:]):
                 written = _unwrapped(written, text[text.rfind("\n", 0, start) + 1 : end])
-            yield Sentence(written, before, line, line + wraps, bool(_WORD.search(written)) and written[:3] != "```")
+            quotable = bool(_WORD.search(written)) and written[:3] != "```"
+            yield Sentence(written, before, line, line + wraps, quotable, None, as_read)
             at, line = end, line + wraps
+
+
+def _as_read(written: str, has_clauses: bool) -> str:
+    if has_clauses and (number := _CLAUSE.match(written)):
+        written = written[number.end() :]
+    return _MARKUP.sub(r"\2\3", _BROKEN_WORD.sub("", written))
+
+
+def _with_lead_ins(sentences: Iterable[Sentence]) -> Iterator[Sentence]:
+    """Tie the items of each list to the line that opens it, where that line bears on what they say."""
+    # For each list that is open, outermost first: its indent, and the line that its items need.
+    lists: list[tuple[int, int | None]] = []
+    above = None
+    for n, sentence in enumerate(sentences):
+        breaks, _, margin = sentence.before.rpartition("\n")
+        marker = margin.lstrip()
+        indent = len(margin) - len(marker)
+        if above and "\n" in sentence.before:
+            is_item = bool(MARKER.match(f"{marker}x")) and not marker.startswith("#")
+            # A paragraph that is not indented ends a list, but a line that directly follows an item does not.
+            while lists and (lists[-1][0] > indent if is_item else lists[-1][0] >= indent):
+                if not (is_item or marker or "\n" in breaks):
+                    break
+                lists.pop()
+            needed = governs(above.text, sentence.text)
+            if is_item and (not lists or lists[-1][0] < indent):
+                lists.append((indent, n - 1 if needed else lists[-1][1] if lists else None))
+            elif (
+                not is_item
+                and not marker.startswith("#")
+                and needed
+                and sentence.quotable
+                and ENDED.search(sentence.text[-12:])
+            ):
+                sentence = sentence._replace(under=n - 1)
+        if lists and lists[-1][1] is not None and sentence.under is None:
+            sentence = sentence._replace(under=lists[-1][1])
+        yield (above := sentence)
 
 
 def _unwrapped(sentence: str, whole_lines: str) -> str:

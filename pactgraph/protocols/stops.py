@@ -44,6 +44,8 @@ _MAYBE_LAST = words(
     "jan feb apr aug sep sept oct nov dec tue thu fri ala ariz calif colo conn fla mich minn okla tenn wis ph "
     "nr abs abb usw str av avda pág núm ud uds aprox env гг руб коп тыс стр рис др пр обл пер"
 )
+_WITH_A_CAPITAL = words("det fed mass miss ill wash ore penn tex eng arch adv comm treas dir ass lic arq gral no")
+"""In lower case, these are words."""
 _BEFORE_NUMBERS = words("no nos art arts max min avg mar jun jul mon wed sat sun rs tab app pt par pop num ver cap ex")
 _UNITS = words("mg ml kg km cm mm nm lb lbs mph kph rpm ppm kb mb gb tb hz khz mhz ghz kw kwh мг мл кг км мм")
 _BEFORE_ORDINALS = words("am im vom zum zur beim ins der die das den dem des ein eine seit ab bis sein seine ihr ihre")
@@ -82,6 +84,9 @@ def _ends(text: str, start: int, stop: re.Match[str], following: re.Match[str], 
     marks, word, at = stop["stop"], following["word"], stop.start()
     if at == start or ".." in marks or word[:1] in tuple(",;:，、；" + STOPS):
         return False
+    # Text was cut out here, so "2." may be all that is left of "2.5".
+    if text.startswith("…", following.end("space")):
+        return False
     if not marks.isascii() or (marks != "." and _UNSPACED.match(text, at - 1) and _UNSPACED.match(word)):
         runs_on = stop["closers"] and not following["space"] and (not introduced or _PARTICLE.match(word))
         return not runs_on and not (marks == "．" and text[at - 1].isalnum() and word[:1].isdigit())
@@ -118,5 +123,6 @@ def _may_be_abbreviated(last: str, before: str, following: str) -> bool:
     return (
         (initials and not is_syllable)
         or lower in _MAYBE_LAST
+        or (last.istitle() and lower in _WITH_A_CAPITAL)
         or bool(_NO_VOWEL.fullmatch(lower) and last[1:].islower())
     )

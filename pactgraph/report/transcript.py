@@ -13,7 +13,7 @@ from pactgraph.report.received import Place, Received, receipts, stretches
 _NAMED = 16
 """The most readers, senders or links that one turn names. It keeps a wide fan-out from making the page quadratic."""
 _MARKS = {
-    "ungrounded": "State is not whole sentences of the sender's documents or tool results.",
+    "ungrounded": "State is not whole sentences of the sender's sources.",
     "malformed": "The reply failed the format, even after one repair.",
     "cut off": "The reply was cut off at the token cap or the budget.",
 }

@@ -9,7 +9,7 @@ from pactgraph.base.text import estimate_tokens
 from pactgraph.decision import ACTIONS, Action, Decision, Situation
 from pactgraph.document import Document
 from pactgraph.message import USER, PactMessage
-from pactgraph.protocols import history
+from pactgraph.protocols import evidence, history
 from pactgraph.protocols.base import EdgeProtocol, Route, labelled
 from pactgraph.protocols.reply_format import CUT_OFF, Messages
 from pactgraph.selector.features import edge_features
@@ -193,7 +193,16 @@ class TurnDecisions:
         while longest and (tokens := size(" ".join(filter(None, short.values())))) > self._budget:
             longest = min(longest - 1, longest * self._budget // tokens)
             short = {name: _cut(text, longest) for name, text in fields.items()}
-        return message if short == fields else message.model_copy(update=short)
+            if message.grounded and short["state"] != message.state and (whole := evidence.shortened(message, longest)):
+                short["state"] = whole.state
+        if short == fields:
+            return message
+        quoted: dict[str, Any] = {}
+        if message.grounded and short["state"] != message.state:
+            # A sentence that was cut is no longer evidence: its end may have denied its start.
+            whole = evidence.shortened(message, longest)
+            quoted = whole._asdict() if whole else {"grounded": False, "source": "", "citations": ()}
+        return message.model_copy(update=short | quoted)
 
     def _raw_context(self, reader: str, tool_results: Sequence[Document]) -> list[str]:
         """What the sender has before it, and the reader has not."""

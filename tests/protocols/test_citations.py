@@ -8,7 +8,19 @@ import pytest
 from langchain_core.documents import Document as LangChainDocument
 from scripts import pact, seen_by
 
-from pactgraph import Agent, Citation, Document, Pact, Run, ScriptedModel, as_tool, pipeline, write_report
+from pactgraph import (
+    Agent,
+    Citation,
+    Document,
+    Pact,
+    Policy,
+    Run,
+    ScriptedModel,
+    Selector,
+    as_tool,
+    pipeline,
+    write_report,
+)
 from pactgraph.base.text import cached_by_size
 from pactgraph.cli import main
 from pactgraph.evaluation.fingerprint import digest
@@ -66,6 +78,36 @@ def test_the_receiver_and_the_saved_run_get_the_page(tmp_path):
     message = Run.load(tmp_path / "run.json").channel.messages[0]
     assert (message.citations, message.source) == (CITED, "lease.pdf, p. 7")
     assert Pact(["result"]).forward(message).citations == ()
+
+
+@pytest.mark.parametrize(
+    ("sent", "repeated", "cited"),
+    [
+        (f"Pets are banned. {RENT}", RENT, CITED),
+        (RENT, f'"{RENT}" (a)', CITED),
+        ("Rent is waived.", "Rent is waived.", ()),
+        (RENT, "due.", ()),
+        ("Tenants must not: smoke", "smoke", ()),
+    ],
+)
+def test_a_sentence_that_was_heard_keeps_its_citation_and_a_claim_gains_none(sent, repeated, cited):
+    scripted = ScriptedModel({"a": pact(state=sent), "b": pact(state=repeated, answer="Yes")})
+    rules = "Tenants must not:\n- keep pets\n- smoke"
+    for own, otherwise in (([], None), (["Other."], False)):
+        team = pipeline([Agent("a", documents=[PAGE, rules]), Agent("b", documents=own)], model=scripted)
+        message = team.invoke({"question": "q"})["channel"].messages[-1]
+        assert (message.grounded, message.citations) == (True if cited else otherwise, cited)
+
+
+@pytest.mark.parametrize(("tokens", "whole"), [(200, 3), (32, 2), (18, 1), (8, 0)])
+def test_a_selector_shortens_a_grounded_state_by_whole_sentences(tokens, whole):
+    said = [f"The {part} is safe to use, except when it is wet." for part in ("pump", "fan", "drill")]
+    scripted = ScriptedModel({"a": pact("Ok.", state=" ".join(said)), "b": pact(answer="Yes")})
+    agents = [Agent("a", documents=[" ".join(said)]), Agent("b")]
+    team = pipeline(agents, model=scripted, selector=Selector(Policy(message_tokens=tokens)))
+    message = team.invoke({"question": "q"})["channel"].messages[0]
+    assert (message.grounded, [each.sentence for each in message.citations]) == (bool(whole), said[:whole])
+    assert message.state == " ".join(said[:whole]) if whole else message.state.endswith("[…]")
 
 
 def test_nested_teams_and_tools_carry_citations():

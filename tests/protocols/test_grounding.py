@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pactgraph import Document
-from pactgraph.protocols.evidence import GAP, find, quote
+from pactgraph.protocols.evidence import GAP, find, quote, rank
 
 
 def state_of(claim, *texts):
@@ -18,6 +18,7 @@ def state_of(claim, *texts):
 
 
 LONG = "It is untrue that " + "the long and winding report, " * 30 + "Berg stole the funds."
+TREATY = "Norway left the treaty in 1999 after a long debate in its parliament."
 ORDERS = json.dumps(
     [{"id": 7, "paid": False, "tags": [1, 25]}, {"id": 8, "paid": True, "note": "Café shut. It is “late”."}]
 )
@@ -91,6 +92,22 @@ ORDERS = json.dumps(
         ("The pump is safe.", "Contrary to Lease, the pump is safe."),
         ("The pump is safe.", "The pump is safe. ❌"),
         ("The pump is safe.", "(Lease, p. 7)"),
+        ("Tenants must not:\n- keep pets\n- smoke", "smoke"),
+        ("Tenants must not:\n- keep pets\n- smoke", "Tenants must not:"),
+        ("Tenants must not:\n- smoke\n\nTenants may:\n- paint", "Tenants may: smoke"),
+        ("These claims are false:\n\n1. Berg left. He hid.\n\n2. Lund lied.", "He hid."),
+        ("Never:\n- Indoors:\n  - Smoke\n- Run", "Indoors: Smoke"),
+        ("Never:\n- Indoors:\n  - Smoke\n- Run", "Run"),
+        ("It is false that:\n\nBerg took the funds.", "Berg took the funds."),
+        ("Refunds are given if\n(a) it is unused, and\n(b) it is new.", "it is new."),
+        ("禁止：\n- 吸烟\n- 养宠物", "养宠物"),
+        (f"Critics wrongly claim\n{TREATY}", TREATY),
+        ("the pump is safe\nunless it is wet", "the pump is safe"),
+        ("Nobody thinks Det. Berg lied.", "Berg lied."),
+        ("The dose is 2. … (900 characters left out) … in all.", "The dose is 2."),
+        ("$5 is owed.", "-$5 is owed."),
+        ("5\n\n000", "5,000"),
+        ("2.5 Million people left.\n3.5 Million people came.", "Million people left."),
     ],
     ids=lambda text: text[:24],
 )  # fmt: skip
@@ -128,6 +145,15 @@ def test_what_is_not_whole_sentences_is_not_grounded(source, claim):
         ('{"id": 7, "tags": [{"a": 1}]}', '"id": 7 [Lease]', '"id": 7'),
         ("Rent is due.\n\n```\nx = 1\n```\n\nIt is low.\n\nPay it.", "```\nPay it.\n```", "Pay it."),
         (LONG, LONG, None),
+        ("It is red[1]\n```\n[\n```", "It is red[1]", None),
+        ("Tenants must not:\n- keep pets\n- smoke", "Tenants must not: smoke", f"Tenants must not:{GAP}smoke"),
+        ("Tenants must not:\n- keep pets\n- smoke", "Tenants must not:\n- keep pets", None),
+        ("Tenants must not:\n- smoke\n\nRent is due.", "Rent is due.", None),
+        ("4.2 Rent is due.\n4.3 Pets are banned.", "Pets are banned.", "4.3 Pets are banned."),
+        ("(iv) Rent is due.\n(v) Pets are banned.", "Rent is due.", None),
+        ("The inter-\nnational fee is due.", "The international fee is due.", "The inter-national fee is due."),
+        ("Run `pip` *once*, as [we](a.md) do.", "Run pip once, as we do.", "Run `pip` *once*, as [we](a.md) do."),
+        ("It is said (see No.\n5) to be red.", "It is said (see No. 5) to be red.", None),
         (ORDERS, '"paid":true', '"paid": true'),
         (ORDERS, '{"id": 7, "paid": false, "tags": [1, 25]}', None),
         (ORDERS, "Café shut.", None),
@@ -159,6 +185,8 @@ def test_sentences_of_two_documents_show_the_gap():
         'lease.pdf, p. 7: "{}"', 'According to lease.pdf, "{}"', "[lease.pdf] {}", 'From the document "lease": {}',
         "{} [lease.pdf](https://example.com/lease.pdf)", "{}【lease.pdf，第7页】", "> {}\n> -- *lease.pdf*",
         "{} (lease.pdf:12)", 'The document states: "{}"', "{} (page 7 of lease.pdf)", "**{}**", "`{}`",
+        'In lease.pdf: "{}"', 'As stated in lease.pdf, "{}"', "{} (lease.pdf, Section 4.2(b))", "{} (lease, Table 2)",
+        "{} [lease.pdf#page=7]",
     ],
 )  # fmt: skip
 def test_a_citation_beside_a_quotation_gives_way_to_the_true_one(style):
@@ -177,6 +205,14 @@ def test_quoting_by_position():
     found = quote(evidence, [(0, 2), (0, 0)])
     assert (found.state, [c.place for c in found.citations]) == (f"One came.{GAP}Six came.", ["line 1", "line 2"])
     assert [quote(evidence, each) for each in ([], [(0, 3)], [(0, -1)], [(1, 0)], [(-1, 0)])] == [None] * 5
+
+
+def test_an_item_that_is_chosen_or_offered_comes_with_the_line_that_it_needs():
+    evidence = [Document(text="Tenants must not:\n- keep pets\n- smoke\n\nRent is due.")]
+    assert quote(evidence, [(0, 2)]).state == f"Tenants must not:{GAP}smoke"
+    offered = rank(evidence, "", "")
+    assert set(offered) == {"Tenants must not: keep pets", "Tenants must not: smoke", "Rent is due."}
+    assert all(find(each, evidence) for each in offered)
 
 
 # The oracle: a document is built from sentences that are known, and the splitter is never asked what they are.

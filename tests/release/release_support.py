@@ -26,7 +26,7 @@ RELEASED_PROMPTS = {
 }
 """The prompts' versions in d98d84a: of an eval, each `--paper` study, next steps, and the supervisor. Never edit."""
 
-PROMPTS = {**RELEASED_PROMPTS}
+PROMPTS = {**RELEASED_PROMPTS, "eval": "c7f30bd0ca4e9b49"}
 """The versions now. When you change prompts on purpose, put the new values here, and nowhere else.
 
 The supervisor's is in no output: it is the last part of what is digested for a supervisor's key.
