@@ -19,6 +19,8 @@ GAP = " […] "
 _CACHED_CHARS = 1_000_000
 _OCCURRENCES = 50
 """How many copies of a repeated sentence are tried, to find the one whose neighbours were quoted with it."""
+_LEAD_IN_CHARS = 500
+"""Items under longer lead-ins are not ranked: each repeats them, which would take quadratic time."""
 # Scripts written without spaces are compared character by character.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+")
 _COMMON = frozenset(
@@ -59,8 +61,9 @@ def find(state: str, evidence: Sequence[Document], heard: Sequence[PactMessage] 
     relayed = [_relayed(message) for message in heard if message.grounded and message.citations]
     if not (state and (evidence or relayed)):
         return None
-    sources = [*(_Source(document, sentences(document.text)) for document in evidence), *relayed]
-    keys = [*(_keys(document.text) for document in evidence), *(_keys_of(each.sentences) for each in relayed)]
+    keyed = [_keyed(document.text) for document in evidence]
+    sources = [*(_Source(document, own) for document, (own, _) in zip(evidence, keyed, strict=True)), *relayed]
+    keys = [*(own for _, own in keyed), *(_keys(each.sentences) for each in relayed)]
     found: dict[str, list[Position]] = {}
     for d, each in enumerate(keys):
         for n, wordings in enumerate(each):
@@ -230,11 +233,13 @@ def _with_lead_ins(sentences: Sequence[Sentence], n: int) -> list[int]:
 
 
 @cached_by_size(_CACHED_CHARS)
-def _keys(text: str) -> Keys:
-    return _keys_of(sentences(text))
+def _keyed(text: str) -> tuple[Sequence[Sentence], Keys]:
+    """Both at once, so that a text that is too long for the caches is split only once."""
+    found = sentences(text)
+    return found, _keys(found)
 
 
-def _keys_of(sentences: Iterable[Sentence]) -> Keys:
+def _keys(sentences: Iterable[Sentence]) -> Keys:
     return [tuple(map(quotation.key, filter(None, (each.text, each.as_read)))) for each in sentences]
 
 
@@ -243,7 +248,10 @@ def _indexed(text: str) -> tuple[tuple[str, str], ...]:
     """Each statement on one line, with its keywords in one string: as sets they take twenty times the text's size."""
     found = sentences(text)
     lead_ins = {sentence.under for sentence in found}
-    alone = (n for n, sentence in enumerate(found) if sentence.quotable and n not in lead_ins)
+    repeated: list[int] = []
+    for sentence in found:
+        repeated.append(0 if sentence.under is None else repeated[sentence.under] + len(found[sentence.under].text))
+    alone = (n for n, each in enumerate(found) if each.quotable and n not in lead_ins and repeated[n] <= _LEAD_IN_CHARS)
     statements = (" ".join(found[m].text for m in _with_lead_ins(found, n)) for n in alone)
     return tuple((" ".join(each.split()), " ".join(_keywords(each))) for each in statements)
 

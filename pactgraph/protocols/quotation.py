@@ -41,8 +41,9 @@ _PLACE = (
 )
 _FILE = r"https?://[^\s()\[\]]+|[\w./\\-]{1,200}\.(?:pdf|txt|md|docx?|html?|csv|xlsx?|pptx?|json|rst|py)\b"
 _LEAD = (
-    r"(?:sources?|see|cf|from|per|according to|quoting|quoted from|cited in|ref|documents?|doc|file|tool|results?"
-    r"|(?:as (?:stated|written|noted) )?in|the|my|quelle|fuente|источник)\b|来源|出典"
+    r"(?:sources?|quoting|ref|documents?|doc|file|tool|results?|quelle|fuente|источник)\b|来源|出典"
+    r"|(?:see|cf|from|per|according to|quoted from|cited in|(?:as (?:stated|written|noted) )?in|the|my)\b"
+    r"(?=[ .:\"'*_`]{1,4}[\w§¶/])"
 )
 
 

@@ -105,6 +105,7 @@ ORDERS = json.dumps(
         ("the pump is safe\nunless it is wet", "the pump is safe"),
         ("Nobody thinks Det. Berg lied.", "Berg lied."),
         ("The dose is 2. … (900 characters left out) … in all.", "The dose is 2."),
+        ("It is red. The end is near.", "It is red. The"),
         ("$5 is owed.", "-$5 is owed."),
         ("5\n\n000", "5,000"),
         ("2.5 Million people left.\n3.5 Million people came.", "Million people left."),
@@ -213,6 +214,7 @@ def test_an_item_that_is_chosen_or_offered_comes_with_the_line_that_it_needs():
     offered = rank(evidence, "", "")
     assert set(offered) == {"Tenants must not: keep pets", "Tenants must not: smoke", "Rent is due."}
     assert all(find(each, evidence) for each in offered)
+    assert rank([Document(text=f"Not {'ever ' * 200}:\n- smoke\n- run")], "", "") == {}
 
 
 # The oracle: a document is built from sentences that are known, and the splitter is never asked what they are.
@@ -221,6 +223,7 @@ PHRASES = [
     "the U.S. Navy", "approx. 40", "e.g. Bergen", "Fig. 3", "wait... Then", 'said "Stop. Go home." twice',
     "sank", "(see No. 5)", "не было", "г. Тверь", "am 3. Oktober", "example.com", "that",
 ]  # fmt: skip
+NUMBERING = r"\d[.)](?!\d)|Fig\.\s*\d"
 SPACED = st.tuples(
     st.sampled_from(["The", "Nobody", "Никто", "Few"]),
     st.lists(st.sampled_from(PHRASES), max_size=6).map(" ".join),
@@ -257,8 +260,12 @@ def test_whatever_is_grounded_is_whole_sentences(document, data):
         cited = [citation.sentence for citation in found.citations]
         assert cited == [sentence for sentence in known if sentence in cited]
         assert letters(found.state) == letters("".join(cited))
-        # Nothing that the sender claimed was dropped, and nothing was added.
-        assert re.fullmatch(f"({'|'.join(re.escape(letters(each)) for each in cited)})+", letters(claim))
+        # Nothing that the sender claimed was dropped, and nothing was added. "2." may number a list, and "Fig. 3" cite.
+        parts = [
+            *(re.escape(letters(each)) for each in cited),
+            *(["[0-9]", "fig"] if re.search(NUMBERING, claim) else []),
+        ]
+        assert re.fullmatch(f"({'|'.join(parts)})+", letters(claim))
         assert all(letters(each) in letters(claim) for each in cited)
 
 
