@@ -3,14 +3,10 @@
 import argparse
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from pactgraph.base.text import counted
+from pactgraph.base.files import write_text
 from pactgraph.cli.output import note, one_line, print_result
 from pactgraph.errors import InputError
-
-if TYPE_CHECKING:
-    from pactgraph.report.figures import RunFigures
 
 SUMMARY = "write saved runs, an eval's results or a diagnosis as one HTML page"
 
@@ -39,39 +35,25 @@ def execute(args: argparse.Namespace) -> int:
     if not (args.out or args.json):
         raise InputError("Name the page to write with -o FILE.html, or ask for the figures with --json.")
 
-    from pactgraph.base.files import write_text
-    from pactgraph.report.figures import figures_of, to_json
-    from pactgraph.report.folders import results_among, write_results
+    from pactgraph.report.figures import to_json
+    from pactgraph.report.folders import write_results
     from pactgraph.report.page import page
-    from pactgraph.report.prices import PriceList, is_file
+    from pactgraph.report.prices import PriceList, is_file, parse_prices
     from pactgraph.report.sources import check_output, load
 
-    if results := results_among(args.runs, priced=bool(args.prices)):
+    if results := write_results(args.runs, args.out, priced=bool(args.prices)):
         if args.out:
-            write_results(results, args.out)
             note(f"Wrote {args.out}")
         print_result(results, args.json)
         return 0
-    prices = PriceList.parse(args.prices, args.currency) if args.prices else None
+    prices = PriceList(parse_prices(args.prices), args.currency) if args.prices else None
     if args.out:
         check_output(args.out, [*args.runs, *(Path(spec) for spec in args.prices or () if is_file(spec))])
-    runs = [figures_of(run, label, prices) for label, run in load(args.runs)]
+    runs = load(args.runs, prices)
     if args.out:
         write_text(args.out, page(runs))
         note(f"Wrote {args.out}")
     for model in dict.fromkeys(model for figures in runs if figures.bill for model in figures.bill.unpriced):
         note(f"No price for {model!r}. Add --prices '{model or '*'}:input=N,output=N'.")
-    print(json.dumps(to_json(runs), indent=1) if args.json else "\n".join(map(_summary, runs)))
+    print(json.dumps(to_json(runs), indent=1) if args.json else "\n".join(one_line(each.summary()) for each in runs))
     return 0
-
-
-def _summary(figures: "RunFigures") -> str:
-    from pactgraph.report.amounts import cost
-
-    bill, edge = figures.bill, figures.costliest
-    spent = f", {cost(bill.total, bill.prices.currency)}" if bill else ""
-    totals = f"{figures.label}: {counted(figures.ledger.usage.total_tokens, 'token')}{spent}."
-    if edge is None:
-        return one_line(f"{totals} No edge was read.")
-    read = counted(edge.read_tokens, "token")
-    return one_line(f"{totals} Costliest edge: {edge.sender} → {edge.receiver}, {read} read.")

@@ -6,15 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pactgraph.base.files import write_text
-from pactgraph.evaluation.results import Results
-from pactgraph.report.figures import figures_of
-from pactgraph.report.folders import is_results, results_among, write_results
+from pactgraph.report.folders import is_results, write_results
 from pactgraph.report.page import page
 from pactgraph.report.prices import PriceList, Prices, Pricing
 from pactgraph.report.sources import Source, check_output, listed, load
 
 if TYPE_CHECKING:
     from pactgraph.calibration.diagnosis.diagnosis import Diagnosis
+    from pactgraph.evaluation.results import Results
 
 __all__ = ["Prices", "write_report"]
 
@@ -47,10 +46,8 @@ def write_report(
     given: Any = runs
     sources: list[Any] = [given] if is_results(given) else listed(given)
     target = Path(path)
-    if results := results_among(sources, priced=prices is not None):
-        write_results(results, target)
-        return target
-    price_list = None if prices is None else PriceList.of(prices, currency)
-    check_output(target, [Path(source) for source in sources if isinstance(source, str | os.PathLike)])
-    write_text(target, page([figures_of(run, label, price_list) for label, run in load(sources)]))
+    if not write_results(sources, target, priced=prices is not None):
+        price_list = None if prices is None else PriceList(prices, currency)
+        check_output(target, [Path(source) for source in sources if isinstance(source, str | os.PathLike)])
+        write_text(target, page(load(sources, price_list)))
     return target

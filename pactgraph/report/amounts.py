@@ -2,8 +2,6 @@
 
 import math
 
-from pactgraph.report.prices import Cost
-
 
 def compact(number: int) -> str:
     """At most five characters, for a cell or a label."""
@@ -33,11 +31,3 @@ def money(amount: float, currency: str) -> str:
     digits = max(2, 2 - math.floor(math.log10(abs(amount)))) if amount else 0
     figure = f"{amount:,.{digits}f}"
     return f"{figure}\xa0{currency}" if currency[-1:].isalpha() else f"{currency}{figure}"
-
-
-def cost(spent: Cost, currency: str, part: float | None = None) -> str:
-    """The whole of `spent`, or a `part` of it."""
-    amount = spent.priced if part is None else part
-    if not spent.unpriced_tokens:
-        return money(amount, currency)
-    return f"{money(amount, currency)} + unpriced" if amount else "unpriced"

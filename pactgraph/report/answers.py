@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pactgraph.base.text import counted
 from pactgraph.ledger import Charge, Edge
-from pactgraph.report.amounts import change, cost, money, percent
+from pactgraph.report.amounts import change, money, percent
 from pactgraph.report.figures import RunFigures, pair
 from pactgraph.report.markup import Content, Html, arrow, html, name, tag
 from pactgraph.report.prices import Cost
@@ -44,7 +44,7 @@ def _costliest(figures: RunFigures) -> Html:
     ties = sum(other.read_tokens == edge.read_tokens for other in figures.edges) - 1
     sentences: list[Content] = [
         tag("b", counted(edge.read_tokens, "token")),
-        f" read ({cost(bill.edges[pair(edge)], bill.prices.currency)})" if bill else " read",
+        f" read ({bill.show(bill.edges[pair(edge)])})" if bill else " read",
         f", {percent(edge.read_tokens, figures.ledger.usage.input_tokens)} of all input.",
         f" Sent: {counted(edge.sent_tokens, 'token')} in {counted(edge.messages, 'message')}."
         if edge.messages
@@ -56,7 +56,7 @@ def _costliest(figures: RunFigures) -> Html:
         spent, own = bill.edges[pair(priciest)], bill.edges[pair(edge)]
         if spent.priced > own.priced * (1 + 1e-9):
             lead = " Of the priced edges it is " if bill.unpriced else " In money it is "
-            sentences += [lead, tag("b", arrow(*pair(priciest))), f", at {cost(spent, bill.prices.currency)}."]
+            sentences += [lead, tag("b", arrow(*pair(priciest))), f", at {bill.show(spent)}."]
     return _answer(arrow(*pair(edge)), sentences)
 
 
@@ -113,7 +113,7 @@ def _estimated(figures: RunFigures) -> Html:
 def _measured(figures: RunFigures, first: RunFigures) -> Html:
     total, base = figures.ledger.usage.total_tokens, first.ledger.usage.total_tokens
     bill, base_bill = figures.bill, first.bill
-    spent = f", {cost(bill.total, bill.prices.currency)}" if bill else ""
+    spent = f", {bill.show(bill.total)}" if bill else ""
     edges = f"{figures.read_tokens:,} of them read over edges"
     if figures is first:
         return _answer(counted(total, "token"), f"The baseline: {edges}{spent}.")

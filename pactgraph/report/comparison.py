@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from pactgraph.report.amounts import change, cost
+from pactgraph.report.amounts import change
 from pactgraph.report.figures import RunFigures, pair
 from pactgraph.report.markup import Content, Html, arrow, html, joined, name, prose, table, tag
 from pactgraph.report.overview import STOPS
@@ -98,7 +98,7 @@ def _cost(figures: RunFigures, first: RunFigures) -> Html:
         return html()
     total, base = figures.bill.total.total, first.bill.total.total
     difference = None if figures is first or total is None or base is None else _difference(total, base)
-    return html(cost(figures.bill.total, figures.bill.prices.currency), difference)
+    return html(figures.bill.show(figures.bill.total), difference)
 
 
 def _marked(figures: RunFigures) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from pactgraph.base.text import counted
 from pactgraph.channel import Channel, Turn
-from pactgraph.report.markup import Html, html, name, shortened, table, tag
+from pactgraph.report.markup import Html, arrow, html, name, shortened, table, tag
 
 _LISTED = 16
 _ROWS = 200
@@ -16,7 +16,7 @@ def summary(channel: Channel) -> Html:
         return html()
     alike = Counter((each.sender, each.receiver, each.action, each.reason) for each in decisions)
     rows = (
-        [html(name(sender), " → ", name(receiver)), action, f"{times:,}", shortened(reason, _REASON)]
+        [arrow(sender, receiver), action, f"{times:,}", shortened(reason, _REASON)]
         for (sender, receiver, action, reason), times in list(alike.items())[:_ROWS]
     )
     saved = len({(each.turn, each.sender) for each in decisions if each.call_saved})

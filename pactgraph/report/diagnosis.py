@@ -8,8 +8,8 @@ from pactgraph.calibration.diagnosis import wording
 from pactgraph.calibration.diagnosis.diagnosis import Diagnosis
 from pactgraph.calibration.diagnosis.stages import Example
 from pactgraph.calibration.nextstep.folder import INDEX
-from pactgraph.report.frame import results_document
-from pactgraph.report.markup import Content, Html, bar, collapsed, fields, html, name, prose, stylesheet, table, tag
+from pactgraph.report.frame import results_cell, results_document
+from pactgraph.report.markup import Content, Html, bar, collapsed, fields, html, name, prose, table, tag
 from pactgraph.report.sources import check_output
 
 
@@ -27,9 +27,8 @@ def write_diagnosis(diagnosis: Diagnosis, path: Path) -> None:
 
 def diagnosis_html(diagnosis: Diagnosis) -> str:
     """For a notebook."""
-    style, title = tag("style", stylesheet("parts.css", "results.css")), wording.title(diagnosis.figures)
     sections = ([tag("h4", heading), content] for heading, content in _sections(diagnosis).items())
-    return str(tag("div.pactgraph", style, tag("h3", title), _cautions(diagnosis), sections))
+    return results_cell(wording.title(diagnosis.figures), _cautions(diagnosis), sections)
 
 
 def _sections(diagnosis: Diagnosis) -> dict[str, Content]:

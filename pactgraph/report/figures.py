@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
+from pactgraph.base.text import counted
 from pactgraph.channel import Turn
 from pactgraph.ledger import Edge, Ledger
 from pactgraph.message import USER
+from pactgraph.report.amounts import money
 from pactgraph.report.prices import Cost, PriceList
 from pactgraph.run import Run
 
@@ -18,87 +18,61 @@ VERSION = 1
 Pair = tuple[str, str]
 
 
-@dataclass
 class Bill:
-    """Where the money went. The edges and the private input add up to the cost of the input."""
+    """Where the money went. An edge gets its share of the cost of the receiver's input."""
 
-    prices: PriceList
-    total: Cost = field(default_factory=Cost)
-    private: Cost = field(default_factory=Cost)
-    edges: dict[Pair, Cost] = field(default_factory=lambda: defaultdict(Cost))
-    whole: dict[Pair, Cost] = field(default_factory=lambda: defaultdict(Cost))
-    agents: dict[str, Cost] = field(default_factory=lambda: defaultdict(Cost))
-    models: dict[str, Cost] = field(default_factory=lambda: defaultdict(Cost))
-
-    @classmethod
-    def of(cls, turns: Sequence[Turn], prices: PriceList) -> "Bill":
-        bill = cls(prices)
+    def __init__(self, turns: Sequence[Turn], prices: PriceList) -> None:
+        self.prices, self.total = prices, Cost()
+        self.edges: dict[Pair, Cost] = defaultdict(Cost)
+        self.whole: dict[Pair, Cost] = defaultdict(Cost)
+        self.agents: dict[str, Cost] = defaultdict(Cost)
+        self.models: dict[str, Cost] = defaultdict(Cost)
         for charge in (charge for turn in turns for charge in turn.charges if charge.usage.calls):
             cost = prices.cost(charge.model, charge.usage)
-            bill.total += cost
-            bill.agents[charge.agent] += cost
-            bill.models[charge.model] += cost
-            bill.private += prices.share(charge.model, charge.usage, charge.private_tokens)
+            self.total += cost
+            self.agents[charge.agent] += cost
+            self.models[charge.model] += cost
             for read in charge.reads:
-                bill.edges[read.sender, charge.agent] += prices.share(charge.model, charge.usage, read.tokens)
-                bill.whole[read.sender, charge.agent] += prices.share(charge.model, charge.usage, read.whole_tokens)
-        return bill
+                self.edges[read.sender, charge.agent] += prices.share(charge.model, charge.usage, read.tokens)
+                self.whole[read.sender, charge.agent] += prices.share(charge.model, charge.usage, read.whole_tokens)
 
     @property
     def unpriced(self) -> list[str]:
         return [model for model in self.models if self.prices.prices_for(model) is None]
 
+    def show(self, spent: Cost, part: float | None = None) -> str:
+        """The whole of `spent`, or a `part` of it."""
+        amount = spent.priced if part is None else part
+        if not spent.unpriced_tokens:
+            return money(amount, self.prices.currency)
+        return f"{money(amount, self.prices.currency)} + unpriced" if amount else "unpriced"
 
-@dataclass
+
 class RunFigures:
-    label: str
-    run: Run
-    bill: Bill | None = None
-
-    @property
-    def ledger(self) -> Ledger:
-        return self.run.channel.ledger
-
-    @cached_property
-    def edges(self) -> list[Edge]:
-        return ranked(self.ledger)
-
-    @property
-    def costliest(self) -> Edge | None:
-        return self.edges[0] if self.edges and self.edges[0].read_tokens > 0 else None
-
-    @property
-    def read_tokens(self) -> int:
-        return sum(edge.read_tokens for edge in self.edges)
-
-    @property
-    def whole_tokens(self) -> int:
-        return sum(edge.whole_tokens for edge in self.edges)
-
-    @property
-    def private_tokens(self) -> int:
-        return sum(agent.private_tokens for agent in self.ledger.agents)
-
-    @cached_property
-    def questions(self) -> list[str]:
-        return [turn.messages[0].text for turn in self.run.channel.turns if turn.sender == USER and turn.messages]
-
-    @cached_property
-    def turns(self) -> int:
-        return sum(turn.sender != USER for turn in self.run.channel.turns)
-
-    @cached_property
-    def marked(self) -> dict[str, int]:
-        messages = self.run.channel.messages
-        return {
+    def __init__(self, run: Run, label: str, prices: PriceList | None = None) -> None:
+        self.run, self.label, self.ledger = run, label, run.channel.ledger
+        turns = run.channel.turns
+        self.bill = Bill(turns, prices) if prices else None
+        self.edges = ranked(self.ledger)
+        self.costliest = self.edges[0] if self.edges and self.edges[0].read_tokens > 0 else None
+        self.read_tokens = sum(edge.read_tokens for edge in self.edges)
+        self.whole_tokens = sum(edge.whole_tokens for edge in self.edges)
+        self.private_tokens = sum(agent.private_tokens for agent in self.ledger.agents)
+        self.questions = [turn.messages[0].text for turn in turns if turn.sender == USER and turn.messages]
+        self.turns = sum(turn.sender != USER for turn in turns)
+        messages = run.channel.messages
+        self.marked = {
             "ungrounded": sum(message.grounded is False for message in messages),
             "malformed": sum(message.malformed for message in messages),
             "cut_off": sum(message.cut_off for message in messages),
         }
 
-
-def figures_of(run: Run, label: str, prices: PriceList | None = None) -> RunFigures:
-    return RunFigures(label, run, Bill.of(run.channel.turns, prices) if prices else None)
+    def summary(self) -> str:
+        spent = f", {self.bill.show(self.bill.total)}" if self.bill else ""
+        totals = f"{self.label}: {counted(self.ledger.usage.total_tokens, 'token')}{spent}."
+        if (edge := self.costliest) is None:
+            return f"{totals} No edge was read."
+        return f"{totals} Costliest edge: {edge.sender} → {edge.receiver}, {counted(edge.read_tokens, 'token')} read."
 
 
 def ranked(ledger: Ledger) -> list[Edge]:
@@ -111,14 +85,12 @@ def pair(edge: Edge) -> Pair:
 
 
 def to_json(runs: Sequence[RunFigures]) -> dict[str, Any]:
-    described = [_described(figures) for figures in runs]
-    for figures, entry in zip(runs[1:], described[1:], strict=True):
-        entry["difference"] = _difference(figures, runs[0])
+    described = [_described(figures, runs[0]) for figures in runs]
     currency = runs[0].bill.prices.currency if runs[0].bill else None
     return {"format": FORMAT, "version": VERSION, "currency": currency, "runs": described}
 
 
-def _described(figures: RunFigures) -> dict[str, Any]:
+def _described(figures: RunFigures, first: RunFigures) -> dict[str, Any]:
     run, ledger, bill = figures.run, figures.ledger, figures.bill
     edges = [
         {
@@ -151,7 +123,7 @@ def _described(figures: RunFigures) -> dict[str, Any]:
             model: {**usage.model_dump(), "cost": bill and bill.models[model].to_json()}
             for model, usage in ledger.models.items()
         },
-        "difference": None,
+        "difference": None if figures is first else _difference(figures, first),
     }
 
 

@@ -35,3 +35,8 @@ def results_document(command: str, title: str, cautions: Html, sections: Mapping
     """The page of an eval or a diagnosis."""
     header = tag("header.top", tag("small", f"pactgraph {command}"), tag("h1", title))
     return document(command, title, [header, cautions, with_links(sections)], "results.css")
+
+
+def results_cell(title: str, *content: Content) -> str:
+    """An eval or a diagnosis in a notebook."""
+    return str(tag("div.pactgraph", tag("style", stylesheet("parts.css", "results.css")), tag("h3", title), content))

@@ -5,7 +5,7 @@ from uuid import uuid4
 from pactgraph.base.text import counted
 from pactgraph.ledger import Ledger
 from pactgraph.report import changes, diagram, overview, tables
-from pactgraph.report.figures import figures_of
+from pactgraph.report.figures import RunFigures
 from pactgraph.report.markup import Content, collapsed, html, stylesheet, tag
 from pactgraph.report.transcript import Transcript
 from pactgraph.run import Run
@@ -19,7 +19,7 @@ def ledger_html(ledger: Ledger) -> str:
 
 
 def run_html(run: Run) -> str:
-    figures, ledger = figures_of(run, run.team), run.channel.ledger
+    figures, ledger = RunFigures(run, run.team), run.channel.ledger
     # Ids must differ even between two displays of one run, or links in the second would jump to the first.
     transcript = Transcript(run.channel.turns, f"pactgraph-{uuid4().hex[:8]}")
     more = len(run.channel.turns) - _MAX_TURNS

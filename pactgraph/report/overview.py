@@ -1,6 +1,5 @@
 """What a run was asked, how it ended, and its totals."""
 
-from pactgraph.report.amounts import cost
 from pactgraph.report.figures import RunFigures
 from pactgraph.report.markup import Html, fields, html, joined, name, prose, tag
 from pactgraph.report.sources import histories_of, models_of, protocols_of
@@ -56,5 +55,5 @@ def totals(figures: RunFigures) -> Html:
         "model call" + "s" * (usage.calls != 1): usage.calls,
     }
     shown = {label: f"{number:,}" for label, number in counts.items()}
-    shown |= {"cost": cost(bill.total, bill.prices.currency)} if bill else {}
+    shown |= {"cost": bill.show(bill.total)} if bill else {}
     return tag("div.totals", (tag("div", tag("b", figure), tag("small", label)) for label, figure in shown.items()))

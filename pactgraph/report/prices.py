@@ -1,9 +1,9 @@
 """Prices per million tokens, and what usage costs at them."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 from pactgraph.base.files import read_text
@@ -82,25 +82,9 @@ class Cost:
         return {**vars(self), "total": self.total}
 
 
-@dataclass(frozen=True)
 class PriceList:
-    by_model: Mapping[str, Prices]
-    currency: str = "$"
-
-    @classmethod
-    def of(cls, prices: Pricing, currency: str = "$") -> "PriceList":
-        return cls(_by_model(prices), currency)
-
-    @classmethod
-    def parse(cls, specs: Iterable[str], currency: str = "$") -> "PriceList":
-        """From `--prices` values: each is `[MODEL:]input=N,output=N,...`, a JSON object, or a JSON file."""
-        by_model: dict[str, Prices] = {}
-        for spec in specs:
-            for model, prices in _parse(spec).items():
-                if by_model.setdefault(model, prices) != prices:
-                    whose = "all models" if model == OTHERS else f"the model {model!r}"
-                    raise InputError(f"--prices gives two price lists for {whose}. Keep one.")
-        return cls(by_model, currency)
+    def __init__(self, prices: Pricing, currency: str) -> None:
+        self.by_model, self.currency = _by_model(prices), currency
 
     def prices_for(self, model: str) -> Prices | None:
         return self.by_model.get(model) or self.by_model.get(OTHERS)
@@ -110,12 +94,11 @@ class PriceList:
         if prices is None:
             return Cost(unpriced_tokens=usage.total_tokens)
         fresh = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
+        cached, cache_write = (prices.input if own is None else own for own in (prices.cached, prices.cache_write))
         return Cost(
             input=fresh * prices.input / _MILLION,
-            cached=usage.cached_tokens * (prices.input if prices.cached is None else prices.cached) / _MILLION,
-            cache_write=usage.cache_write_tokens
-            * (prices.input if prices.cache_write is None else prices.cache_write)
-            / _MILLION,
+            cached=usage.cached_tokens * cached / _MILLION,
+            cache_write=usage.cache_write_tokens * cache_write / _MILLION,
             output=usage.output_tokens * prices.output / _MILLION,
         )
 
@@ -158,6 +141,17 @@ def _prices(given: object) -> Prices:
     return Prices(**given)
 
 
+def parse_prices(specs: Iterable[str]) -> dict[str, Prices]:
+    """From `--prices` values: each is `[MODEL:]input=N,output=N,...`, a JSON object, or a JSON file."""
+    by_model: dict[str, Prices] = {}
+    for spec in specs:
+        for model, prices in _parse(spec).items():
+            if by_model.setdefault(model, prices) != prices:
+                whose = "all models" if model == OTHERS else f"the model {model!r}"
+                raise InputError(f"--prices gives two price lists for {whose}. Keep one.")
+    return by_model
+
+
 def _parse(spec: str) -> dict[str, Prices]:
     if spec.lstrip().startswith("{"):
         return _from_json(spec, "--prices")
@@ -185,14 +179,8 @@ def is_file(spec: str) -> bool:
     """Whether a `--prices` value names a file, which need not exist."""
     if spec.lstrip().startswith("{"):
         return False
-    return spec.lower().endswith(".json") or ("=" not in spec and bool(set(spec) & set("/\\"))) or _exists(spec)
-
-
-def _exists(spec: str) -> bool:
-    try:
-        return bool(spec) and Path(spec).exists()
-    except OSError:
-        return False
+    looks_like_one = spec.lower().endswith(".json") or ("=" not in spec and bool(set(spec) & set("/\\")))
+    return looks_like_one or os.path.exists(spec)  # noqa: PTH110 (Path.exists raises on a very long name)
 
 
 def _from_json(text: str, what: str) -> dict[str, Prices]:

@@ -1,25 +1,18 @@
 """The page for an eval: score against tokens, the table, and each item's transcripts."""
 
+import os
 from collections import defaultdict
+from pathlib import Path
 
+from pactgraph.base.files import write_text
 from pactgraph.evaluation import wording
+from pactgraph.evaluation.folder import INDEX, SUMMARY
 from pactgraph.evaluation.results import Results
 from pactgraph.evaluation.row import Row
-from pactgraph.report.frame import results_document
-from pactgraph.report.markup import (
-    Content,
-    Html,
-    collapsed,
-    fields,
-    html,
-    name,
-    prose,
-    shortened,
-    stylesheet,
-    table,
-    tag,
-)
+from pactgraph.report.frame import results_cell, results_document
+from pactgraph.report.markup import Content, Html, collapsed, fields, html, name, prose, shortened, table, tag
 from pactgraph.report.plot import plot
+from pactgraph.report.sources import check_output
 from pactgraph.report.transcript import Transcript
 from pactgraph.run import Run
 
@@ -27,16 +20,25 @@ TRANSCRIPTS = 500
 """The most that a page holds. A whole benchmark's would be more than a browser can open."""
 
 
-def results_page(results: Results) -> str:
-    return results_document("eval", results.title, _cautions(results), _sections(results))
+def as_results(source: object) -> Results | None:
+    if isinstance(source, str | os.PathLike):
+        folder = Path(source).parent if Path(source).name == INDEX else Path(source)
+        # A saved run may be called results.json too, but has no folder of runs beside it.
+        return Results.load(folder) if (folder / INDEX).is_file() and (folder / "runs").is_dir() else None
+    return source if isinstance(source, Results) else None
+
+
+def write_eval(results: Results, path: Path) -> None:
+    check_output(path, [results.folder / INDEX, results.folder / SUMMARY])
+    write_text(path, results_document("eval", results.title, _cautions(results), _sections(results)))
 
 
 def results_html(results: Results) -> str:
     """For a notebook: the plot and the figures, without the items."""
-    style = tag("style", stylesheet("parts.css", "results.css"))
-    shown = plot(results.teams, results.metric), _figures(results), _cautions(results)
     paper = results.paper and [tag("h3", results.paper.heading), _paper(results)]
-    return str(tag("div.pactgraph", style, tag("h3", results.title), shown, paper))
+    return results_cell(
+        results.title, plot(results.teams, results.metric), _figures(results), _cautions(results), paper
+    )
 
 
 def _sections(results: Results) -> dict[str, Content]:

@@ -12,6 +12,8 @@ from pydantic import BaseModel
 
 from pactgraph.base.files import check_writable
 from pactgraph.errors import InputError
+from pactgraph.report.figures import RunFigures
+from pactgraph.report.prices import PriceList
 from pactgraph.run import FORMAT, Run
 
 Source = Run | Mapping[str, Any] | str | os.PathLike[str]
@@ -47,11 +49,10 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
         raise InputError(f"The report would overwrite the saved run {path}. Choose another name, such as report.html.")
 
 
-def load(sources: Sequence[Source]) -> list[tuple[str, Run]]:
-    """Each run with its label."""
+def load(sources: Sequence[Source], prices: PriceList | None) -> list[RunFigures]:
     runs = [_as_run(source) for source in sources]
     paths = [Path(source) if isinstance(source, str | os.PathLike) else None for source in sources]
-    return list(zip(_labels(runs, paths), runs, strict=True))
+    return [RunFigures(run, label, prices) for run, label in zip(runs, _labels(runs, paths), strict=True)]
 
 
 def protocols_of(run: Run) -> str:

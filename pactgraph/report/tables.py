@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pactgraph.base.text import counted
 from pactgraph.ledger import Edge, Ledger
-from pactgraph.report.amounts import cost, money, percent
+from pactgraph.report.amounts import money, percent
 from pactgraph.report.figures import Bill, pair, ranked
 from pactgraph.report.markup import Content, Html, arrow, bar, collapsed, html, name, table, tag
 from pactgraph.report.prices import Cost
@@ -40,7 +40,7 @@ def edges(ledger: Ledger, bill: Bill | None = None) -> Html:
             *(f"{figure:,}" for figure in figures),
             percent(edge.read_tokens, ledger.usage.input_tokens),
             f"{edge.whole_tokens:,}",
-            *(cost(each, bill.prices.currency) for each in spent if bill),
+            *(bill.show(each) for each in spent if bill),
             bar([("read", edge.read_tokens), ("whole", edge.whole_tokens - edge.read_tokens)], longest),
         ]
 
@@ -75,7 +75,7 @@ def agents(ledger: Ledger, bill: Bill | None = None) -> Html:
     rows: list[list[Content]] = []
     for agent in ledger.agents:
         parts = ("private", agent.private_tokens), ("read", agent.read_tokens), ("written", agent.output_tokens)
-        spent = [cost(bill.agents[agent.name], bill.prices.currency)] if bill else []
+        spent = [bill.show(bill.agents[agent.name])] if bill else []
         figures = (f"{getattr(agent, field):,}" for field in columns.values())
         rows.append([name(agent.name), *figures, *spent, bar(parts, longest)])
     head = ["Agent", *columns, *(["Cost"] if bill else []), _key(private="private", read="read", written="written")]
@@ -87,17 +87,15 @@ def agents(ledger: Ledger, bill: Bill | None = None) -> Html:
 
 
 def spending(ledger: Ledger, bill: Bill) -> Html:
-    currency = bill.prices.currency
-
     def row(label: Content, spent: Cost) -> list[Content]:
         parts = spent.input, spent.cached, spent.cache_write, spent.output, None
-        return [label, *(cost(spent, currency, part) for part in parts)]
+        return [label, *(bill.show(spent, part) for part in parts)]
 
     def rates(model: str) -> str:
         if (prices := bill.prices.prices_for(model)) is None:
             return f"no price for its {counted(bill.models[model].unpriced_tokens, 'token')}"
         given = ((kind.replace("_", " "), price) for kind, price in vars(prices).items() if price is not None)
-        return f"per million: {', '.join(f'{money(price, currency)} {kind}' for kind, price in given)}"
+        return f"per million: {', '.join(f'{money(price, bill.prices.currency)} {kind}' for kind, price in given)}"
 
     head = ["Uncached input", "Cached input", "Cache writes", "Output", "Total"]
     by_model = [row([name(model), tag("small", rates(model))], bill.models[model]) for model in ledger.models]
