@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from langgraph.types import Interrupt
+from pydantic_core import to_json
 
 from pactgraph.base.files import decode_text
 from pactgraph.base.json_text import parse_json
@@ -80,6 +81,4 @@ def _takes_text(schema: dict[str, Any]) -> bool:
 
 
 def _as_json(value: Any) -> str:
-    from pydantic_core import to_json
-
     return to_json(value, indent=1, serialize_unknown=True, bytes_mode="base64").decode()

@@ -5,20 +5,18 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pactgraph.base.files import check_writable
 from pactgraph.base.text import redacted
-from pactgraph.cli.options import add_model_options, chosen_servers, positive
+from pactgraph.cli.options import add_model_options, chosen_model, chosen_servers, given_options, positive
 from pactgraph.cli.output import note, print_result, resumable
-from pactgraph.cli.step_options import DATASETS, add_step_options, model_for
+from pactgraph.cli.step_options import DATASETS, STEP_SETTINGS, add_step_options
 from pactgraph.errors import InputError
 
 if TYPE_CHECKING:
     from pactgraph.calibration.result import Calibration
     from pactgraph.evaluation.team_spec import TeamSpec
 
-_PLAIN = (
-    *("data", "dataset", "allow_raw", "actions", "thrift", "min_instances", "message_budget"),
-    *("candidates", "context_chars", "limit", "concurrency", "runs", "ray"),
-)
+_PLAIN = (*STEP_SETTINGS, "dataset", "allow_raw", "actions", "thrift", "min_instances", "runs")
 SUMMARY = "learn from labelled examples when each edge is worth its tokens"
 
 
@@ -63,14 +61,13 @@ def execute(args: argparse.Namespace) -> int:
         raise InputError("Name one team or data set. Only folders of saved steps can be given several at a time.")
     target = args.target if kinds == {"folders"} else args.target[0]
     _check_out(args.out)
-    settings = {name: value for name in _PLAIN if (value := getattr(args, name)) is not None}
+    settings = given_options(args, _PLAIN)
     servers = chosen_servers(args)
     if kinds == {"team"} and servers and args.model is None and TeamSpec.of(target, target).has_model:
         raise InputError(f"{target} sets its own model. To change the model's settings, give --model as well.")
-    first = argparse.Namespace(**{**vars(args), "base_url": args.base_url and args.base_url[0]})
-    settings |= {
-        role: model_for(first, spec) for role in ("sender", "receiver", "stronger") if (spec := getattr(args, role))
-    }
+    for role in ("sender", "receiver", "stronger"):
+        if spec := getattr(args, role):
+            settings[role] = chosen_model(args, spec, base_url=args.base_url and args.base_url[0])
     with resumable("runs"):
         done = calibrate(target, model=servers if len(servers) > 1 else next(iter(servers), None), **settings)
     done.policy.save(args.out)
@@ -101,7 +98,6 @@ def _run_command(args: argparse.Namespace, team: "TeamSpec", done: "Calibration"
 
 def _check_out(path: Path) -> None:
     """Only a policy, even a damaged one, is replaced: the name may be a slip for the data or the team."""
-    from pactgraph.base.files import check_writable
     from pactgraph.selector.policy import FORMAT
 
     check_writable(path)

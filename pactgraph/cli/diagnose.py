@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from pactgraph.cli.options import add_model_options, positive
+from pactgraph.cli.options import add_model_options, chosen_model, given_options, positive
 from pactgraph.cli.output import note, note_saved, print_result, resumable
-from pactgraph.cli.step_options import DATASETS, add_step_options, model_for, step_settings
+from pactgraph.cli.step_options import DATASETS, STEP_SETTINGS, add_step_options
 
 SUMMARY = "find whether a sender's message helps a receiver, and where it fails"
 
@@ -32,12 +32,12 @@ def execute(args: argparse.Namespace) -> int:
     from pactgraph.calibration.diagnosis.diagnosis import diagnose
     from pactgraph.calibration.diagnosis.wording import cautions
 
-    settings = step_settings(args)
-    settings["replay"] = [model_for(args, spec) for spec in args.replay]
-    if args.stronger_sender:
-        settings["stronger_sender"] = model_for(args, args.stronger_sender)
+    settings = given_options(args, (*STEP_SETTINGS, "recode", "budgets", "out"))
+    roles = ["sender", "receiver", *(role for role in ("stronger", "stronger_sender") if getattr(args, role))]
+    settings |= {role: chosen_model(args, getattr(args, role)) for role in roles}
+    settings["replay"] = [chosen_model(args, spec) for spec in args.replay]
     with resumable("steps"):
-        found = diagnose(args.dataset, recode=args.recode, budgets=args.budgets, out=args.out, **settings)
+        found = diagnose(args.dataset, **settings)
     print_result(found, args.json)
     for caution in cautions(found.figures) if args.json else ():
         note(f"Warning: {caution}")

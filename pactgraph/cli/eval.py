@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from pactgraph.base.text import printable
-from pactgraph.cli.options import add_model_options, chosen_servers, positive
+from pactgraph.cli.options import add_model_options, chosen_servers, given_options, positive
 from pactgraph.cli.output import note_saved, print_result, resumable
 from pactgraph.errors import InputError
 
@@ -61,19 +61,9 @@ def execute(args: argparse.Namespace) -> int:
     for spec in specs if specs and models and args.model is None else ():
         if TeamSpec.of(spec, spec, study).has_model:
             raise InputError(f"{spec} sets its own model. To change the model's settings, give --model as well.")
+    settings = given_options(args, ("data", "limit", "seeds", "concurrency", "out", "ray"))
     with resumable("runs"):
-        results = evaluate(
-            args.dataset,
-            specs,
-            data=args.data,
-            model=models or None,
-            limit=args.limit,
-            seeds=args.seeds,
-            concurrency=args.concurrency,
-            out=args.out,
-            paper=args.paper or False,
-            ray=args.ray,
-        )
+        results = evaluate(args.dataset, specs, model=models or None, paper=args.paper or False, **settings)
     print_result(results, args.json)
     failures = [row for row in results.rows if not row.finished]
     if failures and args.json:

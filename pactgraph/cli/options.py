@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from pactgraph.base.json_text import parse_json
@@ -39,18 +40,22 @@ def add_model_options(parser: argparse.ArgumentParser, *, many_servers: bool = F
     )
 
 
-def chosen_model(args: argparse.Namespace) -> "BaseChatModel | None":
-    """The model that the options describe, or None if none was given."""
+def given_options(args: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def chosen_model(args: argparse.Namespace, spec: str | None = None, **changes: Any) -> "BaseChatModel | None":
+    """The model that the options describe, or None if none was given. One role's `spec` takes --model's place."""
     from pactgraph.models import load_model
 
-    settings = {name: getattr(args, name) for name in _SETTINGS if getattr(args, name) is not None}
-    return load_model(args.model, **settings) if args.model is not None or settings else None
+    spec, settings = spec or args.model, given_options(argparse.Namespace(**vars(args) | changes), _SETTINGS)
+    return load_model(spec, **settings) if spec is not None or settings else None
 
 
 def chosen_servers(args: argparse.Namespace) -> "list[BaseChatModel]":
     """For a command with `many_servers`: the model on each of them. Empty if no option describes one."""
     urls = args.base_url or [None]
-    models = [chosen_model(argparse.Namespace(**{**vars(args), "base_url": url})) for url in urls]
+    models = [chosen_model(args, base_url=url) for url in urls]
     if len(urls) > len({getattr(model, "base_url", n) for n, model in enumerate(models)}):
         raise InputError("Each --base-url must be another server, and the model's SPEC must have no @URL of its own.")
     return [model for model in models if model is not None]

@@ -6,17 +6,14 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pactgraph.cli.options import positive
 from pactgraph.cli.output import note, one_line
 from pactgraph.compaction.cost import CACHE_PRICE, change
+from pactgraph.compaction.recordings import EXPECTED, Recording, files_in, read_recordings
+from pactgraph.compaction.replay import Tally, replay
 from pactgraph.compaction.rewrite import KEEP, RewriteRule
 from pactgraph.errors import InputError
-
-if TYPE_CHECKING:
-    from pactgraph.compaction.recordings import Recording
-    from pactgraph.compaction.replay import Tally
 
 _CAVEAT = """\
 Sizes are characters, with a cached prefix billed at {price:g} of the price. "names" is the share of the paths and
@@ -54,8 +51,6 @@ def add_rule_options(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from pactgraph.compaction.replay import Tally, replay
-
     rules = {"fold": RewriteRule("fold", args.keep, args.keep_tool), "paper": RewriteRule("paper")}
     runs, total = [], Tally()
     for recording in _recordings(args.files):
@@ -78,9 +73,7 @@ def execute(args: argparse.Namespace) -> int:
     return 0
 
 
-def _recordings(paths: Sequence[Path]) -> "Iterator[Recording]":
-    from pactgraph.compaction.recordings import EXPECTED, files_in, read_recordings
-
+def _recordings(paths: Sequence[Path]) -> Iterator[Recording]:
     named = {file: path.is_dir() for path in paths for file in (files_in(path) if path.is_dir() else [path])}
     for file, in_folder in named.items():
         if found := read_recordings(file):
@@ -91,7 +84,7 @@ def _recordings(paths: Sequence[Path]) -> "Iterator[Recording]":
             raise InputError(f"{file} holds no recorded run. {EXPECTED}")
 
 
-def _table(runs: "Sequence[tuple[str, Tally]]", total: "Tally", price: float) -> str:
+def _table(runs: Sequence[tuple[str, Tally]], total: Tally, price: float) -> str:
     folders = (f"{folder}{os.sep}" for folder in Path(runs[0][0]).parents)
     shared = next((len(folder) for folder in folders if all(name.startswith(folder) for name, _ in runs)), 0)
     rows = [["requests", "sent", "billed", "fold: sent", "billed", "names", "paper: sent", "billed", "names", "run"]]

@@ -1,21 +1,15 @@
 """`pactgraph run`: ask a team a question."""
 
 import argparse
-import json
 import re
 import sys
 import uuid
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from pactgraph.base.files import check_writable, decode_text
+from pactgraph.base.text import well_formed
 from pactgraph.cli.options import add_model_options, add_trace_options, chosen_tracing, positive
 from pactgraph.errors import InputError
-
-if TYPE_CHECKING:
-    from pactgraph.checkpoints.store import Store
-    from pactgraph.cli.display import Display
-    from pactgraph.cli.watch import LiveRun
-    from pactgraph.run import Run
 
 _MAX_QUESTION_BYTES = 2**20
 _MAX_THREAD_CHARS = 200
@@ -72,7 +66,6 @@ def execute(args: argparse.Namespace) -> int:
     documents = [Document.from_file(path) for path in args.doc]
     _check_options(args)
 
-    from pactgraph.base.text import well_formed
     from pactgraph.checkpoints import store_at
     from pactgraph.checkpoints.sqlite import Memory, Sqlite
     from pactgraph.cli.display import Display
@@ -99,12 +92,10 @@ def execute(args: argparse.Namespace) -> int:
             run = live.run(args.team)
         try:
             if run.channel.current or not live.failure:
-                _deliver(run, args, display, team.source.turns)
+                live.deliver(run, args.out, as_json=args.json)
         finally:
-            if run.stop == "paused":
-                _say_how_to_resume(args, store.keep() if isinstance(store, Memory) else store, thread, live, display)
-            elif live.failure and args.checkpoint:
-                _say_how_to_resume(args, store, thread, live, display)
+            if run.stop == "paused" or (live.failure and args.checkpoint):
+                live.say_how_to_resume(args, store.keep() if isinstance(store, Memory) else store, thread)
     if tracing:
         with display.notices():
             tracing.shutdown()
@@ -115,8 +106,6 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _check_options(args: argparse.Namespace) -> None:
-    from pactgraph.base.files import check_writable
-
     if args.thread is not None:
         if args.checkpoint is None:
             raise InputError("--thread names a run in a checkpoint. Give --checkpoint as well.")
@@ -126,40 +115,13 @@ def _check_options(args: argparse.Namespace) -> None:
         raise InputError("--reply answers a paused run. Give its --checkpoint and --thread as well.")
     if args.out:
         check_writable(args.out)
-        if any(args.out.exists() and args.out.samefile(path) for path in args.doc):
-            raise InputError(f"--out would overwrite the document {args.out}. Choose another name.")
-        if args.policy and args.policy.exists() and args.out.exists() and args.out.samefile(args.policy):
-            raise InputError(f"--out would overwrite the policy {args.out}. Choose another name.")
-
-
-def _deliver(run: "Run", args: argparse.Namespace, display: "Display", turns: int) -> None:
-    try:
-        if args.out:
-            run.save(args.out)
-    finally:
-        if args.json:
-            print(json.dumps(run.to_json(), indent=1))
-        else:
-            display.outcome(run, turns)
-
-
-def _say_how_to_resume(
-    args: argparse.Namespace, store: "Store", thread: str, live: "LiveRun", display: "Display"
-) -> None:
-    from pactgraph.cli import approval
-
-    for asked in () if approval.at_a_terminal() else live.waiting:
-        display.question(*approval.wording(asked.value))
-    password = ", with the database's password in $PGPASSWORD" if store.has_password else ""
-    command = approval.resume_command(args, store.name, thread, len(live.waiting))
-    display.command(f"To {'reply and ' if live.waiting else ''}go on{password}:", command)
+        for what, path in [*(("document", path) for path in args.doc), ("policy", args.policy)]:
+            if path and path.exists() and args.out.exists() and args.out.samefile(path):
+                raise InputError(f"--out would overwrite the {what} {args.out}. Choose another name.")
 
 
 def _question(args: argparse.Namespace) -> str | None:
     """None where a thread is named and there is no question: that goes on with the thread's own."""
-    from pactgraph.base.files import decode_text
-    from pactgraph.base.text import well_formed
-
     question: str | None = args.question
     wanted = question == "-" or (question is None and not args.reply)
     if wanted and sys.stdin and not sys.stdin.isatty():

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from pactgraph.cli.options import chosen_model
-from pactgraph.cli.step_options import model_for
 from pactgraph.document import Document
 from pactgraph.errors import InputError
 from pactgraph.graph.team import Team
@@ -50,6 +49,6 @@ def _selector(args: argparse.Namespace, found: Any) -> dict[str, Any]:
     own = own_selector(found)
     if not (args.policy or own.policy.rules):
         raise InputError("--kind, --allow-raw and --stronger are for a policy. Give --policy as well.")
-    stronger = model_for(args, args.stronger) if args.stronger else None
+    stronger = chosen_model(args, args.stronger) if args.stronger else None
     changed = own._changed(policy=args.policy, kind=args.kind, allow_raw=args.allow_raw or None, stronger=stronger)
     return {"selector": changed}

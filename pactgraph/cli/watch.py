@@ -1,18 +1,22 @@
 """Run a team in view, keeping every finished turn whatever ends the run."""
 
+import argparse
 import asyncio
 import signal
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from langgraph.types import Command, Durability, Interrupt
 
 from pactgraph.base.text import describe
 from pactgraph.channel import Turn, reduce_channel
+from pactgraph.checkpoints.store import Store
 from pactgraph.cli import approval
 from pactgraph.cli.display import Display
+from pactgraph.cli.output import print_result
 from pactgraph.cli.thread import Start
 from pactgraph.errors import InputError
 from pactgraph.graph.team import Team
@@ -48,6 +52,23 @@ class LiveRun:
             self._writes += [turn.as_write() for turn in so_far.channel.current if turn.id not in self._shown]
         ending = {"stop": "paused"} if self._paused and not isinstance(self.failure, Exception) else self._ending
         return Run(team=name, channel=reduce_channel(self.start.earlier, self._writes), **ending)
+
+    def deliver(self, run: Run, out: Path | None, *, as_json: bool) -> None:
+        try:
+            if out:
+                run.save(out)
+        finally:
+            if as_json:
+                print_result(run, as_json)
+            else:
+                self.display.outcome(run, self.team.source.turns)
+
+    def say_how_to_resume(self, args: argparse.Namespace, store: Store, thread: str) -> None:
+        for asked in () if approval.at_a_terminal() else self.waiting:
+            self.display.question(*approval.wording(asked.value))
+        password = ", with the database's password in $PGPASSWORD" if store.has_password else ""
+        command = approval.resume_command(args, store.name, thread, len(self.waiting))
+        self.display.command(f"To {'reply and ' if self.waiting else ''}go on{password}:", command)
 
     def _go_on(self) -> None:
         # Not asyncio.run: on Ctrl-C it waits for threads that are blocked in a call.
