@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from pactgraph.checkpoints.sqlite import Sqlite
 from pactgraph.checkpoints.store import Store
 from pactgraph.errors import InputError, missing_extra
 
@@ -25,6 +26,4 @@ def store_at(location: str) -> Store:
         raise InputError(f"{_FORMS}, not one that starts with {scheme[1]}.")
     if location.strip() in ("", ":memory:") or _KEYWORDS.search(location) or re.search(r":[^/\\]*@", location):
         raise InputError(f"{_FORMS}.")
-    from pactgraph.checkpoints.sqlite import Sqlite
-
     return Sqlite(Path(location).expanduser())

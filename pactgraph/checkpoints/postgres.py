@@ -12,7 +12,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
 
-from pactgraph.checkpoints.store import InlineAsync, in_use
+from pactgraph.checkpoints.store import InlineAsync, in_use, unusable
 from pactgraph.errors import InputError, PactError
 
 _URL = re.compile(r"postgresql://(?:(?P<user>[^:@/]*)(?::[^@/]*)?@)?(?P<place>[^@?]*)(?:\?(?P<query>[^@]*))?")
@@ -55,24 +55,21 @@ class Postgres:
             raise PactError(
                 f"Cannot connect to {self.name}: {_cause(error)}. Check the URL and password, and that it is up."
             ) from None
-        with closing(connection):
+        with closing(connection), self._explained():
             saver = _PostgresSaver(connection)
-            saver.explain = self._explain
-            try:
-                # On the checkpointer's own connection: a process that has lost the lock can no longer write.
-                if not _lock(connection, f"thread {thread}", _RELEASE_SECONDS):
-                    raise in_use(thread, self.name)
-                _set_up(connection, saver)
-                yield saver
-            except psycopg.Error as error:
-                raise self._explain(error) from None
+            saver.explained = self._explained
+            # On the checkpointer's own connection: a process that has lost the lock can no longer write.
+            if not _lock(connection, f"thread {thread}", _RELEASE_SECONDS):
+                raise in_use(thread, self.name)
+            _set_up(connection, saver)
+            yield saver
 
-    def _explain(self, error: Exception) -> Exception:
-        if not isinstance(error, psycopg.Error):
-            return error
-        return PactError(
-            f"Cannot use the checkpoint {self.name}: {_cause(error)}. Once that is mended, run the command again."
-        )
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            raise unusable(self.name, _cause(error)) from None
 
 
 def _is_secret(option: str) -> bool:

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from pactgraph.base.files import check_writable
-from pactgraph.checkpoints.store import InlineAsync, in_use
+from pactgraph.checkpoints.store import InlineAsync, in_use, unusable
 from pactgraph.errors import InputError, PactError
 
 _HEADER = b"SQLite format 3\0"
@@ -37,18 +37,16 @@ class Sqlite:
         if not (create or self.path.exists()):
             raise InputError(f"There is no checkpoint {self.name}. Check the path, or give a question to start a run.")
         self._check_header()
-        try:
+        with self._explained():
             # An absolute path is never taken for one of SQLite's special names.
             connection = sqlite3.connect(self.path.resolve(), timeout=_BUSY_SECONDS, check_same_thread=False)
             with closing(connection):
                 self._check_tables(connection)
-                with self._locked(thread):
+                with self._lock(thread):
                     saver = _SqliteSaver(connection)
-                    saver.explain = self._explain
+                    saver.explained = self._explained
                     saver.setup()
                     yield saver
-        except sqlite3.Error as error:
-            raise self._explain(error) from None
 
     def _check_header(self) -> None:
         if not self.path.exists():
@@ -69,25 +67,25 @@ class Sqlite:
     def _foreign(self, why: str) -> InputError:
         return InputError(f"{self.name} is not a checkpoint: {why}. It was left as it is. Name another file.")
 
-    def _explain(self, error: Exception) -> Exception:
-        if not isinstance(error, sqlite3.Error):
-            return error
-        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            return InputError(f"The checkpoint {self.name} is damaged ({error}). Restore it, or name another file.")
-        return PactError(f"Cannot use the checkpoint {self.name}: {error}. Once that is mended, run the command again.")
-
     @contextmanager
-    def _locked(self, thread: str) -> Iterator[None]:
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                damaged = f"The checkpoint {self.name} is damaged ({error}). Restore it, or name another file."
+                raise InputError(damaged) from None
+            raise unusable(self.name, str(error)) from None
+
+    def _lock(self, thread: str) -> AbstractContextManager[object]:
         """Each thread has a lock file of its own, so that other threads run meanwhile."""
         folder = Path(f"{self.path.resolve()}-locks")
         try:
-            lock = FileLock(folder / hashlib.sha256(thread.encode()).hexdigest()[:16], blocking=False).acquire()
+            return FileLock(folder / hashlib.sha256(thread.encode()).hexdigest()[:16], blocking=False).acquire()
         except Timeout:
             raise in_use(thread, self.name) from None
         except OSError as error:
             raise InputError(f"Cannot write {folder}: {error.strerror}.") from None
-        with lock:
-            yield
 
 
 class Memory:
@@ -100,9 +98,7 @@ class Memory:
     def open(self, thread: str, *, create: bool) -> Iterator[SqliteSaver]:
         self._serde = _InMemorySerializer()
         with closing(sqlite3.connect(":memory:", check_same_thread=False)) as self._connection:
-            saver = _SqliteSaver(self._connection, serde=self._serde)
-            saver.explain = lambda error: error
-            yield saver
+            yield _SqliteSaver(self._connection, serde=self._serde)
 
     def keep(self) -> Sqlite:
         """Copy it to a temporary file that only this user can read."""

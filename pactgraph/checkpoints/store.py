@@ -1,7 +1,7 @@
 """What the kinds of store have in common."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -24,6 +24,10 @@ def in_use(thread: str, store: str) -> PactError:
     )
 
 
+def unusable(store: str, cause: str) -> PactError:
+    return PactError(f"Cannot use the checkpoint {store}: {cause}. Once that is mended, run the command again.")
+
+
 class InlineAsync(BaseCheckpointSaver[str]):
     """Lets a synchronous checkpointer serve an async run.
 
@@ -31,28 +35,21 @@ class InlineAsync(BaseCheckpointSaver[str]):
     and a finished turn would stay unsaved for as long as they last.
     """
 
-    explain: Callable[[Exception], Exception]
+    explained: Callable[[], AbstractContextManager[None]] = nullcontext
     """Words a failure of the database."""
 
     async def aget_tuple(self, *args: Any, **kwargs: Any) -> Any:
-        with self._explained():
+        with self.explained():
             return self.get_tuple(*args, **kwargs)
 
     async def aget_delta_channel_history(self, **kwargs: Any) -> Any:
-        with self._explained():
+        with self.explained():
             return self.get_delta_channel_history(**kwargs)
 
     async def aput(self, *args: Any, **kwargs: Any) -> Any:
-        with self._explained():
+        with self.explained():
             return self.put(*args, **kwargs)
 
     async def aput_writes(self, config: Any, writes: Any, task_id: str, task_path: str = "") -> None:
-        with self._explained():
+        with self.explained():
             self.put_writes(config, writes, task_id, task_path)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            raise self.explain(error) from None

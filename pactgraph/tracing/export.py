@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_NAMESPACE, Resource
@@ -35,7 +34,7 @@ def _not_ours(record: logging.LogRecord) -> bool:
 
 
 @contextmanager
-def _quiet_logs() -> Iterator[None]:
+def quiet_logs() -> Iterator[None]:
     """Exporters log every retry. Ours give one warning instead, and the application's own are left alone."""
     for name in _EXPORTER_LOGS:
         logging.getLogger(name).addFilter(_not_ours)
@@ -44,17 +43,6 @@ def _quiet_logs() -> Iterator[None]:
         yield
     finally:
         _ours.exporting = False
-
-
-def silence_metric_exporter(exporter: Any) -> None:
-    """Jaeger takes traces and refuses metrics, which is no cause for a warning."""
-    export = exporter.export
-
-    def quietly(*args: Any, **kwargs: Any) -> Any:
-        with _quiet_logs():
-            return export(*args, **kwargs)
-
-    exporter.export = quietly
 
 
 class TeamExporter(SpanExporter):
@@ -74,7 +62,7 @@ class TeamExporter(SpanExporter):
             batches.setdefault(span.resource.attributes.get(SERVICE_NAME) if self.by_service else "", []).append(span)
         for batch in batches.values():
             try:
-                with _quiet_logs():
+                with quiet_logs():
                     sent = self.inner.export(batch) is SpanExportResult.SUCCESS
             except Exception:
                 sent = False
@@ -92,7 +80,7 @@ class TeamExporter(SpanExporter):
             )
 
     def shutdown(self) -> None:
-        with _quiet_logs():
+        with quiet_logs():
             self.inner.shutdown()
 
     def _in_service(self, span: ReadableSpan) -> ReadableSpan:
@@ -102,22 +90,19 @@ class TeamExporter(SpanExporter):
         if agent not in self._resources:
             names = {SERVICE_NAME: agent, SERVICE_NAMESPACE: span.resource.attributes.get(SERVICE_NAME, "")}
             self._resources[agent] = span.resource.merge(Resource(names))
-        kept = (
-            "name",
-            "context",
-            "parent",
-            "attributes",
-            "events",
-            "links",
-            "kind",
-            "status",
-            "start_time",
-            "end_time",
-        )
         return ReadableSpan(
+            name=span.name,
+            context=span.context,
+            parent=span.parent,
             resource=self._resources[agent],
+            attributes=span.attributes,
+            events=span.events,
+            links=span.links,
+            kind=span.kind,
+            status=span.status,
+            start_time=span.start_time,
+            end_time=span.end_time,
             instrumentation_scope=span.instrumentation_scope,
-            **{name: getattr(span, name) for name in kept},
         )
 
 

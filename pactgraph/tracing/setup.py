@@ -205,7 +205,7 @@ def _meter_provider(url: str | None, format: Format, resource: Any) -> Any:
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
-    from pactgraph.tracing.export import silence_metric_exporter
+    from pactgraph.tracing.export import quiet_logs
 
     own_address = f"{_OTLP}METRICS_ENDPOINT" in os.environ
     only_traces = not url and f"{_OTLP}TRACES_ENDPOINT" in os.environ and f"{_OTLP}ENDPOINT" not in os.environ
@@ -214,5 +214,6 @@ def _meter_provider(url: str | None, format: Format, resource: Any) -> Any:
     if not own_address and (format == "zipkin" or only_traces):
         return None
     _, exporter = _otlp("METRICS", None if own_address else url)
-    silence_metric_exporter(exporter)
+    # Jaeger takes traces and refuses metrics, which is no cause for a warning.
+    exporter.export = quiet_logs()(exporter.export)
     return MeterProvider([PeriodicExportingMetricReader(exporter)], resource=resource, shutdown_on_exit=False)
