@@ -1,5 +1,6 @@
 """What a request costs, in characters, with the prefix that it shares with the previous request priced as cached."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -41,11 +42,5 @@ def change(before: float, after: float) -> str:
 
 
 def _shared_length(one: str, other: str) -> int:
-    low, high = 0, min(len(one), len(other))
-    while low < high:
-        middle = (low + high + 1) // 2
-        if one.startswith(other[low:middle], low):
-            low = middle
-        else:
-            high = middle - 1
-    return low
+    """By bisection: `os.path.commonprefix` goes through a long result one character at a time."""
+    return bisect_left(range(len(other)), True, key=lambda last: not one.startswith(other[: last + 1]))

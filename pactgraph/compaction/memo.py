@@ -42,8 +42,3 @@ def records_of(opening: Sequence[Text], turns: Sequence[ChatTurn]) -> tuple[list
         while held > MOST_CHARACTERS or len(_recorders) > MOST_RUNS:
             held -= _recorders.pop(next(iter(_recorders)))[1]
     return made
-
-
-def forget() -> None:
-    with _lock:
-        _recorders.clear()

@@ -177,7 +177,7 @@ class Measure(BaseCallbackHandler):
 
     def _start_call(self, messages: Sequence[BaseMessage], event: dict[str, Any]) -> None:
         watch, frame = self._start("model", event.get("name") or "", event)
-        frame.call = MeasuredCall.start(messages, frame.metadata, event.get("invocation_params") or {})
+        frame.call = MeasuredCall(messages, frame.metadata, event.get("invocation_params") or {})
         watch.start_call(frame, frame.call, messages)
 
     def _end(self, event: dict[str, Any], output: Any, error: BaseException | None = None) -> None:

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -21,36 +20,23 @@ _FRAME_CHARS = 16
 _SCHEMAS = ("tools", "functions", "response_format")
 
 
-@dataclass
 class MeasuredCall:
     """A call in flight. It has the prompt's proportions, and none of its text."""
 
-    provider: str
-    model: str
-    kind: str
-    """The client's class."""
-    chars: int
-    estimate: int
-    shares: Counter[Source] = field(default_factory=Counter)
-    """The characters that came from each sender's message, with every copy counted."""
-    sizes: dict[Source, int] = field(default_factory=dict)
-    """The characters of its largest copy."""
-    _streamed: list[UsageMetadata] = field(default_factory=list)
-
-    @classmethod
-    def start(
-        cls, messages: Sequence[BaseMessage], metadata: Mapping[str, Any], params: Mapping[str, Any]
-    ) -> "MeasuredCall":
+    def __init__(self, messages: Sequence[BaseMessage], metadata: Mapping[str, Any], params: Mapping[str, Any]) -> None:
         schemas = "".join(_schema_text(params[key]) for key in _SCHEMAS if params.get(key))
         read = [part for message in messages for part in parts.of_message(message)]
-        kind = str(params.get("_type") or "model")
-        return cls(
-            provider=str(metadata.get("ls_provider") or kind),
-            model=str(metadata.get("ls_model_name") or params.get("model") or params.get("model_name") or kind),
-            kind=kind,
-            chars=sum(part.weight for part in read) + len(schemas) + _FRAME_CHARS * len(messages),
-            estimate=estimate_tokens(schemas) + sum(map(_estimate, read)),
-        )
+        self.kind = str(params.get("_type") or "model")
+        """The client's class."""
+        self.provider = str(metadata.get("ls_provider") or self.kind)
+        self.model = str(metadata.get("ls_model_name") or params.get("model") or params.get("model_name") or self.kind)
+        self.chars = sum(part.weight for part in read) + len(schemas) + _FRAME_CHARS * len(messages)
+        self.estimate = estimate_tokens(schemas) + sum(map(_estimate, read))
+        self.shares: Counter[Source] = Counter()
+        """The characters that came from each sender's message, with every copy counted."""
+        self.sizes: dict[Source, int] = {}
+        """The characters of its largest copy."""
+        self._streamed: list[UsageMetadata] = []
 
     def stream(self, usage: UsageMetadata) -> None:
         # Some clients announce a chunk that LangChain then announces again.

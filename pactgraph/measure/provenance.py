@@ -49,23 +49,8 @@ class Stretch(NamedTuple):
 Layout = tuple[Stretch, ...]
 Rest = Callable[[Part, Layout], Source]
 """From a part and the stretches that were found in it, the source of all the others."""
-
-
-class Past:
-    """Layouts from finished runs, under hashes: enough to know a thread's history again, and none of its text."""
-
-    def __init__(self) -> None:
-        self._layouts: OrderedDict[tuple[object, str, int], Layout] = OrderedDict()
-
-    def get(self, thread: object, key: tuple[str, int]) -> Layout | None:
-        return self._layouts.get((thread, *key))
-
-    def keep(self, thread: object, layouts: dict[tuple[str, int], Layout]) -> None:
-        for key, layout in layouts.items():
-            self._layouts[thread, *key] = layout
-            self._layouts.move_to_end((thread, *key))
-        while len(self._layouts) > _REMEMBERED:
-            self._layouts.popitem(last=False)
+Past = OrderedDict[tuple[object, tuple[str, int]], Layout]
+"""Layouts from finished runs, by thread and hash: enough to know a thread's history again, and none of its text."""
 
 
 class Provenance:
@@ -102,7 +87,7 @@ class Provenance:
         return any(self._recall(part, key) for key in _keys(part)[:-1])
 
     def _recall(self, part: Part, key: tuple[str, int]) -> Layout | None:
-        layout = self._past.get(self._thread, key)
+        layout = self._past.get((self._thread, key))
         # Outside a thread, runs are unrelated unless the caller sends earlier messages back.
         resent = bool(key[0]) or part.role in ("ai", "call", "tool")
         if layout is None or not (resent or self._thread is not None):
@@ -133,7 +118,11 @@ class Provenance:
         return tuple(stretches)
 
     def close(self) -> None:
-        self._past.keep(self._thread, self._layouts)
+        for key, layout in self._layouts.items():
+            self._past[self._thread, key] = layout
+            self._past.move_to_end((self._thread, key))
+        while len(self._past) > _REMEMBERED:
+            self._past.popitem(last=False)
         self._layouts, self._index, self._twins = {}, TextIndex(), {}
 
     def _shared_out(self, found: list[Stretch]) -> Layout:

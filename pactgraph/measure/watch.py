@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -19,7 +20,7 @@ from pactgraph.measure.calls import MeasuredCall, replies_in, reported_apart
 from pactgraph.measure.frames import Actor, Frame
 from pactgraph.measure.index import unescaped
 from pactgraph.measure.parts import Part
-from pactgraph.measure.provenance import PRIVATE, UNATTRIBUTED, Layout, Past, Provenance, Rest, Source
+from pactgraph.measure.provenance import PRIVATE, UNATTRIBUTED, Layout, Past, Provenance, Source
 from pactgraph.measure.transcript import MeasuredRun, public
 from pactgraph.message import PactMessage
 from pactgraph.models.usage import read_reply, reasoning_of
@@ -194,7 +195,7 @@ class RunTracker:
         ]
         if frame.last_reply:
             for part in found:
-                self.provenance.trace(part, self._additions(frame, frame.last_reply.sender), past=False)
+                self.provenance.trace(part, partial(self._added, frame, frame.last_reply.sender), past=False)
         elif found and frame.caller:
             source = self._source(frame.caller.name, frame, is_tool_result=True)
             for part in found:
@@ -203,41 +204,36 @@ class RunTracker:
     def _put(self, frame: Frame, output: Any) -> None:
         """Whatever is new in a node's output is that node's."""
         for part in parts.of_value(output):
-            self.provenance.trace(part, self._additions(frame, frame.actor.name), past=False)
+            self.provenance.trace(part, partial(self._added, frame, frame.actor.name), past=False)
 
-    def _additions(self, frame: Frame, sender: str) -> Rest:
-        def source_of(part: Part, found: Layout) -> Source:
-            replies = [each for each in found if each.source.is_reply and each.source.serial > frame.started]
-            # A reply with a name or a heading added is still one message.
-            if replies and (len(found) == 1 or 2 * sum(r.end - r.start for r in replies) > len(part.text)):
-                added = len(part.text) - sum(each.end - each.start for each in found)
-                if added < max(200, len(part.text) // 2):
-                    return replies[-1].source
-            if part.role == "tool" and frame.kind == "node":
-                return self._source(self.callers.get(part.id, sender), frame, is_tool_result=True)
-            return self._source(sender, frame)
-
-        return source_of
+    def _added(self, frame: Frame, sender: str, part: Part, found: Layout) -> Source:
+        """The source of what `frame` added to the stretches that were `found` in `part`."""
+        replies = [each for each in found if each.source.is_reply and each.source.serial > frame.started]
+        # A reply with a name or a heading added is still one message.
+        if replies and (len(found) == 1 or 2 * sum(r.end - r.start for r in replies) > len(part.text)):
+            added = len(part.text) - sum(each.end - each.start for each in found)
+            if added < max(200, len(part.text) // 2):
+                return replies[-1].source
+        if part.role == "tool" and frame.kind == "node":
+            return self._source(self.callers.get(part.id, sender), frame, is_tool_result=True)
+        return self._source(sender, frame)
 
     def _meet(self, frame: Frame, state: Any) -> None:
         """Text in a state that nobody was seen to write comes from an earlier run, or from nowhere known."""
         for part in parts.of_value(state):
-            layout = self.provenance.trace(part, self._unknown(frame))
+            layout = self.provenance.trace(part, partial(self._unknown, frame))
             if part.role == "call" and layout[0].source.is_reply:
                 self.callers.setdefault(part.id, layout[0].source.sender)
 
-    def _unknown(self, frame: Frame) -> Rest:
-        def source_of(part: Part, found: Layout) -> Source:
-            # In a team, the words around the messages are pactgraph's, and its documents are private.
-            private = part.role == "system" or (frame.in_team and part.role != "relayed")
-            return PRIVATE if private else self._source(UNATTRIBUTED, None)
-
-        return source_of
+    def _unknown(self, frame: Frame, part: Part, found: Layout) -> Source:
+        # In a team, the words around the messages are pactgraph's, and its documents are private.
+        private = part.role == "system" or (frame.in_team and part.role != "relayed")
+        return PRIVATE if private else self._source(UNATTRIBUTED, None)
 
     def _read(self, frame: Frame, call: MeasuredCall, message: BaseMessage) -> None:
         reader, shares = frame.actor.name, Counter[Source]()
         for part in parts.of_message(message):
-            layout = self.provenance.trace(part, self._unknown(frame), lasting=False)
+            layout = self.provenance.trace(part, partial(self._unknown, frame), lasting=False)
             unkept: dict[Source, list[slice]] = {}
             for source, start, end in layout:
                 own = source.sender == reader

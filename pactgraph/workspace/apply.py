@@ -25,8 +25,7 @@ def apply_changes(root: Path, changes: Sequence[Change]) -> list[str]:
     for change in due:
         for folder in reversed(folders_of(change.path)) if change.after is None else ():
             # As in git, a folder goes with its last file.
-            with suppress(OSError):
-                (root / folder).rmdir()
+            _remove_folder(root / folder)
     return [change.path for change in due]
 
 

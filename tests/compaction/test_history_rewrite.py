@@ -348,7 +348,7 @@ def test_earlier_requests_and_restarts_change_nothing(messages):
     requests = requests_of(messages)
     in_order = [rewrite_history(request) for request in requests]
     for request, sent in zip(requests, in_order, strict=True):
-        memo.forget()
+        memo._recorders.clear()
         assert rewrite_history(request) == sent
 
 
