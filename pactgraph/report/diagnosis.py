@@ -60,10 +60,10 @@ def _section(section: wording.Section, diagnosis: Diagnosis) -> Html:
 
 
 def _example(example: Example) -> Html:
-    told = [
+    told = fields(
         ("View", prose(example.view)),
         ("Message", prose(example.message or "(empty)")),
         ("Reply", prose(example.reply or "(empty)")),
         ("Gold", prose(f"{example.action} {example.artifact}")),
-    ]
-    return collapsed(["Example: ", name(example.step)], fields(told))
+    )
+    return collapsed(["Example: ", name(example.step)], told)

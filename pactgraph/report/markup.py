@@ -60,7 +60,7 @@ def prose(text: str) -> Html:
     return tag("div.text.long", text, dir="auto", tabindex=0) if long else tag("div.text", text, dir="auto")
 
 
-def fields(rows: Iterable[tuple[str, Content]]) -> Html:
+def fields(*rows: tuple[str, Content]) -> Html:
     return tag("dl", ([tag("dt", label), tag("dd", value)] for label, value in rows if value))
 
 

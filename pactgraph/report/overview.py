@@ -27,18 +27,14 @@ def chips(figures: RunFigures) -> Html:
 def outcome(figures: RunFigures) -> Html:
     run, questions = figures.run, figures.questions
     earlier = tag("small", f"The last of {len(questions):,} questions. The figures cover them all.")
+    failed = (tag("div.error", name(each.agent), ": ", prose(each.error)) for each in run.channel.failures)
     unpriced = figures.bill.unpriced if figures.bill else []
     return html(
         fields(
-            [
-                ("Question", html(prose(questions[-1]), earlier if len(questions) > 1 else None) if questions else ""),
-                ("Answer", tag("div.answer", prose(run.answer)) if run.answer else tag("small", "none")),
-                ("Error", tag("div.error", prose(run.error)) if run.error else ""),
-                (
-                    "Failed turns",
-                    html(tag("div.error", name(f.agent), ": ", prose(f.error)) for f in run.channel.failures),
-                ),
-            ]
+            ("Question", html(prose(questions[-1]), earlier if len(questions) > 1 else None) if questions else ""),
+            ("Answer", tag("div.answer", prose(run.answer)) if run.answer else tag("small", "none")),
+            ("Error", tag("div.error", prose(run.error)) if run.error else ""),
+            ("Failed turns", html(failed)),
         ),
         tag("p.warning", "No price was given for ", joined(", ", map(name, unpriced)), ".") if unpriced else None,
     )

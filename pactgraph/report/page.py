@@ -29,7 +29,7 @@ def _several(runs: Sequence[RunFigures], transcripts: Sequence[Transcript]) -> H
     asked = runs[0].questions if comparison.same_questions(runs) else []
     return html(
         tag("header.top", tag("small", "pactgraph report"), tag("h1", joined(" vs ", links))),
-        fields([("Question", prose(asked[-1]))]) if asked else None,
+        fields(("Question", prose(asked[-1]))) if asked else None,
         comparison.cautions(runs),
         answers.cards(runs, transcripts),
         comparison.side_by_side(runs, links),

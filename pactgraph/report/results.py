@@ -103,15 +103,15 @@ def _items(results: Results, runs: dict[int, Run]) -> Html:
 
 def _transcript(results: Results, n: int, run: Run) -> Html:
     row = results.rows[n]
-    told = [
+    told = fields(
         ("Gold", prose(row.gold)),
         ("Answer", prose(row.answer) if row.answer else None),
         ("Error", tag("div.error", row.error) if row.error else None),
         ("Tokens", run.channel.ledger.summary()),
         ("File", results.path(row).relative_to(results.folder).as_posix()),
-    ]
+    )
     # The id is inside the collapsed part, so that following a link to it opens that part.
-    content = tag("div", fields(told), Transcript(run.channel.turns, f"r{n}").render(), id=f"r{n}")
+    content = tag("div", told, Transcript(run.channel.turns, f"r{n}").render(), id=f"r{n}")
     return collapsed([name(row.item), " · ", name(row.team), f" · seed {row.seed} · {_outcome(row)}"], content)
 
 

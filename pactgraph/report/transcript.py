@@ -95,12 +95,10 @@ class Transcript:
         if turn.sender == USER:
             asked = [
                 fields(
-                    [
-                        ("Context", _text(m.state)),
-                        ("Question", _text(m.text)),
-                        ("Attached", _text(", ".join(str(block.get("type")) for block in m.attachments))),
-                        ("Task", changes.update(m.update)),
-                    ]
+                    ("Context", _text(m.state)),
+                    ("Question", _text(m.text)),
+                    ("Attached", _text(", ".join(str(block.get("type")) for block in m.attachments))),
+                    ("Task", changes.update(m.update)),
                 )
                 for m in turn.messages
             ]
@@ -118,7 +116,7 @@ class Transcript:
                 tag("small", f"wrote {counted(written, 'token')}") if written else None,
             ),
             self._received(n),
-            tag("div.received", fields([("Selector", decisions.of_turn(turn))])) if turn.decisions else None,
+            tag("div.received", fields(("Selector", decisions.of_turn(turn)))) if turn.decisions else None,
             sent or tag("p.note", "It was not called." if turn.spared else "No message was recorded for this turn."),
             id=self._id(n),
         )
@@ -130,7 +128,7 @@ class Transcript:
         if turn.ask:
             lines.append(collapsed("How its prompt ended", prose(turn.ask)))
         shown = [tag("div", line) for line in lines if line]
-        return tag("div.received", fields([("Received", html(shown))])) if shown else html()
+        return tag("div.received", fields(("Received", html(shown)))) if shown else html()
 
 
 def sources(charge: Charge, named: int = _NAMED) -> Html:
@@ -176,14 +174,12 @@ def _message(message: PactMessage) -> Html:
         (tag("span.mark", mark, title=_MARKS[mark]) for mark in _marks(message)),
     ]
     return fields(
-        [
-            ("To", tag("div.envelope", envelope)),
-            ("Action", _text(message.action)),
-            ("State", html(_text(message.state), _citations(message))),
-            ("Result", _text(message.text) or tag("small", "empty")),
-            ("Answer", _text(message.answer or "")),
-            ("Task", changes.update(message.update)),
-        ]
+        ("To", tag("div.envelope", envelope)),
+        ("Action", _text(message.action)),
+        ("State", html(_text(message.state), _citations(message))),
+        ("Result", _text(message.text) or tag("small", "empty")),
+        ("Answer", _text(message.answer or "")),
+        ("Task", changes.update(message.update)),
     )
 
 
