@@ -136,7 +136,17 @@ class Measure(BaseCallbackHandler):
     def on_chain_end(self, outputs: Any, **event: Any) -> None:
         self._end(event, outputs)
 
-    on_retriever_end = on_tool_end = on_llm_end = on_chain_end
+    @_harmless
+    def on_retriever_end(self, documents: Any, **event: Any) -> None:
+        self._end(event, documents)
+
+    @_harmless
+    def on_tool_end(self, output: Any, **event: Any) -> None:
+        self._end(event, output)
+
+    @_harmless
+    def on_llm_end(self, response: Any, **event: Any) -> None:
+        self._end(event, response)
 
     @_harmless
     def on_llm_error(self, error: BaseException, **event: Any) -> None:
