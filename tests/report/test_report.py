@@ -380,3 +380,10 @@ def test_the_command_imports_little(command, args, absent):
     done = subprocess.run(line, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert (done.returncode, "argparse" in imported, imported & absent) == (0, True, set())
+
+
+@pytest.mark.slow
+def test_a_report_on_runs_does_not_wait_for_langgraph(tmp_path):
+    two_models().save(tmp_path / "run.json")
+    script = "import sys, pactgraph; pactgraph.write_report(*sys.argv[1:]); assert 'langgraph' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script, tmp_path / "run.json", tmp_path / "r.html"], check=True)
