@@ -6,4 +6,4 @@ graph = preset("coa")
 """Planner, critic, refiner, solver."""
 
 dialogue = preset("coa", template="dialogue")
-"""Two agents, between whom the input's `documents` are dealt."""
+"""Two agents, between whom the input's `documents` are shared out."""

@@ -6,4 +6,4 @@ graph = preset("pact")
 """Planner, critic, refiner, solver."""
 
 dialogue = preset("pact", template="dialogue")
-"""Two agents, between whom the input's `documents` are dealt."""
+"""Two agents, between whom the input's `documents` are shared out."""

@@ -6,4 +6,4 @@ graph = preset("textmas")
 """Planner, critic, refiner, solver."""
 
 dialogue = preset("textmas", template="dialogue")
-"""Two agents, between whom the input's `documents` are dealt."""
+"""Two agents, between whom the input's `documents` are shared out."""

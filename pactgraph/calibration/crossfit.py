@@ -53,7 +53,7 @@ def calibrate_samples(
     if len(usable) < len(samples):
         notes.append(f"Left out for lack of an outcome under some action: {len(samples) - len(usable):,} examples.")
     method = (
-        f"The instances were dealt into {FOLDS} folds, and each fold was played by a policy fitted on the others. "
+        f"The instances were split into {FOLDS} folds, and each fold was played by a policy fitted on the others. "
         "The policy above is fitted on all of them."
     )
     return Calibration(

@@ -8,13 +8,13 @@ from itertools import accumulate
 
 from pactgraph.compaction.cost import CACHE_PRICE
 
-MOST_DEARER = 0.02
+MOST_EXTRA = 0.02
 SHRINKS_TO = 0.8
 """After the first fold, another must bring the prompt down to this share. Epochs thus lengthen as a run goes on."""
 
 
 def payback_requests(keep: int) -> int:
-    """From this many requests on, a run is at most `MOST_DEARER` dearer than with no rewrite, wherever it ends."""
+    """From this many requests on, a run costs at most `MOST_EXTRA` more than with no rewrite, wherever it ends."""
     return 5 * (keep + 1)
 
 
@@ -39,7 +39,7 @@ def boundaries(opening: int, whole: Sequence[int], folded: Sequence[int], keep: 
         is_due = wasted > reread and (not edge or size - deeper_cut <= SHRINKS_TO * (size - cut))
         to_come = max(0, payback_requests(keep) - turns - 1)
         debt = extra + price - CACHE_PRICE * deeper_cut * (1 + to_come)
-        if is_due and debt <= MOST_DEARER * (plain_bill + CACHE_PRICE * size * to_come):
+        if is_due and debt <= MOST_EXTRA * (plain_bill + CACHE_PRICE * size * to_come):
             edge, cut, wasted = target, deeper_cut, 0.0
             extra += price
         extra -= CACHE_PRICE * cut

@@ -33,7 +33,7 @@ class TeamState(TypedDict, total=False):
     messages: Annotated[list[AnyMessage], add_messages]
     """The chat with the user. Agents' messages are in the channel, never here."""
     documents: list[Any]
-    """Documents for this run, dealt out among the agents."""
+    """Documents for this run, shared out among the agents."""
     channel: Annotated[Channel, StoredChannel(reduce_channel, snapshot_frequency=5000)]
     answer: Annotated[str, _newest]
     stop: Annotated[Stop | None, _newest]
@@ -66,7 +66,7 @@ def schemas(user: type[Any] | None) -> tuple[type[Any], type[Any]]:
 
 
 def owns_documents(user: type[Any] | None) -> bool:
-    """Whether `documents` is the user's own key, which is then not dealt to agents."""
+    """Whether `documents` is the user's own key, which is then not shared out among agents."""
     return user is not None and _keys_of(user).get("documents", _OURS["documents"]) != _OURS["documents"]
 
 

@@ -107,7 +107,7 @@ def _estimated(figures: RunFigures) -> Html:
         f"That is an estimate, with the generations and instructions held fixed. Shorter messages could save at most "
         f"{share} of the input."
     )
-    return html(_answer(f"If whole: +{counted(whole - read, 'token')}", estimate), measure)
+    return html(_answer(f"Without compression: +{counted(whole - read, 'token')}", estimate), measure)
 
 
 def _measured(figures: RunFigures, first: RunFigures) -> Html:

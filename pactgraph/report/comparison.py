@@ -18,7 +18,7 @@ _TOTALS: dict[str, Callable[[RunFigures], int]] = {
     "· private": lambda figures: figures.private_tokens,
     _CACHED: lambda figures: figures.ledger.usage.cached_tokens,
     "Written": lambda figures: figures.ledger.usage.output_tokens,
-    "Edges if whole (estimate)": lambda figures: figures.whole_tokens,
+    "Edges without compression (estimate)": lambda figures: figures.whole_tokens,
     "Calls": lambda figures: figures.ledger.usage.calls,
     "Turns": lambda figures: figures.turns,
 }

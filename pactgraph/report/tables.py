@@ -44,22 +44,22 @@ def edges(ledger: Ledger, bill: Bill | None = None) -> Html:
             bar([("read", edge.read_tokens), ("whole", edge.whole_tokens - edge.read_tokens)], longest),
         ]
 
-    head = ["Edge", "Protocol", "Messages", "Sent", "Read", "Of input", "If whole"]
-    head += ["Cost", "Cost if whole"] if bill else []
+    head = ["Edge", "Protocol", "Messages", "Sent", "Read", "Of input", "Tokens without compression"]
+    head += ["Cost", "Cost without compression"] if bill else []
     note = (
-        "Sent counts a message once, and Read every time that it was in the receiver's prompt. If whole is what Read "
-        "would have been had each message been the sender's whole generation, reasoning included. It is an estimate "
-        "that holds the generations fixed: under another protocol, agents get other instructions and write other "
-        "things."
+        "Sent counts a message once, and Read every time that it was in the receiver's prompt. Tokens without "
+        "compression is what Read would have been had each message been the sender's whole generation, reasoning "
+        "included. It is an estimate that holds the generations fixed: under another protocol, agents get other "
+        "instructions and write other things."
     )
     priced = (
         " An edge is priced as input to the receiver's model. Servers do not say which tokens were cached, so a "
         "turn's cached input and cache writes are spread over its edges and private input in proportion to their "
-        "tokens. Cost if whole uses the same rate."
+        "tokens. Cost without compression uses the same rate."
     )
     rows = [row(edge) for edge in ranked(ledger)]
     return html(
-        long_table("edges", [*head, _key(read="read", whole="if whole")], rows, "edge"),
+        long_table("edges", [*head, _key(read="read", whole="uncompressed")], rows, "edge"),
         tag("p.note", note, priced if bill else None),
     )
 

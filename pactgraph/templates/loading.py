@@ -92,5 +92,5 @@ def remade(
 
 
 def takes_documents(team: Team) -> bool:
-    """Whether the input's documents are dealt to its agents."""
+    """Whether the input's documents are shared out among its agents."""
     return bool(team.source._deals_documents and team.source._members)

@@ -55,7 +55,7 @@ def test_the_page_has_the_ledgers_figures(report):
         assert f"{a.name}|{a.calls}|{a.private_tokens}|{a.read_tokens}|{a.cached_tokens}|{a.output_tokens}|" in text
     top = max(ledger.edges, key=lambda edge: edge.read_tokens)
     assert f"Which edge costs the most?a → b{top.read_tokens} tokens read" in text
-    assert f"If whole: +{sum(e.whole_tokens - e.read_tokens for e in ledger.edges)} tokens" in text
+    assert f"Without compression: +{sum(e.whole_tokens - e.read_tokens for e in ledger.edges)} tokens" in text
     assert "holds the generations fixed" in text
     assert "by the model's tokenizer" in text
 
