@@ -11,6 +11,9 @@ from pactgraph.channel import History
 from pactgraph.document import as_documents, deal
 from pactgraph.errors import InputError
 from pactgraph.graph.team import Team
+from pactgraph.models import load_model
+from pactgraph.models.small import is_small
+from pactgraph.protocols.aids import SHORT_ANSWERS
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.selector.selector import SelectorLike
 from pactgraph.templates.loading import arrange
@@ -30,9 +33,8 @@ PRESETS = {
     "debate": Preset("debate", "conclusion", "round"),
 }
 
-_SHORT = "Keep a final answer to a few words."
-_PARTNER = f"You each hold different documents, and the question may need facts from both. Share what helps. {_SHORT}"
-_DEBATER = f"Work out the answer. Weigh the others' answers, and change yours only if theirs are better. {_SHORT}"
+_PARTNER = "You each hold different documents, and the question may need facts from both. Share what helps."
+_DEBATER = "Work out the answer. Weigh the others' answers, and change yours only if theirs are better."
 _WORKER = "Do the task that you are given, from your documents if you have any."
 ROLES = {
     "dialogue": {"a": _PARTNER, "b": _PARTNER},
@@ -40,11 +42,17 @@ ROLES = {
         "planner": "Write a short plan, step by step, for answering the question. Do not answer it.",
         "critic": "Check the plan. Restate it briefly, and say what is wrong or missing.",
         "refiner": "Write a better plan that meets the criticism. Do not answer the question.",
-        "solver": f"Solve the problem. Use the plan, but it may be wrong. {_SHORT}",
+        "solver": "Solve the problem. Use the plan, but it may be wrong.",
     },
     "debate": dict.fromkeys("abcd", _DEBATER),
-    "supervisor": {"lead": f"Have your workers find what the question needs. {_SHORT}", "a": _WORKER, "b": _WORKER},
+    "supervisor": {"lead": "Have your workers find what the question needs.", "a": _WORKER, "b": _WORKER},
 }
+_ANSWERERS = {"dialogue": ("a", "b"), "pipeline": ("solver",), "debate": tuple("abcd"), "supervisor": ("lead",)}
+
+
+def for_answering(instructions: str, model: BaseChatModel | str | None) -> str:
+    """The instructions of a role that answers. A tiny model rambles unless it is told to be brief."""
+    return f"{instructions} {SHORT_ANSWERS}" if is_small(load_model(model)) else instructions
 
 
 def preset(
@@ -93,7 +101,8 @@ def preset(
     row, held = PRESETS[name], as_documents(documents)
     usual = row.template or ("dialogue" if held else "pipeline")
     template = template or usual
-    roles = ROLES.get(template, ROLES[usual])
+    cast = template if template in ROLES else usual
+    roles = ROLES[cast] | {role: for_answering(ROLES[cast][role], model) for role in _ANSWERERS[cast]}
     hands = deal(held, [role for role in roles if role != "lead"])
     return arrange(
         template,

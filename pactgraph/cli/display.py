@@ -149,7 +149,7 @@ def _message(message: PactMessage) -> Text:
     marks = {
         "Malformed: the reply was not in the format.": message.malformed,
         "State was not found in the sender's evidence.": message.grounded is False,
-        "Cut off at the token cap. Raise it with --max-tokens.": message.cut_off,
+        "Cut off at the token cap (raise it with --max-tokens), or at a field's limit.": message.cut_off,
     }
     return Text("\n").join([*lines, *(Text(f"  ! {mark}", "yellow") for mark, applies in marks.items() if applies)])
 

@@ -13,6 +13,7 @@ from pactgraph._langgraph.models import identifying_params, provider
 from pactgraph.agent import Agent
 from pactgraph.document import Document
 from pactgraph.graph.team import Team
+from pactgraph.models.small import is_small, is_small_by_name
 from pactgraph.models.usage import model_name
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.protocols.rules import TeamRules
@@ -30,6 +31,8 @@ def digest(value: Any) -> str:
 def model_settings(model: BaseChatModel) -> dict[str, Any]:
     """Its address is left out, so that an eval can resume on a server that has moved."""
     others = {name: value for name, value in identifying_params(model).items() if name not in ("base_url", *_SHOWN)}
+    if is_small(model) != is_small_by_name(model):
+        others["small"] = is_small(model)
     return {
         "model": model_name(model),
         "provider": provider(model),

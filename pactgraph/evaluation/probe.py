@@ -6,6 +6,7 @@ A number would be left unraised some day, and a digest of the source would chang
 from collections.abc import Iterable
 from contextvars import Context
 from functools import cache
+from itertools import product
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -21,6 +22,7 @@ from pactgraph.evaluation.paper.study import Study
 from pactgraph.evaluation.team_spec import TeamSpec
 from pactgraph.graph.team import Team
 from pactgraph.models.scripted import ScriptedModel
+from pactgraph.models.small import SMALL
 from pactgraph.turns.context import RUN
 
 # Listed here, so that a release that adds a preset or a protocol leaves the version as it is.
@@ -64,14 +66,15 @@ def template_version(team: Team) -> str:
 
 
 def _probe(entrants: Iterable[TeamSpec]) -> str:
-    """A digest of these teams' requests and answers, with documents and without. No real model is called."""
+    """A digest of these teams' requests and answers, with and without documents and aids. No real model is called."""
     # In an empty context, so that the caller's callbacks hear nothing of it.
-    return digest([Context().run(_exchange, entrant, held) for entrant in entrants for held in (_DOCUMENTS, ())])
+    cases = product(entrants, (_DOCUMENTS, ()), (False, True))
+    return digest([Context().run(_exchange, *case) for case in cases])
 
 
-def _exchange(entrant: TeamSpec, documents: tuple[Document, ...]) -> list[Any]:
+def _exchange(entrant: TeamSpec, documents: tuple[Document, ...], small: bool) -> list[Any]:
     # Agents that speak in parallel may call in any order, so each has a script of its own, and requests are sorted.
-    model = _Recorder(script={}, cache=False)
+    model = _Recorder(script={}, cache=False, metadata={SMALL: small})
     team, _ = entrant.build(documents, model)
     model.script |= {name: (_REPLIES * 4)[n:] for n, name in enumerate(team.source.nodes)}
     with tracing_context(enabled=False), team._scoped(None) as config:

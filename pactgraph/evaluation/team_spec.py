@@ -19,7 +19,7 @@ from pactgraph.evaluation.paper.teams import as_in_paper
 from pactgraph.graph.team import Team
 from pactgraph.models import load_model
 from pactgraph.models.engine import Engine
-from pactgraph.presets import _SHORT, PRESETS, preset
+from pactgraph.presets import PRESETS, for_answering, preset
 from pactgraph.protocols import as_protocol
 from pactgraph.protocols.history import check_history
 from pactgraph.selector.selector import Selector
@@ -28,7 +28,7 @@ from pactgraph.templates.loading import load_object, own_model, own_selector, re
 SOLOS = {"solo": slice(None), "solo-half": slice(None, None, 2)}
 """The reference teams of one agent, with the documents that it holds."""
 
-_SOLO = f"Answer the question, from your documents if you have any. {_SHORT}"
+_SOLO = "Answer the question, from your documents if you have any."
 _SELECTING = ("policy", "allow_raw", "stronger", "kind")
 _OVERRIDES = ("template", "protocol", "history", "turns", "early_stop", "budget", *_SELECTING)
 # Not at every comma: `protocol=pact:state,result` has one of its own.
@@ -90,7 +90,7 @@ class TeamSpec:
         if not isinstance(found, str):
             return self._own(found, settings, documents, seed)
         if found in SOLOS:
-            agent = Agent("solo", _SOLO, documents=documents[SOLOS[found]])
+            agent = Agent("solo", for_answering(_SOLO, settings["model"]), documents=documents[SOLOS[found]])
             settings = {"template": "pipeline", "protocol": "conclusion", **settings}
             team = remade(agent, self.name, settings, has_documents=False)
         else:

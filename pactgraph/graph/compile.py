@@ -14,7 +14,7 @@ from langgraph.types import Checkpointer
 
 from pactgraph._langgraph.graphs import all_edges, compile_as, copy_as, rerouted
 from pactgraph._langgraph.runtime import read_state
-from pactgraph.agent import Agent, describe_member
+from pactgraph.agent import Agent, GraphAgent, describe_member
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects, EffectsRunnable, inline
 from pactgraph.errors import InputError
@@ -105,17 +105,20 @@ def _add_turns(graph: GraphDefinition, wired: WiredGraph, members: Members, edge
         if isinstance(member := members.get(name), Agent):
             # A supervisor may give orders to functions too.
             others = [other for other in (names if name in graph._reply_formats else members) if other != name]
+            own_model = member.model or graph.model
             agent = AgentSpec(
                 member,
                 {other: describe_member(members.get(other) or graph.nodes[other].runnable) for other in others},
                 leading_protocol(name, routes[name], edges[name]),
                 graph._reply_formats.get(name, ReplyFormat),
                 ResultType(member.result_type) if member.result_type else None,
-                loop_for(member, partial(client_for, member.model or graph.model)),
+                loop_for(member, partial(client_for, own_model)),
                 {r.protocol: ModelClient(load_model(r.protocol.model)) for r in routes[name] if r.protocol.model},
+                not isinstance(member, GraphAgent) and client_for(own_model).small,
             )
             if selection and name in selection.clients and (model := to_escalate_to(selection.selector)):
-                agent = replace(agent, stronger=replace(agent, start_loop=loop_for(member, partial(client_for, model))))
+                start_loop, small = loop_for(member, partial(client_for, model)), client_for(model).small
+                agent = replace(agent, stronger=replace(agent, start_loop=start_loop, small_model=small))
             take_turn = partial(agent_turn, agent)
         elif member:
             take_turn = partial(team_turn, member)

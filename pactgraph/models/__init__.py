@@ -10,6 +10,7 @@ from langchain_core.language_models import BaseChatModel
 from pydantic import ValidationError
 
 from pactgraph.errors import InputError
+from pactgraph.models.small import marked
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -26,6 +27,7 @@ def load_model(
     extra_body: dict[str, Any] | None = None,
     timeout: float | None = None,
     vllm_args: str | Sequence[str] = (),
+    small: bool | None = None,
     **options: Any,
 ) -> BaseChatModel:
     """Make a chat model from a string that names it. Nothing is loaded or contacted until the first call.
@@ -41,6 +43,8 @@ def load_model(
         extra_body: More fields for the body of each request.
         timeout: Seconds that a server may stay silent.
         vllm_args: More flags for `vllm serve`, when pactgraph starts it: a list, or one string.
+        small: Whether the model gets the aids for tiny models: terse prompts, forced openings, short fields and a
+            shortlist of quotations. By default only SmolLM and SmolLM2 do. With it, a chat model is copied.
         **options: Other settings of that kind of model, such as `api_key` or `max_retries`.
 
     Raises:
@@ -52,7 +56,7 @@ def load_model(
         ('Qwen/Qwen3-8B', 'http://localhost:8000/v1')
     """
     if isinstance(spec, BaseChatModel):
-        return spec
+        return marked(spec, small)
     if spec is None:
         spec = os.environ.get("PACTGRAPH_MODEL") or DEFAULT_MODEL
     if not isinstance(spec, str):
@@ -71,7 +75,7 @@ def load_model(
     }
     settings = {**{name: value for name, value in given.items() if value is not None}, **options}
     try:
-        return _build(match["kind"], match["name"], settings)
+        return marked(_build(match["kind"], match["name"], settings), small)
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         if isinstance(cause := problem.get("ctx", {}).get("error"), InputError):

@@ -17,9 +17,10 @@ _CUT_OFF = {"length", "max_tokens", "max_output_tokens", "incomplete", CONTEXT_F
 
 def read_reply(message: AIMessage) -> Reply:
     separate, ended = well_formed(reasoning_of(message)), message.response_metadata
-    inline, text = split_reasoning(well_formed(message.text), separate=bool(separate))
     reasons = (str(ended.get(key)).lower() for key in ("finish_reason", "stop_reason", "done_reason", "status"))
-    return Reply(text, "\n".join(filter(None, (separate, inline))), cut_off=not _CUT_OFF.isdisjoint(reasons))
+    cut_off = not _CUT_OFF.isdisjoint(reasons)
+    inline, text = split_reasoning(well_formed(message.text), separate=bool(separate), cut_off=cut_off)
+    return Reply(text, "\n".join(filter(None, (separate, inline))), cut_off=cut_off)
 
 
 def estimate_usage(texts: Sequence[str], message: AIMessage, size: Callable[[str], int]) -> Usage:

@@ -31,6 +31,7 @@ class _Probe:
 
     done: bool = False
     available: bool = False
+    thinks: bool = False
     others_wait_until: float = 0.0
 
 
@@ -95,7 +96,8 @@ class VllmModel(ServerModel):
         if answer is None:
             return
         has_marker = answer.get("count") == 1 or any(token in _MARKERS for token in answer.get("token_strs") or ())
-        self._traits.thinks |= has_marker or bool(_THINKERS.search(self.model_name))
+        self._probe.thinks = has_marker or bool(_THINKERS.search(self.model_name))
+        self._traits.thinks |= self._probe.thinks
         self._traits.context = _positive(answer.get("max_model_len"))
         self._probe.available, self._probe.done = "count" in answer, True
 
@@ -125,6 +127,9 @@ class VllmModel(ServerModel):
         return _positive((answer or {}).get("count"))
 
     def _known_not_to_think(self) -> bool:
+        switches = self.extra_body.get("chat_template_kwargs") or {}
+        if self._probe.thinks or switches.get("thinking") or switches.get("enable_thinking"):
+            return False
         return self._probe.available or super()._known_not_to_think()
 
     def _constraint(self, form: Form) -> dict[str, Any]:

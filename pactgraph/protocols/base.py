@@ -41,11 +41,19 @@ class TurnView:
     answering: Answering = "no"
     """Whether this turn is asked for the final answer."""
     chat: bool = False
-    """Whether that answer goes to a person in a chat, and so may be prose of any length."""
+    """Whether that answer goes to a person in a chat."""
+    small_model: bool = False
+    """Whether the sender's model is so small that it needs terse wording and tight limits to keep to a format."""
 
     @property
     def evidence(self) -> tuple[Document, ...]:
         return self.documents + self.tool_results
+
+    @property
+    def sources(self) -> str:
+        """What the sender may quote, in words for a prompt."""
+        held = ("documents", self.documents), ("tool results", self.has_tools)
+        return " or ".join(name for name, has in held if has)
 
     @cached_property
     def quoted_labels(self) -> frozenset[str]:
@@ -72,6 +80,11 @@ class EdgeProtocol:
     """False asks the sender's model for its non-thinking mode."""
     model: "BaseChatModel | str | None" = None
     """If set, this model is given `rewrite_prompt`, and its reply is projected in place of the sender's."""
+
+    @property
+    def _asked_fields(self) -> tuple[str, ...]:
+        """The built-in labels that its instructions ask for. Any other line that looks like one is only text."""
+        return ()
 
     def instructions(self, view: TurnView) -> str:
         """What to ask of the sender. It goes in the system prompt, so it should not change from turn to turn.

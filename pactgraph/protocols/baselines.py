@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 from pactgraph.message import PactMessage
 from pactgraph.protocols.base import EdgeProtocol, TurnView
-from pactgraph.protocols.labels import read_fields
-from pactgraph.protocols.reply import Reply
+from pactgraph.protocols.reply import Reply, parse_handoff
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -57,6 +56,10 @@ class Summary(EdgeProtocol):
     def __init__(self, model: "BaseChatModel | str | None" = None) -> None:
         self.model = model
 
+    @property
+    def _asked_fields(self) -> tuple[str, ...]:
+        return ("summary",) if self.model is None else ()
+
     def instructions(self, view: TurnView) -> str:
         if self.model is not None:
             return ""
@@ -69,7 +72,10 @@ class Summary(EdgeProtocol):
         )
 
     def project(self, reply: Reply, view: TurnView) -> PactMessage:
-        return PactMessage(result=read_fields(reply.text, view.quoted_labels).get("summary") or reply.text)
+        parsed = parse_handoff(reply.text, ("summary",), view.quoted_labels, view.answering)
+        # All that a summarising model writes is the summary, even if a line in it has the label.
+        summary = None if self.model is not None and parsed.before else parsed.fields.get("summary")
+        return PactMessage(result=summary or reply.text)
 
 
 class Artifact(EdgeProtocol):
@@ -84,6 +90,7 @@ class Artifact(EdgeProtocol):
         )
 
     def project(self, reply: Reply, view: TurnView) -> PactMessage:
-        fields = read_fields(reply.text, view.quoted_labels)
-        has_more = "action" in fields or "state" in fields
-        return PactMessage(result=(fields.get("result") if has_more else None) or reply.text)
+        parsed = parse_handoff(reply.text, (), view.quoted_labels, view.answering)
+        # A product may well have a line "State:" or "Result:". Only a reply in PACT's own form has more than that.
+        result = parsed.fields.get("result") if next(iter(parsed.fields), "") == "action" else None
+        return PactMessage(result=parsed.around(result) if result else reply.text)

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from pactgraph.protocols.labels import find_json
+
 _SPECIAL = re.compile(r"([\\.+*?()|\[\]{}^$])")
 
 
@@ -26,28 +28,49 @@ class Field:
     openings: tuple[str, ...] = ()
     """If given, the value starts with one of these. It keeps a small model from echoing the instructions."""
     max_chars: int | None = None
-    """If given, the value is a single line of about this length at most."""
+    """If given, the value is a single line of about this length at most. Reaching it sets `cut_off`."""
     optional: bool = False
-    """Whether the value may be blank. The label is still written: free to stop before it, a small model does."""
+    """Whether the value may be blank. Its label is still written, unless it follows a field without limits."""
     one_sentence: bool = False
     """With `max_chars`, whether a line must also end at its first full stop or question mark."""
+    max_lines: int | None = None
+    """If given, the value has this many lines at most, none of them blank. Reaching it sets `cut_off`."""
+    quotes: bool = False
+    """Whether `choices` are the user's text. A JSON schema leaves those out, as servers cache it and refuse some."""
+    description: str = ""
+    """What a JSON schema says of the field."""
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the value may be of any length."""
+        return not (self.choices or self.max_chars or self.max_lines)
 
     def pattern(self, *, last: bool) -> str:
+        """The value as a regular expression. Unless it is the `last`, a blank line may lead to the next label."""
         if self.choices:
             return _one_of(self.choices)
         opening = _one_of(self.openings) if self.openings else r"[^\n ]"
         if self.max_chars:
             length = f"{{0,{self.max_chars}}}"
             return rf"{opening}[^\n.?]{length}[.?]?" if self.one_sentence else rf"{opening}[^\n]{length}"
-        if last:
-            return rf"{opening}[^\n]*(\n[^\n]*)*"
-        # A blank line must lead to the next label: the model cannot stop here, and would otherwise run on.
-        return rf"{opening}[^\n]*(\n[^\n]+){{0,15}}\n?"
+        if self.max_lines:
+            return rf"{opening}[^\n]*(\n[^\n]+){{0,{self.max_lines - 1}}}" + ("" if last else r"\n?")
+        return rf"{opening}[^\n]*(\n[^\n]*)*"
 
     def json_schema(self) -> dict[str, Any]:
-        if self.choices:
-            return {"type": "string", "enum": [*self.choices, *([""] if self.optional else [])]}
-        return {"type": "string", **({"maxLength": self.max_chars} if self.max_chars else {})}
+        schema: dict[str, Any] = {"type": "string", **({"description": self.description} if self.description else {})}
+        if self.choices and not self.quotes:
+            return {**schema, "enum": [*self.choices, *([""] if self.optional else [])]}
+        return {**schema, **({"maxLength": self.max_chars} if self.max_chars else {})}
+
+    def is_full(self, value: str) -> bool:
+        """Whether `value` stops just where an engine would have stopped it."""
+        if self.choices and (value in self.choices or not self.quotes):
+            return False
+        if not self.max_chars:
+            return value.strip().count("\n") + 1 == self.max_lines
+        opening = next((len(each) for each in self.openings if value.startswith(each)), 1)
+        return self.max_chars <= len(value) <= opening + self.max_chars + self.one_sentence
 
 
 @dataclass(frozen=True)
@@ -65,10 +88,28 @@ class Form:
     def regex(self) -> str:
         """The reply as labelled lines. It holds no raw newline, which vLLM would refuse."""
         parts = []
-        for field in self.fields:
-            value = f" {field.pattern(last=field is self.fields[-1])}"
-            parts.append(f"{_literal(field.label)}:" + (f"({value})?" if field.optional else value))
-        return r"\n".join(parts)
+        for n, field in enumerate(self.fields):
+            pattern = field.pattern(last=field is self.fields[-1])
+            value = f"( {pattern})?" if field.optional else f" {pattern}"
+            line = r"\n" * bool(n) + f"{_literal(field.label)}:{value}"
+            # Free text that has to lead to a label cannot end, so a model with nothing to add there would run on.
+            parts.append(f"({line})?" if n and field.optional and self.fields[n - 1].is_free else line)
+        return "".join(parts)
+
+    def was_cut(self, text: str) -> bool:
+        """Whether a field of this reply has reached its limit."""
+        if text.startswith("{"):
+            written = next(iter(find_json(text)), {})
+            return any(
+                field.is_full(value) for field in self.fields if isinstance(value := written.get(field.name), str)
+            )
+        values, rest = [], f"\n{text}"
+        for field in reversed(self.fields):
+            before, label, value = rest.rpartition(f"\n{field.label}:")
+            if label:
+                values.append((field, value.removeprefix(" ")))
+                rest = before
+        return any(field.is_full(value) for field, value in values)
 
     def json_schema(self) -> dict[str, Any]:
         """The reply as a JSON object. Strict servers want every key, so an optional field is left empty."""

@@ -1,31 +1,32 @@
-"""A model's reply, with its private reasoning set apart from its public text."""
+"""A model's reply: its private reasoning set apart from its public text, and the answer in that text."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from pactgraph.protocols.labels import find_json, read_fields
+from pactgraph.protocols.labels import ParsedReply, parse_reply
+from pactgraph.protocols.wrappers import MARKER, ReplySplitter
 
-_OPEN = re.compile(r"^[ \t]*(<think>|<thinking>|<reasoning>|\[THINK\])", re.MULTILINE)
-_CLOSE = re.compile(r"</think>|</thinking>|</reasoning>|\[/THINK\]")
-_HARMONY = re.compile(
-    r"\s*<\|channel\|>analysis<\|message\|>(.*?)(?:<\|channel\|>final<\|message\|>(.*?)(?:<\|return\|>)?)?", re.DOTALL
-)
-_QUOTES = "`'\"‘’“”"
-_INLINE_ANSWER = re.compile(r"\bfinal answer(?:(?: is)?[*_]*\s*:| is\b)[*_]*(.+)", re.IGNORECASE)
-_ANSWER_LINE = re.compile(r"[*_]*answer[*_]*:[*_]*(.+)", re.IGNORECASE)
-_LABEL_AGAIN = re.compile(r"^(?:final answer:\s*)+", re.IGNORECASE)
+_INLINE_ANSWER = re.compile(r"\bfinal answer(?:(?: is)?[*_]*+\s*+:| is\b)[*_]*+(.+)", re.IGNORECASE)
+_ANSWER_LINE = re.compile(r"[*_]*+answer[*_]*+:[*_]*+(.+)", re.IGNORECASE)
+_LABEL_AGAIN = re.compile(r"^(?:final answer:\s*+)++", re.IGNORECASE)
 # A single word declines only when it stands alone: "Unknown Pleasures" is an answer.
-_NO_ANSWER = re.compile(
+_BLANK = re.compile(
     r"\W*((still )?(none|null|blank|missing|n/?a|unknown|unclear|undetermined|tbd|pending)"
-    r"( yet| so far| for now)?)?\W*$"
-    r"|\W*(not (yet|known|sure|enough|available)|no (final )?answer|(a )?facts? (is|are) (still )?missing"
+    r"( yet| so far| for now)?)?\W*",
+    re.IGNORECASE,
+)
+_DECLINES = re.compile(
+    r"\W*(not (yet|known|sure|enough|available)|no (final )?answer|(a )?facts? (is|are) (still )?missing"
     r"|to be determined|insufficient (info|evid|data)"
     r"|(i |we )?(do not|don't|cannot|can't) (yet|know|answer|tell|say|determine|be determined))",
     re.IGNORECASE,
 )
+_LONGEST_REFUSAL = 32
+_LONGEST_WRAPPED = 200
+_CLOSING_LINES = 4
 
 
 @dataclass(frozen=True)
@@ -49,48 +50,70 @@ class Reply:
     """Whether it is the output of a tool with `return_direct`, which is sent as it is under any protocol."""
 
 
-def split_reasoning(content: str, *, separate: bool = False) -> tuple[str, str]:
+def split_reasoning(content: str, *, separate: bool = False, cut_off: bool = False) -> tuple[str, str]:
     """Divide a reply's content into (reasoning, public text).
 
     `separate` says that the reasoning came in a field of its own, so that a bare closing tag is only text.
     """
-    if harmony := _HARMONY.fullmatch(content):
-        return harmony[1].partition("<|end|>")[0].strip(), (harmony[2] or "").strip()
-    thoughts = []
-    if not separate and not _OPEN.match(content.lstrip()) and (close := _bare_close(content)):
-        thoughts.append(content[: close.start()])
-        content = content[close.end() :]
-    public = ""
-    while (opened := _OPEN.search(content)) and (public + content[: opened.start()]).count("```") % 2 == 0:
-        public, rest = public + content[: opened.start()], content[opened.end() :]
-        closes = [tag for tag in _CLOSE.finditer(rest) if tag[0].replace("/", "") == opened[1]]
-        close = next((tag for tag in closes if not _in_quotes(rest, tag)), None)
-        thoughts.append(rest[: close.start()] if close else rest)
-        content = rest[close.end() :] if close else ""
-    return "\n".join(thought.strip() for thought in thoughts).strip(), (public + content).strip()
+    if not MARKER.search(content):
+        return "", content.strip()
+    splitter = ReplySplitter(separate=separate)
+    reasoning, text, _ = splitter.add(content, last=True)
+    if splitter.wrapper and splitter.wrapper.in_words and not cut_off:
+        # Any model may start with "Here is my thought process:". With no response after it, that was the response.
+        return "", content.strip()
+    return reasoning.strip(), text.strip()
 
 
-def find_answer(
-    text: str, quoted: Collection[str] = (), *, required: bool, labelled: bool = False, prose: bool = False
-) -> str | None:
-    """The final answer that a reply states. Unless one is `required`, only a labelled and definite one counts."""
+def parse_handoff(text: str, asked: Sequence[str], quoted: Collection[str], answering: str) -> ParsedReply:
+    """A reply's fields, for its message. An answer that the turn will not take stays in the text, for the readers."""
+    parsed = parse_reply(text, asked, quoted)
+    answer = parsed.fields.get("answer", "")
+    adds_nothing = not answer or answer == parsed.fields.get("result")
+    taken = answering == "must" or (answering == "may" and not _DECLINES.match(answer[:_LONGEST_REFUSAL]))
+    return parsed if adds_nothing or taken else parse_reply(text, asked, quoted, answers=False)
+
+
+def stated_answer(parsed: ParsedReply, *, required: bool) -> str | None:
+    """What follows the answer's label. Unless an answer is `required`, only a definite one counts."""
     # Where the engine has written the label for it, a small model may write the label again.
-    answer: str | None = _LABEL_AGAIN.sub("", read_fields(text, quoted, prose=prose).get("answer") or "")
-    if not required:
-        return None if not answer or _NO_ANSWER.match(answer) else _unwrap(answer)
-    if not answer and not labelled:
-        own = [line for line in text.splitlines() if line.strip() not in quoted and not line.startswith(">")]
-        inline = [match[1] for line in own if (match := _INLINE_ANSWER.search(line))]
-        # A bare "Answer:" counts only as the one closing line: a reply may well list several questions and answers.
-        bare = [match for line in own if (match := _ANSWER_LINE.match(line))]
-        if not inline and len(bare) == 1 and bare[0].string == own[-1]:
-            inline = [bare[0][1]]
-        answer = inline[-1] if inline else _last_box("\n".join(own))
+    answer = _LABEL_AGAIN.sub("", parsed.fields.get("answer", ""))
+    blank = len(answer) <= _LONGEST_REFUSAL and _BLANK.fullmatch(answer)
+    if not required and (blank or _DECLINES.match(answer[:_LONGEST_REFUSAL])):
+        return None
+    return _unwrap(answer) or None
+
+
+def answer_begun(parsed: ParsedReply, *, required: bool) -> str | None:
+    """The answer of an unfinished reply, once it is sure to be this and all that the model goes on to write."""
+    answer = _LABEL_AGAIN.sub("", parsed.fields.get("answer", ""))
+    may_be_wrapped = answer.lstrip().startswith(tuple("*$\\(["))
+    if not parsed.open_ended or len(answer) <= (_LONGEST_WRAPPED if may_be_wrapped else _LONGEST_REFUSAL):
+        return None
+    return stated_answer(parsed, required=required)
+
+
+def find_answer(text: str, quoted: Collection[str] = (), *, required: bool, labelled: bool = False) -> str | None:
+    """The final answer that a reply states. Unless one is `required`, only a labelled and definite one counts."""
+    answer = stated_answer(parse_reply(text, (), quoted), required=required)
+    return answer or (implied_answer(text, quoted) if required and not labelled else None)
+
+
+def implied_answer(text: str, quoted: Collection[str]) -> str | None:
+    """An answer without its label. It must close the reply: a report may mention one in passing."""
+    own = [line for line in text.splitlines() if line.strip() and line.strip() not in quoted and line[0] != ">"]
+    if not own:
+        return None
+    # A bare "Answer:" counts only if it is the only one: a reply may well list several questions and answers.
+    bare = _ANSWER_LINE.match(own[-1]) if sum(bool(_ANSWER_LINE.match(line)) for line in own) == 1 else None
+    stated = _INLINE_ANSWER.search(own[-1]) or bare
+    answer = stated[1].strip() if stated else _last_box("\n".join(own[-_CLOSING_LINES:]))
     return _unwrap(answer) if answer else None
 
 
 def _unwrap(answer: str) -> str:
-    answer = answer.strip()
+    if len(answer) > _LONGEST_WRAPPED:
+        return answer
     if re.fullmatch(r"[\s$\\(\[*]*\\boxed\{.*\}[\s$\\)\].*]*", answer, re.DOTALL) and answer.count("\\boxed") == 1:
         return _last_box(answer) or answer
     bold = re.fullmatch(r"\*\*([^*]+)\*\*\.?", answer)
@@ -106,23 +129,4 @@ def _last_box(text: str) -> str | None:
         depth += {"{": 1, "}": -1}.get(text[at], 0)
         if depth == 0:
             return text[start:at].strip()
-    return None
-
-
-def _in_quotes(text: str, tag: re.Match[str]) -> bool:
-    before, after = text[tag.start() - 1 : tag.start()], text[tag.end() : tag.end() + 1]
-    return bool(before and after) and before in _QUOTES and after in _QUOTES and text[tag.end() :][:3] != "```"
-
-
-def _bare_close(content: str) -> re.Match[str] | None:
-    """The tag that ends reasoning which the chat template opened, as opposed to one that the answer mentions."""
-    for tag in _CLOSE.finditer(content):
-        before, after = content[: tag.start()], content[tag.end() :]
-        if _OPEN.search(before):
-            return None
-        in_sentence = before.endswith(" ") and re.match(r"\s*$|[.,;:)!?]| [a-z]", after)
-        in_json = before.lstrip().startswith("{") and not find_json(before) and find_json(content)
-        paired = tag[0].replace("/", "") in before.rpartition("\n")[2] and not after.startswith("\n")
-        if not (_in_quotes(content, tag) or in_sentence or in_json or paired):
-            return tag
     return None

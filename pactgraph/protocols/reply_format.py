@@ -10,18 +10,19 @@ from pydantic import BaseModel
 from pactgraph.channel import Channel
 from pactgraph.errors import InputError
 from pactgraph.message import PactMessage, register_result_type
+from pactgraph.protocols import aids
 from pactgraph.protocols.base import Answering, EdgeProtocol, Route, TurnView
 from pactgraph.protocols.form import Field, Form
-from pactgraph.protocols.reply import Reply, find_answer
+from pactgraph.protocols.labels import ParsedReply, parse_reply
+from pactgraph.protocols.reply import Reply, answer_begun, implied_answer, stated_answer
 from pactgraph.protocols.typed import ResultType
 
+_ALONE = "The user sees only that."
 ASKS: Mapping[Answering, str] = {
     "no": "Your turn.",
-    "may": 'Your turn. If you now know the answer to the question, end with "Final Answer:" and the answer.',
-    "must": 'Answer the question now. End with "Final Answer:" and the answer.',
+    "may": f'Your turn. If you can now answer the question, end with "Final Answer:" and the answer. {_ALONE}',
+    "must": f'Answer the question now. End with "Final Answer:" and the answer. {_ALONE}',
 }
-ASK_FOR_FACTS = "Your turn. Share the facts from your documents that bear on the question."
-"""In place of a bare "Your turn.", to which a small model replies with a guess at the answer."""
 CHAT_ASKS: Mapping[Answering, str] = {
     "may": 'Your turn. If you can now reply to the user, end with "Final Answer:" and that reply, in ordinary prose.',
     "must": 'Now reply to the user. Leave any format aside: write "Final Answer:" and the reply, in ordinary prose.',
@@ -29,6 +30,7 @@ CHAT_ASKS: Mapping[Answering, str] = {
 REPAIR = "That reply is not in the format."
 CUT_OFF = "The reply was cut off at the token cap before any visible text. Raise it with --max-tokens (max_tokens=)."
 
+_LONGEST_LEAD_IN = 100
 _PROSE = Form((Field("final_answer", "Final Answer"),))
 
 Messages = Sequence[tuple[Route, PactMessage]]
@@ -72,7 +74,7 @@ class ReplyFormat:
     """Each one's name, and what it is for."""
     channel: Channel
     for_a_person: bool
-    """Whether the answer may be prose, in which a line such as "State: Oregon" is not a field."""
+    """Whether the answer goes to a chat, so that it runs to the end of the reply even if a field is missing."""
     _projections: dict[int, tuple[Reply, PactMessage]] = field(default_factory=dict, init=False, repr=False)
 
     def instructions(self) -> str:
@@ -82,26 +84,30 @@ class ReplyFormat:
 
     def ask(self) -> str:
         """The last words of the prompt."""
-        if self.view.answering == "no" and self.view.documents:
-            return ASK_FOR_FACTS
-        return (CHAT_ASKS if self.view.chat else ASKS)[self.view.answering]
+        if self.view.chat:
+            return CHAT_ASKS[self.view.answering]
+        return aids.ask(self.view) if self.view.small_model else ASKS[self.view.answering]
 
     def form(self) -> Form | None:
         """The shape to enforce, where the engine can."""
         if self._in_prose:
-            return _PROSE if self._form else None
+            return _PROSE if self._form and self.view.small_model else None
         return self.result_type.shape(self._form) if self.result_type else self._form
 
     def answer_so_far(self, text: str) -> str | None:
-        """The part of an unfinished reply that may be streamed to the user."""
-        return find_answer(text, self.view.quoted_labels, required=False, prose=self.for_a_person)
+        """The answer in an unfinished reply, once it is sure that all the rest of the reply will belong to it."""
+        parsed = self._parsed(text)
+        answer = answer_begun(parsed, required=self.view.answering == "must")
+        if answer and self._in_prose:
+            return None if parsed.after else _for_the_user(parsed, answer)
+        return answer
 
     def fault(self, reply: Reply) -> str | None:
         """What is wrong with the reply's format, if it should be written again."""
         if self._in_prose or reply.value is not None:
             return None
         if self._projected(reply).malformed:
-            return REPAIR
+            return REPAIR if self.view.small_model else f"{REPAIR} Keep all of its content."
         value = self._value(reply)
         return value if isinstance(value, str) else None
 
@@ -151,17 +157,22 @@ class ReplyFormat:
         """Told what is wrong with its JSON, a model often sends just the JSON, without the format around it."""
         return (self.result_type.bare(reply) if self.result_type and self.fault(reply) else None) or reply
 
+    def _parsed(self, text: str) -> ParsedReply:
+        asked = () if self._in_prose else self.protocol._asked_fields
+        return parse_reply(text, asked, self.view.quoted_labels, prose=self.for_a_person)
+
     def _answer(self, reply: Reply) -> str | None:
-        quoted = self.view.quoted_labels
         if self.view.answering == "no":
             return None
         if reply.direct:
             return reply.text or None
-        if self._in_prose:
-            # Prose may say "the final answer is" in passing, and the user should get all of it.
-            labelled = find_answer(reply.text, quoted, required=True, labelled=True, prose=True)
-            return labelled or self._conclusion(reply) or None
-        return find_answer(reply.text, quoted, required=self.view.answering == "must", prose=self.for_a_person)
+        parsed, required = self._parsed(reply.text), self.view.answering == "must"
+        answer = stated_answer(parsed, required=required)
+        if not self._in_prose:
+            return answer or (implied_answer(reply.text, self.view.quoted_labels) if required else None)
+        if answer:
+            return _for_the_user(parsed, answer)
+        return (self._conclusion(reply) if parsed.fields else reply.text) or None
 
     def _conclusion(self, reply: Reply) -> str:
         """What stands for an answer that was not labelled: the Result of a reply in form, or else all of the reply."""
@@ -170,6 +181,13 @@ class ReplyFormat:
         message = self._projected(reply)
         return reply.text if message.malformed else message.text or reply.text
 
+    def _chat_message(self, protocol: EdgeProtocol, reply: Reply, answer: str) -> PactMessage:
+        """The run keeps what the user is not shown: a lead-in, or fields that the model wrote all the same."""
+        parsed = self._parsed(reply.text)
+        if parsed.fields.keys() - {"answer"}:
+            return protocol.project(reply, self.view).model_copy(update={"malformed": False})
+        return PactMessage(result=answer if answer.startswith(parsed.before) else reply.text)
+
     def _message(self, protocol: EdgeProtocol, replies: Replies, answer: str | None) -> PactMessage:
         first, final, value = replies.first, replies.final, self._value(replies.final)
         sent_bare = final.value is not None and first.value is None
@@ -177,8 +195,10 @@ class ReplyFormat:
             message = framed
         elif final.direct:
             message = self._projected(final)
-        elif self._in_prose or final.value is not None:
+        elif final.value is not None:
             message = PactMessage(result=answer or "")
+        elif self._in_prose:
+            message = self._chat_message(protocol, final, answer or "")
         elif protocol is self.protocol and protocol not in replies.rewritten:
             message = self._projected(final)
         else:
@@ -186,6 +206,15 @@ class ReplyFormat:
         if not isinstance(message, PactMessage):
             raise InputError(f"{type(protocol).__name__}.project must return a PactMessage, not {message!r:.60}.")
         fields: dict[str, Any] = {"answer": answer, "malformed": message.malformed or isinstance(value, str)}
+        form = self.form()
+        if form and any(each.max_chars or each.max_lines for each in form.fields) and form.was_cut(final.text):
+            fields["cut_off"] = True
         if isinstance(value, BaseModel):
             fields |= {"result": value, "result_type": register_result_type(type(value))}
         return message.model_copy(update=fields)
+
+
+def _for_the_user(parsed: ParsedReply, answer: str) -> str:
+    """A reply in a chat is all for the user, but for one short line that leads up to the label."""
+    leads_in = len(parsed.before) <= _LONGEST_LEAD_IN and "\n" not in parsed.before
+    return (parsed._replace(before="") if leads_in else parsed).around(answer)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pydantic import BaseModel, ValidationError
 
 from pactgraph.message import register_result_type
-from pactgraph.protocols.form import Form
+from pactgraph.protocols.form import Field, Form
 from pactgraph.protocols.labels import find_json
 from pactgraph.protocols.reply import Reply
 
@@ -22,8 +22,8 @@ class ResultType:
         """The form, with room for the JSON in its result."""
         if form is None:
             return None
-        roomy = (replace(f, openings=self._openings, max_chars=None) if f.name == "result" else f for f in form.fields)
-        return Form(tuple(roomy))
+        roomy = Field("result", "Result", openings=self._openings)
+        return Form(tuple(replace(roomy, label=f.label) if f.name == "result" else f for f in form.fields))
 
     def bare(self, reply: Reply) -> Reply | None:
         """The reply with its value, if it is a valid result and nothing else."""

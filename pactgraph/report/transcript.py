@@ -15,7 +15,7 @@ _NAMED = 16
 _MARKS = {
     "ungrounded": "State is not whole sentences of the sender's sources.",
     "malformed": "The reply failed the format, even after one repair.",
-    "cut off": "The reply was cut off at the token cap or the budget.",
+    "cut off": "The reply was cut off at the token cap, the budget or a field's limit.",
 }
 
 

@@ -19,7 +19,8 @@ from pactgraph.graph.team import Team
 from pactgraph.message import PactMessage
 from pactgraph.protocols.base import Answering, EdgeProtocol, Route
 from pactgraph.protocols.form import Form
-from pactgraph.protocols.reply import Reply, find_answer
+from pactgraph.protocols.labels import parse_reply
+from pactgraph.protocols.reply import Reply, answer_begun, find_answer
 from pactgraph.protocols.reply_format import Projection, Replies, ReplyFormat
 from pactgraph.protocols.rules import TeamRules
 from pactgraph.selector.selector import SelectorLike
@@ -129,7 +130,7 @@ class _OrdersFormat(ReplyFormat):
 
     def answer_so_far(self, text: str) -> str | None:
         # Orders come first, and an answer that follows them is only a guess at what the workers will say.
-        answer = find_answer(text, required=False, prose=True)
+        answer = answer_begun(parse_reply(text), required=False)
         return answer if answer and read_orders(text, self.teammates) == Orders() else None
 
     def fault(self, reply: Reply) -> str | None:
@@ -169,7 +170,7 @@ class _OrdersFormat(ReplyFormat):
     def _answer_in(self, reply: Reply, orders: Orders) -> str:
         if report := self._latest(orders.forward):
             return report.conclusion
-        return find_answer(reply.text, required=True, labelled=True, prose=True) or reply.text
+        return find_answer(reply.text, required=True, labelled=True) or reply.text
 
     def _task(self, reply: Reply, text: str) -> PactMessage:
         # A protocol that asks for a format of its own got none, so the task goes as it was written.

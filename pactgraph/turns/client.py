@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
@@ -20,9 +20,11 @@ from pactgraph.ledger import Usage
 from pactgraph.models.engine import Engine
 from pactgraph.models.hosted import CACHE, as_model_error, caches_on_request, mark_stable
 from pactgraph.models.server import ServerModel
+from pactgraph.models.small import announce_aids, is_small
 from pactgraph.models.usage import CONTEXT_FULL, estimate_usage, model_name, read_reply, read_usage, reasoning_of
 from pactgraph.protocols.form import Form
 from pactgraph.protocols.reply import Reply
+from pactgraph.protocols.wrappers import OPENED_BY_TEMPLATE, starts_inside_reasoning
 from pactgraph.tracing.spans import RunTrace
 from pactgraph.turns.budget import Budget, BudgetSpent
 from pactgraph.turns.streaming import AnswerFeed
@@ -47,6 +49,8 @@ class Caller:
     config: RunnableConfig
     width: int = 1
     """How many turns draw on the budget at once."""
+    opened_by_template: set[str] = field(default_factory=set)
+    """The models whose replies in this run have started inside their reasoning."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,8 @@ class ModelClient:
         self.name = model_name(model)
         self.provider = traced_provider(model)
         self._cap_field = next((name for name in _CAP_FIELDS if name in type(model).model_fields), None)
-        self._opens_think_itself = False
+        self.small = is_small(model)
+        self._known_to_open_reasoning = bool(OPENED_BY_TEMPLATE.search(self.name))
         self._asks_to_cache = caches_on_request(model)
         self.count: Callable[[str], int | None] = cached_by_size(4_000_000)(self._count)
 
@@ -130,7 +135,7 @@ class ModelClient:
             if granted < cap and self._cap_field:
                 options[self._cap_field] = granted
         if feed:
-            feed.begin(in_reasoning=self._opens_think_itself)
+            feed.begin(in_reasoning=self._starts_in_reasoning(request, caller))
             config = merge_configs(config, {"callbacks": [feed]})
             options.pop("stream", None)
             options |= {"stream_usage": True} if getattr(self.model, "stream_usage", True) is None else {}
@@ -140,7 +145,7 @@ class ModelClient:
                 message = yield from self._invoke(self._with_tools(request), messages, config, options)
                 if feed and sum(bool(usage["input_tokens"]) for usage in feed.usages) > 1:
                     message.usage_metadata = feed.usages[-1]
-                reply = self._read(message)
+                reply = self._read(message, request, caller)
                 usage = read_usage(message) or estimate_usage(request.texts(), message, self.size)
                 trace.replied(span, self.provider, self.name, message, usage)
             used, budget.longest_reply = usage.total_tokens, max(budget.longest_reply, usage.output_tokens)
@@ -172,6 +177,8 @@ class ModelClient:
 
     def options(self, request: Request) -> dict[str, Any]:
         options: dict[str, Any] = {}
+        if self.small:
+            announce_aids(self.model)
         if isinstance(self.model, Engine):
             options = {"thinking": request.thinking, "repair": request.repair}
             if request.form and not request.tools:
@@ -217,13 +224,17 @@ class ModelClient:
         sizes = (len(text.encode()) // 3 if (n := self.count(text)) is None else n for text in request.texts())
         return sum(size + 8 for size in sizes) + _ATTACHMENT_TOKENS * request.attachments()
 
-    def _read(self, message: AIMessage) -> Reply:
+    def _starts_in_reasoning(self, request: Request, caller: Caller) -> bool:
+        """Whether the model's chat template opens the reasoning, so that only its end is marked."""
+        return self.name in caller.opened_by_template or (self._known_to_open_reasoning and request.thinking)
+
+    def _read(self, message: AIMessage, request: Request, caller: Caller) -> Reply:
         reply, content, ended = read_reply(message), message.text, message.response_metadata
         if not reply.text and str(ended.get("finish_reason") or ended.get("stop_reason")) in _FILTERED:
             raise ModelError(f"A content filter withheld {self.name}'s reply. Reword the question or the documents.")
-        if reply.reasoning and "</think>" in content and "<think>" not in content and not reasoning_of(message):
-            self._opens_think_itself = True
-        elif reply.cut_off and self._opens_think_itself and not reply.reasoning:
-            # This model's template opens the span, so a reply that never closes it is all reasoning.
+        if reply.reasoning and not reasoning_of(message) and starts_inside_reasoning(content):
+            caller.opened_by_template.add(self.name)
+        elif reply.cut_off and not reply.reasoning and self._starts_in_reasoning(request, caller):
+            # A reply that never closes its reasoning is all reasoning.
             return Reply("", reply.text, cut_off=True)
         return reply

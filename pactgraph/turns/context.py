@@ -124,6 +124,8 @@ class RunContext:
     shown: dict[tuple[str, bool], str] = field(default_factory=dict)
     """A cache of messages as rendered for prompts."""
     exchanges: prompt.Exchanges = field(default_factory=dict)
+    opened_by_template: set[str] = field(default_factory=set)
+    """See `Caller`. It is kept for one run, so that no run's result depends on another's."""
 
 
 def run_context(config: RunnableConfig) -> RunContext:
@@ -166,7 +168,8 @@ class TurnContext:
 
     @property
     def caller(self) -> Caller:
-        return Caller(self.name, self.run.budget, self.run.trace, self.config, self.width)
+        run = self.run
+        return Caller(self.name, run.budget, run.trace, self.config, self.width, run.opened_by_template)
 
     @cached_property
     def width(self) -> int:

@@ -34,7 +34,6 @@ from pactgraph.turns.window import Window
 FOLD = "pactgraph_fold"
 """In a run's `configurable`: False makes an overflow an error."""
 
-_QUOTED_IN_REPAIR = 2000
 _MEDIA_LEFT_OUT = "(The images and files that your tools returned were left out, to fit your context.)"
 _log = logging.getLogger("pactgraph")
 
@@ -102,7 +101,7 @@ class AgentLoop(ABC):
             closing = "\n\n".join([*self.window.tool_results(results), *left_out, ask])
             if faulty:
                 asked = HumanMessage([{"type": "text", "text": closing}, *media] if media else closing)
-                messages += [last, AIMessage(faulty.text[:_QUOTED_IN_REPAIR] or "(nothing)"), asked]
+                messages += [last, AIMessage(faulty.text or "(nothing)"), asked]
             else:
                 messages.append(extended(last, closing, media))
             request = self._request(reply_format, messages, repair=bool(faulty), closing=True)

@@ -158,7 +158,8 @@ def _defused(message: PactMessage) -> PactMessage:
 
 
 def _states_answer(text: str, answer: str) -> bool:
-    return answer in text and ("final answer" in text.lower() or "\\boxed" in text)
+    shown = answer in text or defuse_value(answer, keep=("answer",)) in text
+    return shown and ("final answer" in text.lower() or "\\boxed" in text)
 
 
 def remarks(message: PactMessage) -> str:

@@ -11,13 +11,16 @@ from langgraph.config import get_config
 from langgraph.graph.message import push_message
 
 from pactgraph._langgraph import events
+from pactgraph.base.text import well_formed
 from pactgraph.channel import Channel
-from pactgraph.protocols.reply import split_reasoning
+from pactgraph.models.usage import reasoning_of
+from pactgraph.protocols.wrappers import ReplySplitter
 
 REPLY_ID = "pactgraph-"
 
-_LONGEST_LABEL = 24
-_LONGEST_REFUSAL = 32
+_READINGS = 64
+"""The search for the answer's start reads each character this often at most, however a reply loops."""
+_HIGH_SURROGATES = "".join(map(chr, range(0xD800, 0xDC00)))
 
 
 def reply_id(channel: Channel) -> str:
@@ -31,18 +34,18 @@ class AnswerStream:
     """How much of this run's answer has gone out."""
 
     def __init__(self) -> None:
-        self.sent = ""
+        self.sent: list[str] = []
         self._events = events.AnswerEvents()
 
-    def extend(self, message_id: str, answer: str) -> None:
-        if answer.startswith(self.sent):
-            for word in re.findall(r"\s*\S{1,16}", answer[len(self.sent) :]):
-                self._send(AIMessageChunk(content=word, id=message_id))
-            self.sent = answer
+    def append(self, message_id: str, text: str) -> None:
+        for word in filter(None, re.findall(r"\s*\S{0,16}", text)):
+            self._send(AIMessageChunk(content=word, id=message_id))
+            self.sent.append(word)
 
     def finish(self, message_id: str, answer: str) -> None:
-        # What has gone out cannot be taken back, so an answer that the model then revised follows it.
-        self.extend(message_id, answer if answer.startswith(self.sent) else f"{self.sent}\n\n{answer}")
+        sent = "".join(self.sent)
+        # What has gone out cannot be taken back, so an answer that has changed since follows it.
+        self.append(message_id, answer[len(sent) :] if answer.startswith(sent) else f"\n\n{answer}")
         self._send(AIMessageChunk(content="", id=message_id, chunk_position="last"), answer)
 
     def _send(self, chunk: AIMessageChunk, whole: str | None = None) -> None:
@@ -51,35 +54,51 @@ class AnswerStream:
 
 
 class AnswerFeed(BaseCallbackHandler):
-    """Passes on what follows `Final Answer:` while the model writes it, and nothing before."""
+    """Passes on the answer while the model writes it, and neither the reasoning nor the fields before it."""
 
     run_inline = True
 
-    def __init__(
-        self, stream: AnswerStream, message_id: str, read: Callable[[str], str | None], *, required: bool
-    ) -> None:
-        """`read` gives the answer in the reply so far, if that is sure to be the run's."""
-        self.stream, self.message_id, self.read, self.required = stream, message_id, read, required
+    def __init__(self, stream: AnswerStream, message_id: str, read: Callable[[str], str | None]) -> None:
+        """`read` gives the answer in the reply so far, once all that follows is sure to belong to it."""
+        self.stream, self.message_id, self.read = stream, message_id, read
         self.begin(in_reasoning=False)
 
     def begin(self, *, in_reasoning: bool) -> None:
-        self.content = "<think>" if in_reasoning else ""
+        """Start on a reply. With `in_reasoning`, nothing is public until a marker has ended the reasoning."""
         self.usages: list[UsageMetadata] = []
+        self._splitter, self._in_reasoning = ReplySplitter(), in_reasoning
+        self._unsent: list[str] = []
+        self._length = self._characters_read = 0
+        self._recent, self._has_label, self._answering = "", False, False
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         if chunk is None:
             return
         self.usages += filter(None, [chunk.message.usage_metadata])
-        self.content += (piece := chunk.message.text)
-        if piece and "answer" in self.content.lower() and (answer := self._so_far()):
-            self.stream.extend(self.message_id, answer)
+        if not self._splitter.has_thought and reasoning_of(chunk.message):
+            self._splitter.has_thought = True
+        piece = self._splitter.add(chunk.message.text)
+        if piece.restart:
+            self._unsent, self._answering = [], False
+        if not piece.text:
+            return
+        self._unsent.append(piece.text)
+        # Space may prove to be the end of the reply, and half a surrogate pair needs its other half.
+        certain = piece.text.rstrip(_HIGH_SURROGATES).rstrip()
+        if self._answering and certain:
+            text, self._unsent = "".join([*self._unsent[:-1], certain]), [piece.text[len(certain) :]]
+            self.stream.append(self.message_id, well_formed(text).replace("\r\n", "\n"))
+        elif not self._answering and self._may_have_begun(piece.text) and certain:
+            text = "".join([*self._unsent[:-1], certain])
+            self._characters_read += len(text)
+            if answer := self.read(well_formed(text).lstrip()):
+                self.stream.append(self.message_id, answer)
+                self._unsent, self._answering = [piece.text[len(certain) :]], True
 
-    def _so_far(self) -> str | None:
-        text = split_reasoning(self.content)[1]
-        before, _, line = text.rpartition("\n")
-        # A short last line may yet turn out to be another label or a tag. JSON and markup are sent when whole.
-        settled = before if len(line) < _LONGEST_LABEL and "answer" not in line.lower() else text
-        answer = None if text.startswith(("{", "`")) else self.read(settled)
-        if not answer or answer[0] in "*$\\(" or (not self.required and len(answer) < _LONGEST_REFUSAL):
-            return None
-        return answer
+    def _may_have_begun(self, text: str) -> bool:
+        """Note `text`, and say whether to look for the answer now."""
+        self._recent, self._length = self._recent[-5:] + text.lower(), self._length + len(text)
+        self._has_label = self._has_label or "answer" in self._recent
+        private = self._in_reasoning and not self._splitter.has_thought
+        affordable = self._characters_read <= _READINGS * self._length
+        return self._has_label and affordable and not (private or self.stream.sent)

@@ -66,6 +66,8 @@ class AgentSpec:
     start_loop: Callable[[TurnContext, Window], AgentLoop]
     rewriters: Mapping[EdgeProtocol, ModelClient]
     """For the protocols that have a model of their own, as `Summary` can."""
+    small_model: bool = False
+    """Whether its model gets the aids for tiny models."""
     stronger: "AgentSpec | None" = None
     """The same agent on the model that a selector escalates to."""
 
@@ -136,6 +138,7 @@ def read(spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None)
         has_tools=agent.has_tools,
         answering=context.answering,
         chat=in_chat and context.answering != "no" and context.gives_the_answer and not agent.result_type,
+        small_model=spec.small_model,
     )
     reply_format = spec.reply_format(
         spec.protocol, view, spec.result_type, spec.teammates, channel, for_a_person=in_chat or context.run.in_chat
@@ -172,8 +175,7 @@ def _answer_feed(context: TurnContext, reply_format: ReplyFormat) -> AnswerFeed 
     live = context.answering != "no" and context.gives_the_answer and not reply_format.result_type
     if not (live and is_streamed(context.config)):
         return None
-    required = context.answering == "must"
-    return AnswerFeed(context.run.answer, reply_id(context.channel), reply_format.answer_so_far, required=required)
+    return AnswerFeed(context.run.answer, reply_id(context.channel), reply_format.answer_so_far)
 
 
 def _repaired(loop: AgentLoop, reply_format: ReplyFormat, reply: Reply) -> Effects[Reply]:
@@ -201,7 +203,7 @@ def project(context: TurnContext, thought: Thought) -> Projection:
         update = outcome.update + message.update if outcome.update and message.update else None
         fields: dict[str, Any] = {
             "update": update or outcome.update or message.update or None,
-            "cut_off": replies.final.cut_off,
+            "cut_off": replies.final.cut_off or message.cut_off,
             "generated_tokens": outcome.generated_tokens,
         }
         if replies.final.cut_off and not replies.final.text:

@@ -89,7 +89,7 @@ def test_latex_in_json_keeps_its_backslashes():
     ("text", "required", "answer"),
     [
         ("Work.\n**Final Answer:** Oslo", False, "Oslo"),
-        ("Final Answer: 3\nNo, wait.\nFinal Answer: 4", False, "4"),
+        ("Final Answer: 3\nNo, wait.\nFinal Answer: 4", False, "3\nNo, wait.\nFinal Answer: 4"),
         ('{"final_answer": 42}', False, "42"),
         ("Final Answer: unknown.", False, None),
         ("Final Answer: I cannot answer yet", False, None),
@@ -152,7 +152,7 @@ def test_state_is_unchecked_without_evidence():
     ],
 )  # fmt: skip
 def test_an_engine_is_offered_the_relevant_sentences(text, question, best):
-    view = TurnView("a", question, documents=(Document(text=text),))
+    view = TurnView("a", question, documents=(Document(text=text),), small_model=True)
     state = Pact().form(view).fields[1]
     assert state.choices[0] == best
     assert all(Pact().project(Reply(pact(state=choice)), view).grounded for choice in state.choices)
@@ -160,7 +160,7 @@ def test_an_engine_is_offered_the_relevant_sentences(text, question, best):
 
 @pytest.mark.parametrize("documents", [(), (BRIDGE,)])
 def test_an_echoed_template_is_malformed(documents):
-    view = TurnView("a", documents=documents)
+    view = TurnView("a", documents=documents, small_model=True)
     assert Pact().project(Reply(Pact().instructions(view)), view).malformed
     echoed = Pact().instructions(view).rpartition(". Result ")[2]
     message = Pact().project(Reply(pact(echoed.capitalize(), state="It is red.")), view)

@@ -26,11 +26,28 @@ RELEASED_PROMPTS = {
 }
 """The prompts' versions in d98d84a: of an eval, each `--paper` study, next steps, and the supervisor. Never edit."""
 
-PROMPTS = {**RELEASED_PROMPTS, "eval": "c7f30bd0ca4e9b49"}
+PROMPTS = {
+    "eval": "42249527ceaa335f",
+    "main": "115d37367b8979a8",
+    "strategies": "c91ac24dbee4ab04",
+    "fields": "115d37367b8979a8",
+    "steps": "b822dbb82fa05c00",
+    "supervisor": "f96c974227dbd04e",
+}
 """The versions now. When you change prompts on purpose, put the new values here, and nowhere else.
 
 The supervisor's is in no output: it is the last part of what is digested for a supervisor's key.
 """
+
+NO_LONGER_BRIEF = (
+    "Share what helps.",
+    "change yours only if theirs are better.",
+    "Use the plan, but it may be wrong.",
+    "Have your workers find what the question needs.",
+    "Answer the question, from your documents if you have any.",
+)
+"""How the presets' instructions end now. In the release, and for a tiny model still, `BRIEF` follows."""
+BRIEF = " Keep a final answer to a few words."
 
 
 def pinned(name):
@@ -45,6 +62,8 @@ def released_prompts():
     def as_released(data=b"", **options):
         for name, version in PROMPTS.items():
             data = bytes(data).replace(version.encode(), RELEASED_PROMPTS[name].encode())
+        for end in NO_LONGER_BRIEF if b'["instructions", ' in data else ():
+            data = data.replace(f'{end}"'.encode(), f'{end}{BRIEF}"'.encode())
         return sha256(data, **options)
 
     with mock.patch("hashlib.sha256", sha256 if PROMPTS == RELEASED_PROMPTS else as_released):

@@ -11,9 +11,8 @@ from pactgraph.graph.team import Team
 from pactgraph.message import PactMessage
 from pactgraph.presets import ROLES
 from pactgraph.protocols.base import Answering, EdgeProtocol, TurnView
-from pactgraph.protocols.labels import read_fields
 from pactgraph.protocols.pact import Pact
-from pactgraph.protocols.reply import Reply
+from pactgraph.protocols.reply import Reply, parse_handoff
 from pactgraph.protocols.reply_format import ReplyFormat
 
 _BOXED = r"Put the final answer in \boxed{}. Where the question lists options, that is the letter of one."
@@ -62,6 +61,10 @@ class PromptedPact(EdgeProtocol):
     def __init__(self, pact: Pact) -> None:
         self.name, self.fields = pact.name, pact.fields
 
+    @property
+    def _asked_fields(self) -> tuple[str, ...]:
+        return self.fields
+
     def instructions(self, view: TurnView) -> str:
         if view.sender == "solver":
             return ""
@@ -71,10 +74,12 @@ class PromptedPact(EdgeProtocol):
         return " ".join([opening, *(f"{_LABELS[name]} {hints[name]}." for name in self.fields), *length])
 
     def project(self, reply: Reply, view: TurnView) -> PactMessage:
-        written = read_fields(reply.text, view.quoted_labels, self.fields)
+        parsed = parse_handoff(reply.text, self.fields, view.quoted_labels, view.answering)
+        written = parsed.fields
         if any(name not in written for name in self.fields):
             return PactMessage(result=reply.text, malformed=view.sender != "solver")
-        return PactMessage.model_validate({name: written[name] for name in self.fields})
+        kept = {name: written[name] for name in self.fields}
+        return PactMessage.model_validate({**kept, "result": parsed.around(kept.get("result", ""))})
 
     def render(self, message: PactMessage) -> str:
         if message.malformed:

@@ -20,6 +20,7 @@ from pactgraph.models.server.endpoint import Endpoint
 from pactgraph.models.server.request import CAPS, CONSTRAINTS, ChatRequest, ServerTraits
 from pactgraph.models.server.response import ResponseReader
 from pactgraph.models.server.wire import write_messages
+from pactgraph.models.small import is_small
 from pactgraph.protocols.form import Form
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -38,8 +39,8 @@ class ServerModel(Engine):
     """Seconds that the server may stay silent. $PACTGRAPH_TIMEOUT changes the default."""
     max_retries: int = Field(default=2, ge=0, le=100)
     enforce: Literal["auto", "always", "repair", "never"] = "auto"
-    """When a form is sent as a constraint. `auto` is on repairs, and on first passes once the model is known not
-    to think, because on many servers a constraint switches thinking off."""
+    """When a form is sent as a constraint. `auto` is on repairs, and on first passes only if the model is known not
+    to think, because on many servers a constraint switches thinking off. Earlier replies have no say in it."""
 
     _address: Address | None = PrivateAttr(default=None)
     _traits: ServerTraits = PrivateAttr(default_factory=ServerTraits)
@@ -159,7 +160,6 @@ class ServerModel(Engine):
         template = body.get("chat_template_kwargs") or {}
         if not thinking:
             (body if template else added)["chat_template_kwargs"] = {**template, "enable_thinking": False}
-        traits.needed_repair |= bool(repair)
         # Beside tools, a constraint silently stops the model from calling them.
         if form and not any(name in body for name in ("tools", *CONSTRAINTS)) and self._enforces(repair):
             added |= self._constraint(form)
@@ -170,7 +170,7 @@ class ServerModel(Engine):
 
     def _enforces(self, repair: bool) -> bool:
         if self.enforce == "auto":
-            return repair or (not self._traits.thinks and self._known_not_to_think())
+            return repair or self._known_not_to_think()
         return self.enforce == "always" or (self.enforce == "repair" and repair)
 
     # What a subclass that knows more about its server overrides.
@@ -196,8 +196,8 @@ class ServerModel(Engine):
         return None
 
     def _known_not_to_think(self) -> bool:
-        # Hosted models may think unseen, so also wait for a sign that this one needs the help.
-        return self._traits.answered_without_thinking and self._traits.needed_repair
+        # Any other model may think unseen.
+        return is_small(self)
 
     def _constraint(self, form: Form) -> dict[str, Any]:
         schema = {"name": "reply", "strict": True, "schema": form.json_schema()}

@@ -32,8 +32,6 @@ class ServerTraits:
     refuses_spare_cap: bool = False
     """It refuses a cap that the context has no room for, where other servers lower it themselves."""
     thinks: bool = False
-    answered_without_thinking: bool = False
-    needed_repair: bool = False
     warned_of_lost_thinking: bool = False
 
 

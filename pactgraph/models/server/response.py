@@ -1,7 +1,6 @@
 """Turn a successful response, whole or streamed, into a reply."""
 
 import logging
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,10 +12,9 @@ from pactgraph.models.refusal import Refusal
 from pactgraph.models.server.request import CONSTRAINTS, ChatRequest
 from pactgraph.models.server.transport import is_event_stream
 from pactgraph.models.server.wire import MALFORMED, ReportedError, StreamReader, last_chunk, read_reply
+from pactgraph.protocols.reply import split_reasoning
 
 logger = logging.getLogger("pactgraph")
-
-_THINK_TAG = re.compile(r"</?(?:seed:)?think(?:ing)?>|\[/?THINK\]|◁/?think▷|<\|channel\|?>")
 
 
 class ResponseReader:
@@ -67,14 +65,10 @@ class ResponseReader:
         """Note what a reply shows about whether the model thinks."""
         request, traits = self._request, self._request.traits
         counted = reply.usage_metadata and reply.usage_metadata.get("output_token_details")
-        if counted or reply.additional_kwargs.get("reasoning_content") or _THINK_TAG.search(reply.text):
+        constrained = any(name in request.added for name in CONSTRAINTS)
+        if counted or reply.additional_kwargs.get("reasoning_content") or split_reasoning(reply.text)[0]:
             traits.thinks = True
-        elif not request.may_think:
-            return
-        elif not any(name in request.added for name in CONSTRAINTS):
-            # A cut-off reply may be all reasoning, with its opening tag in the prompt and its closing tag unreached.
-            traits.answered_without_thinking |= reply.response_metadata["finish_reason"] != "length"
-        elif traits.thinks and not traits.warned_of_lost_thinking:
+        elif request.may_think and constrained and traits.thinks and not traits.warned_of_lost_thinking:
             traits.warned_of_lost_thinking = True
             logger.warning(
                 "%s can think, but gave no reasoning while its reply's form was enforced. Use enforce='repair', or "
