@@ -43,11 +43,11 @@ def execute(args: argparse.Namespace) -> int:
     except ImportError:
         raise missing_extra("The proxy", "proxy") from None
     from pactgraph.compaction.rewrite import RewriteRule
-    from pactgraph.proxy.journal import Journal, log
+    from pactgraph.proxy.journal import RequestJournal, log
     from pactgraph.proxy.upstream import Upstream
 
     upstream = Upstream(args.upstream, args.timeout)
-    journal = Journal(args.mode, measure_only=args.measure_only, as_json=args.json)
+    journal = RequestJournal(args.mode, measure_only=args.measure_only, as_json=args.json)
     proxy = Proxy(upstream, RewriteRule(args.mode, args.keep, args.keep_tool), journal, args.max_body * 2**20)
     chosen_tracing(args)
     with listen(args.host, args.port) as listener:

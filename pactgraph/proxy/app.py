@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 from pactgraph.base.json_text import STORED_DEPTH, parse_json
 from pactgraph.compaction.rewrite import RewriteRule
 from pactgraph.compaction.transcript import NotUnderstood
-from pactgraph.proxy.journal import Exchange, Journal
+from pactgraph.proxy.journal import Exchange, RequestJournal
 from pactgraph.proxy.upstream import Upstream, end_to_end
 
 _OFF_THE_LOOP = 2**20
@@ -32,7 +32,7 @@ class _HttpError(Exception):
 
 
 class Proxy:
-    def __init__(self, upstream: Upstream, rule: RewriteRule, journal: Journal, max_body: int) -> None:
+    def __init__(self, upstream: Upstream, rule: RewriteRule, journal: RequestJournal, max_body: int) -> None:
         self.upstream, self.rule, self.journal, self.max_body = upstream, rule, journal, max_body
         self._preparing = asyncio.Lock()
         self.app = Starlette(routes=[Mount("", self._serve)], lifespan=lambda _: upstream.connected())

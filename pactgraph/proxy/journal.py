@@ -61,7 +61,7 @@ class Exchange:
         return None
 
 
-class Journal:
+class RequestJournal:
     def __init__(self, mode: str, *, measure_only: bool, as_json: bool) -> None:
         self.mode, self.measure_only, self.as_json = mode, measure_only, as_json
         self.requests, self.before, self.after = 0, RequestSize(), RequestSize()

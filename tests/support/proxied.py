@@ -13,7 +13,7 @@ from folders import ROOT
 
 from pactgraph.compaction.rewrite import RewriteRule
 from pactgraph.proxy.app import Proxy
-from pactgraph.proxy.journal import Journal
+from pactgraph.proxy.journal import RequestJournal
 from pactgraph.proxy.server import listen, server_for, url_of
 from pactgraph.proxy.upstream import Upstream
 
@@ -41,7 +41,7 @@ def serving(owner):
 
 
 def proxy_to(upstream, *, mode="fold", measure_only=False, max_body=2**25, timeout=60):
-    journal = Journal(mode, measure_only=measure_only, as_json=False)
+    journal = RequestJournal(mode, measure_only=measure_only, as_json=False)
     return serving(Proxy(Upstream(upstream, timeout), RewriteRule(mode), journal, max_body))
 
 
