@@ -1,0 +1,79 @@
+"""The line diff: always correct, as short as difflib's on ordinary edits, and with work that grows linearly."""
+
+from random import Random
+
+import pytest
+
+from pactgraph.base.matching import LineMatcher
+
+
+class Line(str):
+    """Counts comparisons and hashes, which are all that a diff does with a line."""
+
+    looks = 0
+
+    def __eq__(self, other):
+        Line.looks += 1
+        return str.__eq__(self, other)
+
+    def __hash__(self):
+        Line.looks += 1
+        return str.__hash__(self)
+
+
+def kept(old, new):
+    """How many lines the diff keeps, after checking that it turns `old` into `new`."""
+    codes = LineMatcher(old, new).get_opcodes()
+    assert [line for tag, i, j, k, m in codes for line in (old[i:j] if tag == "equal" else new[k:m])] == new
+    assert [line for _, i, j, _, _ in codes for line in old[i:j]] == old
+    return sum(j - i for tag, i, j, _, _ in codes if tag == "equal")
+
+
+def longest_common(old, new):
+    row = [0] * (len(new) + 1)
+    for line in old:
+        above = row[:]
+        for n, other in enumerate(new, 1):
+            row[n] = above[n - 1] + 1 if line == other else max(above[n], row[n - 1])
+    return row[-1]
+
+
+def test_a_small_diff_is_the_shortest():
+    random = Random(0)
+    for _ in range(400):
+        old, new = (random.choices("abc", k=random.randrange(12)) for _ in range(2))
+        assert kept(old, new) == longest_common(old, new)
+
+
+EDITS = {
+    "every tenth changed": lambda old, random: [f"{line}!" if n % 10 == 0 else line for n, line in enumerate(old)],
+    "every fifth deleted": lambda old, random: [line for n, line in enumerate(old) if n % 5],
+    "every fifth swapped": lambda old, random: [line if n % 5 else random.choice(old) for n, line in enumerate(old)],
+    "shuffled": lambda old, random: random.sample(old, len(old)),
+    "sorted": lambda old, random: sorted(old),
+}
+
+
+def texts(size, kinds, edit):
+    random = Random(1)
+    old = [str(random.randrange(kinds)) for _ in range(size)]
+    return old, EDITS[edit](old, random)
+
+
+@pytest.mark.parametrize("kinds", [2, 300, 10**9])
+@pytest.mark.parametrize("edit", list(EDITS)[:3])
+def test_many_scattered_changes_keep_the_other_lines(kinds, edit):
+    assert kept(*texts(4000, kinds, edit)) >= 0.78 * 4000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kinds", [2, 300])
+@pytest.mark.parametrize("edit", EDITS)
+def test_ten_times_the_lines_take_about_ten_times_the_work(kinds, edit):
+    looks = []
+    for size in (2000, 20_000):
+        old, new = ([*map(Line, text)] for text in texts(size, kinds, edit))
+        Line.looks = 0
+        LineMatcher(old, new).get_opcodes()
+        looks.append(Line.looks)
+    assert looks[1] < 15 * looks[0]
