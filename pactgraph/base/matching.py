@@ -29,7 +29,7 @@ class LineMatcher(SequenceMatcher[str]):
         end = len(self.old), len(self.new)
         pairs, reached = _myers(self.old, self.new, (0, 0), end, _EXACT_STEPS + 4 * sum(end))
         blocks: list[list[int]] = []
-        for i, j in pairs if reached == end else _anchored(self.old, self.new):
+        for i, j in pairs if reached == end else _approximate(self.old, self.new):
             if blocks and i - blocks[-1][0] == j - blocks[-1][1] == blocks[-1][2]:
                 blocks[-1][2] += 1
             else:
@@ -65,20 +65,26 @@ def _myers(old: list[str], new: list[str], start: _Place, end: _Place, steps: in
     return pairs[::-1], reached
 
 
-def _anchored(old: list[str], new: list[str]) -> Iterator[_Place]:
-    """Pin the texts together where they are unmistakable, and look only a little way ahead between the pins."""
+def _approximate(old: list[str], new: list[str]) -> list[_Place]:
     shared = set(old) & set(new)
     # A line that the other text lacks can match nothing, so a rewrite leaves little to compare.
     old_at, new_at = ([n for n, line in enumerate(text) if line in shared] for text in (old, new))
     old, new = [old[n] for n in old_at], [new[n] for n in new_at]
     anchors = max((_anchors(old, new, width) for width in _ANCHOR_WIDTHS), key=len)
+    # Anchors find the way past a long insertion, but among few kinds of line they may be coincidences.
+    pairs = max([*_between(old, new, anchors)], [*_between(old, new, [])] if anchors else [], key=len)
+    return [(old_at[i], new_at[j]) for i, j in pairs]
+
+
+def _between(old: list[str], new: list[str], anchors: list[_Place]) -> Iterator[_Place]:
+    """Pin the texts together at the anchors, and look only a little way ahead between them."""
     at = 0, 0
     for anchor in [*anchors, (len(old), len(new))]:
         while at[0] < anchor[0] and at[1] < anchor[1]:
             pairs, at = _myers(old, new, at, anchor, _LOOK_AHEAD_STEPS)
-            yield from ((old_at[i], new_at[j]) for i, j in pairs)
+            yield from pairs
         if anchor[0] < len(old):
-            yield old_at[anchor[0]], new_at[anchor[1]]
+            yield anchor
         at = anchor[0] + 1, anchor[1] + 1
 
 
