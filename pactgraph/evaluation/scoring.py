@@ -7,17 +7,18 @@ from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
 
+from pactgraph.evaluation.words import SPACED_LETTER, usual_signs, words_of
+
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _VERDICTS = (["yes"], ["no"], ["noanswer"])
 
 _THOUSANDS = r"\d{1,3}(?:,\d{3})+(?!\d)"
 # A hyphen is a minus only where nothing is joined to its left: 10-25 is a range.
-_NUMBER = re.compile(rf"(?:(?<![\w)])-)?(?:(?:{_THOUSANDS}|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)")
+_NUMBER = re.compile(rf"(?:(?<!{SPACED_LETTER}|\))-)?(?:(?:{_THOUSANDS}|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)")
 _SPACED_THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:[ '’]\d{3})+(?!\d)")
 _DOTTED_THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:\.\d{3})+(?=,\d)")
 _DECIMAL_COMMA = re.compile(r"(?<![\d.,])(0(?=,)|\d{4,}|\d{1,3}(?!,\d{3}(?!\d))),(?=\d+(?![.,]?\d))")
-_IDEOGRAPH = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _LATEX_TEXT = re.compile(r"\\(?:text|math)(?:bf|rm|it)?\s*\{([^{}]*)\}")
@@ -29,6 +30,9 @@ _ARTICLE_A = re.compile(r"(^|[.:] )A (?!(?:or|and|is|seems)\b)(?=[a-z0-9])")
 
 def token_f1(prediction: str, gold: str, *, yes_no_rule: bool = True) -> float:
     """HotpotQA's and 2WikiMultiHopQA's answer F1. The PACT paper leaves the yes/no rule out."""
+    if any(map(str.isalpha, gold)) and not any("LATIN" in unicodedata.name(char, "") for char in gold):
+        # The official rule knows only spaces and ASCII punctuation, which a translated data set may not use.
+        return value_f1(prediction, gold)
     predicted, wanted = (
         _ARTICLES.sub(" ", text.lower().translate(_PUNCTUATION)).split() for text in (prediction, gold)
     )
@@ -80,11 +84,12 @@ def chosen_letter(prediction: str, options: Sequence[str]) -> str | None:
     # Longest first, and each taken out once found: one option may contain another, or a capital letter.
     for letter, option in sorted(texts.items(), key=lambda pair: -len(pair[1])):
         if option and option.upper() not in texts:
-            pattern = rf"(?<![\w.-]){re.escape(option)}(?!\w|\.\d)"
+            pattern = rf"(?<!{SPACED_LETTER}|[.-]){re.escape(option)}(?!{SPACED_LETTER}|\.\d)"
             text = re.sub(pattern, f"({letter})", text, flags=re.IGNORECASE)
     text = _ARTICLE_A.sub(r"\1", text)
+    lone_letter = rf"((?i:not) \(?)?(?<!{SPACED_LETTER}|°)([{letters}])(?!{SPACED_LETTER})"
     for clause in _REASON.split(text):
-        for denied, letter in re.findall(rf"((?i:not) \(?)?(?<![\w°])([{letters}])(?!\w)", clause):
+        for denied, letter in re.findall(lone_letter, clause):
             if not denied:
                 named.add(letter)
         if named:
@@ -101,13 +106,12 @@ def _f1(predicted: list[str], wanted: list[str], yes_no_rule: bool) -> float:
 
 def _tokens(text: str) -> list[str]:
     box = _last_box(text)
-    text = _plain(unicodedata.normalize("NFKC", text if box is None else box)).casefold()
+    text = _plain(unicodedata.normalize("NFKC", usual_signs(text if box is None else box))).casefold()
     for grouped in (_SPACED_THOUSANDS, _DOTTED_THOUSANDS):
         text = grouped.sub(lambda match: re.sub(r"\D", "", match[0]), text)
     text = _DECIMAL_COMMA.sub(r"\1.", text)
     words = [_value(number) for number in _NUMBER.findall(text)]
-    rest = "".join(char for char in _NUMBER.sub(" ", text) if unicodedata.category(char)[0] not in "PS")
-    words += _IDEOGRAPH.sub(r" \g<0> ", rest).split()
+    words += words_of(_NUMBER.sub(" ", text))
     # An answer may be nothing but an article: grade A.
     return [word for word in words if not _ARTICLES.fullmatch(word)] or words
 
@@ -120,7 +124,7 @@ def _value(number: str) -> str:
 def _plain(text: str) -> str:
     """Without LaTeX and Markdown dressing, on one line."""
     text = _LATEX_FILLER.sub("", _LATEX_TEXT.sub(r"\1", text))
-    return " ".join(text.replace("{,}", ",").replace("−", "-").split())
+    return " ".join(usual_signs(text).replace("{,}", ",").split())
 
 
 def _last_box(text: str) -> str | None:

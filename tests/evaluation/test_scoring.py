@@ -149,3 +149,41 @@ def test_options_that_differ_by_a_sign_or_case_stay_apart():
 def test_any_reply_gets_a_score(reply):
     assert all(0 <= score(reply, "10") <= 1 for score in (token_f1, value_f1, same_integer))
     assert chosen_letter(reply, ["(", "\\"]) in ("A", "B", None)
+
+
+@pytest.mark.parametrize("score", [value_f1, token_f1])
+@pytest.mark.parametrize(
+    ("gold", "same", "longer", "wrong"),
+    [
+        ("清迈", "「清 迈」。", "答案是清迈府", "曼谷"),
+        ("とうきょう", "とうきょう！", "とうきょうです", "なら"),
+        ("เชียงใหม่", "เชียง\u200b ใหม่", "จังหวัดเชียงใหม่", "มหาสารคาม"),
+        ("ວຽງຈັນ", "ວຽງ ຈັນ", "ນະຄອນຫຼວງວຽງຈັນ", "ປາກເຊ"),
+        ("ភ្នំពេញ", "ភ្នំពេញ។", "រាជធានីភ្នំពេញ", "សៀមរាប"),
+        ("ရန်ကုန်", "ရန်ကုန်။", "ရန်ကုန်မြို့", "ပုဂံ"),
+        ("서울 특별시", "서울특별시.", "서울특별시입니다", "부산"),
+        ("ལྷ་ས", "ལྷ་ས།", "ལྷ་ས་གྲོང་ཁྱེར", "བོད"),
+        ("नई दिल्ली", "नई दिल्ली।", "नई दिल्ली है", "मुंबई"),
+        ("القاهرة", "\u200fالقَاهِـرَة؟", "القاهرة،مصر", "دمشق"),
+        ("תל אביב", "תֵּל־אָבִיב", "העיר תל אביב", "חיפה"),
+        ("Москва", "«москва»", "город Москва", "Казань"),
+    ],
+)
+def test_f1_in_any_script(score, gold, same, longer, wrong):
+    assert (score(same, gold), score(wrong, gold)) == (1, 0)
+    assert 0.4 < score(longer, gold) < 1
+
+
+@pytest.mark.parametrize(
+    ("prediction", "gold"),
+    [("٣٫٥", "3.5"), ("１，２００", "1200"), ("३५", "35"), ("3，5", "5 3"), ("是-5", "是 -5"), ("İzmir", "izmir")],
+)
+def test_other_scripts_digits_and_signs(prediction, gold):
+    assert value_f1(prediction, gold) == 1
+
+
+@pytest.mark.parametrize(
+    "prediction", ["答案是B。", "（Ｂ）", "上海。", "答案：上海", "我认为是上海市", "정답은 B입니다"]
+)
+def test_a_choice_without_spaces_around_it(prediction):
+    assert chosen_letter(prediction, ["北京", "上海"]) == "B"
