@@ -75,6 +75,13 @@ class TeamRuns:
         settings = shared_settings(dataset, load_model(model), None)
         self.folder = folder
         self._own = Path(folder_name(spec.name, team_key(plain, model, settings)))
+        if not (folder / self._own).exists() and any(folder.glob(folder_name(spec.name, "?" * 16))):
+            _log.warning(
+                "The runs of %s in %s cannot be used: the team, the model or the data set has changed, or the prompts "
+                "have between versions of pactgraph. They are kept, and new ones are made beside them.",
+                spec.name,
+                folder,
+            )
         self._prepare = partial(prepare_teams, [plain], documents, None, settings["prompts_version"])
         self._tried: dict[Path, Tried | None] = {}
 

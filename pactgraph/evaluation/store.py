@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import shlex
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -101,8 +102,16 @@ class FolderIndex(Record, Generic[K, R]):
             return self._after(old, folder)
         if not any(map(self._paid_for, old.records(folder).values())):
             return self
-        # The paper's study first: the settings that differ with it follow from it.
-        name = next(name for name in ("paper", *now, *was) if was.get(name) != now.get(name))
+        # The prompts follow from the study and the data set. No other setting is worth going back to if they differ.
+        first = ("paper", "dataset", "prompts_version")
+        name = next(name for name in (*first, *now, *was) if was.get(name) != now.get(name))
+        if name == "prompts_version":
+            raise InputError(
+                f"{folder} holds {self.HOLDS} from another version of pactgraph. The prompts changed between the "
+                f"versions (prompts_version was {was.get(name)!r}, and is now {now.get(name)!r}), so new {self.HOLDS} "
+                "could not be compared with them. Choose another folder, or install the version that made them to "
+                f"finish them. They still open: `pactgraph report {shlex.quote(str(folder))} -o report.html`."
+            )
         raise InputError(
             f"{folder} holds {self.HOLDS} from other settings: {name} was {was.get(name)!r}, and is now "
             f"{now.get(name)!r}. Choose another folder, or go back to those settings."
