@@ -6,6 +6,7 @@ Every search is linear in its text, which may be a whole response that an except
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 MASK = "***"
@@ -15,7 +16,9 @@ _SECRET = re.compile(
     r"(?:^| )(?:\w*(?:password|passwd|passphrase|secret|token|(?:api|access|auth|account|private|secret)key)"
     r"|keys?|(?<= )(?:pass|pwd|pat|dsn)|pwd|sig|signature|auth|authorization|credentials?|cookie|jwt|bearer|appid)$"
 )
-_HARMLESS = re.compile(r"(?:cache|sort|primary|foreign|partition|public) keys?$|(?:eos|bos|pad|stop|page) token$")
+_HARMLESS = re.compile(
+    r"(?:cache|sort|primary|foreign|partition|public) keys?$|(?:eos|bos|pad|stop|page) token$|^require auth$"
+)
 _EVERYDAY = {"key", "keys", "token", "auth", "sig", "signature", "pwd"}
 """Errors use these alone for much else, as in `unknown key: colour`."""
 
@@ -39,13 +42,20 @@ _KNOWN_FORMS = re.compile(
     r"|\bAKIA[A-Z0-9]{16}\b|\beyJ[\w-]{10,200}+\.[\w.-]{20,}",
     re.ASCII,
 )
-_QUERY_VALUE = re.compile(r"(?<=[?&])([^=&?#\s]*+)=([^&\s]+)")
+_QUERY_VALUE = re.compile(r"(?<=[?&])([^=&?#\s]*+)=((?:[^&\s,]|,(?![\w-]{1,20}=))++)")
+"""A value ends where a team's spec goes on, as in `,turns=2`."""
 
 
+@lru_cache(maxsize=1024)
 def is_secret_name(name: str) -> bool:
     """Whether a variable, field, header or flag of this name holds one: `X-Api-Key` does, and `max_tokens` does not."""
     words = " ".join(_WORDS.findall(name)).lower()
     return bool(_SECRET.search(words)) and not _HARMLESS.search(words)
+
+
+def is_secret(name: str, value: str) -> bool:
+    """For a field of anyone's data, where `key` is as likely to be a word to look up."""
+    return is_secret_name(name) and (name.lower() not in _EVERYDAY or bool(_KEY_LIKE.match(value)))
 
 
 def environment_secrets() -> dict[str, str]:

@@ -5,10 +5,10 @@ import threading
 import unicodedata
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
-from pactgraph.base.secrets import MASK, environment_secrets, masked
+from pactgraph.base.secrets import MASK, environment_secrets, is_secret, masked
 
 T = TypeVar("T")
 
@@ -32,6 +32,17 @@ def redacted(text: str, *secrets: str) -> str:
             # Placeholder keys such as "x" are common, and must not eat the letters of other words.
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
     return masked(text)
+
+
+def redacted_data(value: Any, name: str = "") -> Any:
+    """A value as JSON data, with each text in it redacted. `name` is that of the field that holds it."""
+    if isinstance(value, dict):
+        return {str(key): redacted_data(held, str(key)) for key, held in value.items()}
+    if isinstance(value, list | tuple):
+        return [redacted_data(held, name) for held in value]
+    if value is None or isinstance(value, int | float):
+        return value
+    return MASK if is_secret(name, str(value)) else redacted(str(value))
 
 
 def describe(error: BaseException) -> str:

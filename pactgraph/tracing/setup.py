@@ -5,11 +5,13 @@ import logging
 import os
 import threading
 from importlib import import_module
+from importlib.metadata import entry_points
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from opentelemetry import metrics, trace
 
+from pactgraph.base.secrets import masked_url
 from pactgraph.base.text import describe, redacted
 from pactgraph.errors import InputError
 
@@ -18,6 +20,7 @@ Format = Literal["otlp", "zipkin"]
 _OTLP = "OTEL_EXPORTER_OTLP_"
 _ZIPKIN = "OTEL_EXPORTER_ZIPKIN_ENDPOINT"
 _ZIPKIN_PATH = "/api/v2/spans"
+_FORMATS = {"zipkin_json": "zipkin", "otlp_proto_http": "otlp", "otlp_proto_grpc": "otlp"}
 _CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 _lock = threading.RLock()
@@ -36,37 +39,42 @@ class Tracing:
 
         from pactgraph.tracing.export import BoundedProcessor, TeamExporter
 
-        format = _choose_format(url, format)
-        address, exporter = _zipkin(url) if format == "zipkin" else _otlp("TRACES", url)
+        exporters = _exporters(url, format)
+        collectors = [address for name, (address, _) in exporters.items() if name in ("otlp", "zipkin")]
         resource = Resource.create()
         if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
             resource = resource.merge(Resource({SERVICE_NAME: "pactgraph"}))
         self.content = content
         self.from_environment = False
-        self.meters = _meter_provider(url if format == "otlp" else None, format, resource)
-        host = urlsplit(address if "//" in address else f"//{address}").hostname or "localhost"
-        self._ui = ui or os.environ.get("PACTGRAPH_JAEGER_UI") or f"http://{f'[{host}]' if ':' in host else host}:16686"
-        self._processor = BoundedProcessor(
-            TeamExporter(exporter, address, agent_services=agent_services, by_service=format == "zipkin"),
-            self.meters.shutdown if self.meters else lambda: None,
-        )
+        self.meters = _meter_provider(url if "otlp" in exporters else None, "otlp" in exporters, resource)
+        self._ui = ui or os.environ.get("PACTGRAPH_JAEGER_UI") or (_jaeger_at(collectors[0]) if collectors else "")
+        self._processors = [
+            BoundedProcessor(
+                TeamExporter(exporter, address, agent_services=agent_services, by_service=name == "zipkin"),
+                self.meters.shutdown if self.meters and not n else lambda: None,
+            )
+            for n, (name, (address, exporter)) in enumerate(exporters.items())
+        ]
         # The application's provider keeps its spans and ours in one trace. The global one is never set from here.
         theirs = trace.get_tracer_provider()
         self.provider = (
             theirs if isinstance(theirs, TracerProvider) else TracerProvider(resource=resource, shutdown_on_exit=False)
         )
-        self.provider.add_span_processor(self._processor)
+        for processor in self._processors:
+            self.provider.add_span_processor(processor)
         atexit.register(self.shutdown)
 
     @property
     def link(self) -> str | None:
         """The latest run's page in Jaeger, unless its spans could not be sent."""
-        sent = self._processor.last_trace_id and not self._processor.exporter.failed
-        return f"{self._ui.rstrip('/')}/trace/{self._processor.last_trace_id}" if sent else None
+        first = self._processors[0]
+        sent = self._ui and first.last_trace_id and not first.exporter.failed
+        return f"{self._ui.rstrip('/')}/trace/{first.last_trace_id}" if sent else None
 
     def flush(self) -> bool:
         """Send the spans that are waiting, and say whether the collector has taken every one so far."""
-        return self._processor.force_flush()
+        flushed = [processor.force_flush() for processor in self._processors]
+        return all(flushed)
 
     def shutdown(self) -> None:
         """Send what is waiting, and switch the export off."""
@@ -74,7 +82,8 @@ class Tracing:
         with _lock:
             _active = None if _active is self else _active
         atexit.unregister(self.shutdown)
-        self._processor.shutdown()
+        for processor in self._processors:
+            processor.shutdown()
 
 
 def enable_tracing(
@@ -144,32 +153,60 @@ def _application_traces() -> bool:
     return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
+def _listed(variable: str) -> list[str]:
+    """The exporters that a variable names. It may hold several, as in `console,otlp`."""
+    names = (name.strip() for name in os.environ.get(variable, "").lower().split(","))
+    return [_FORMATS.get(name, name) for name in names if name]
+
+
 def _asked_by_environment() -> bool:
-    exporter = os.environ.get("OTEL_TRACES_EXPORTER", "").lower()
-    if exporter == "none" or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
+    named = set(_listed("OTEL_TRACES_EXPORTER"))
+    if named == {"none"} or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return False
-    return bool(exporter) or any(map(os.environ.get, (f"{_OTLP}ENDPOINT", f"{_OTLP}TRACES_ENDPOINT", _ZIPKIN)))
+    return bool(named) or any(map(os.environ.get, (f"{_OTLP}ENDPOINT", f"{_OTLP}TRACES_ENDPOINT", _ZIPKIN)))
 
 
-def _choose_format(url: str | None, format: str | None) -> Format:
-    if url is not None:
-        try:
-            parts = urlsplit(url)
-            is_zipkin = parts.port == 9411 or parts.path.rstrip("/").endswith(_ZIPKIN_PATH)
-        except ValueError:
-            parts = urlsplit("")
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise InputError(f"{redacted(url)!r} is not a collector's URL. Write one like http://localhost:4318.")
-    else:
-        named = os.environ.get("OTEL_TRACES_EXPORTER", "").lower().partition(",")[0].strip()
-        format = format or (None if named == "none" else named)
+def _exporters(url: str | None, format: str | None) -> dict[str, tuple[str, Any]]:
+    """By name, with collectors first: where each sends spans, and the exporter."""
+    default = _default_format(url)
+    if format and _FORMATS.get(format, format) not in ("otlp", "zipkin"):
+        raise InputError(
+            f"Unknown trace format {format!r}. Choose otlp or zipkin, or set up a tracer provider yourself."
+        )
+    listed = [] if url or format else [name for name in _listed("OTEL_TRACES_EXPORTER") if name != "none"]
+    names = listed or [_FORMATS.get(format, format) if format else default]
+    made = {
+        name: _zipkin(url) if name == "zipkin" else _otlp("TRACES", url) for name in ("otlp", "zipkin") if name in names
+    }
+    for name in names:
+        if name not in made and (found := entry_points(group="opentelemetry_traces_exporter", name=name)):
+            made[name] = name, found[name].load()()
+    if unknown := [name for name in names if name not in made]:
+        problem = f"Unknown trace format {unknown[0]!r} in $OTEL_TRACES_EXPORTER."
+        if not made:
+            raise InputError(f"{problem} Choose otlp, zipkin or console, or install that exporter.")
+        logging.getLogger("pactgraph").warning("%s Spans go only to %s.", problem, " and ".join(made))
+    return made
+
+
+def _default_format(url: str | None) -> Format:
+    if url is None:
         is_zipkin = _ZIPKIN in os.environ and not {f"{_OTLP}ENDPOINT", f"{_OTLP}TRACES_ENDPOINT"} & os.environ.keys()
-    format = format or ("zipkin" if is_zipkin else "otlp")
-    if format in ("zipkin", "zipkin_json"):
-        return "zipkin"
-    if format in ("otlp", "otlp_proto_http", "otlp_proto_grpc"):
-        return "otlp"
-    raise InputError(f"Unknown trace format {format!r}. Choose otlp or zipkin, or set up a tracer provider yourself.")
+        return "zipkin" if is_zipkin else "otlp"
+    try:
+        parts = urlsplit(url)
+        is_zipkin = parts.port == 9411 or parts.path.rstrip("/").endswith(_ZIPKIN_PATH)
+    except ValueError:
+        parts = urlsplit("")
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        shown = redacted(masked_url(url))
+        raise InputError(f"{shown!r} is not a collector's URL. Write one like http://localhost:4318.")
+    return "zipkin" if is_zipkin else "otlp"
+
+
+def _jaeger_at(collector: str) -> str:
+    host = urlsplit(collector if "//" in collector else f"//{collector}").hostname or "localhost"
+    return f"http://{f'[{host}]' if ':' in host else host}:16686"
 
 
 def _zipkin(url: str | None) -> tuple[str, Any]:
@@ -200,7 +237,7 @@ def _otlp(signal: Literal["TRACES", "METRICS"], url: str | None) -> tuple[str, A
     return url or setting("ENDPOINT") or f"http://localhost:{4317 if grpc else 4318}", exporter(endpoint=url)
 
 
-def _meter_provider(url: str | None, format: Format, resource: Any) -> Any:
+def _meter_provider(url: str | None, beside_traces: bool, resource: Any) -> Any:
     """Metrics go by OTLP: beside the traces, or to an address of their own."""
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
@@ -209,9 +246,9 @@ def _meter_provider(url: str | None, format: Format, resource: Any) -> Any:
 
     own_address = f"{_OTLP}METRICS_ENDPOINT" in os.environ
     only_traces = not url and f"{_OTLP}TRACES_ENDPOINT" in os.environ and f"{_OTLP}ENDPOINT" not in os.environ
-    if os.environ.get("OTEL_METRICS_EXPORTER", "").lower() == "none":
+    if "otlp" not in (_listed("OTEL_METRICS_EXPORTER") or ["otlp"]):
         return None
-    if not own_address and (format == "zipkin" or only_traces):
+    if not own_address and (only_traces or not beside_traces):
         return None
     _, exporter = _otlp("METRICS", None if own_address else url)
     # Jaeger takes traces and refuses metrics, which is no cause for a warning.

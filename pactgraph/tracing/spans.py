@@ -1,7 +1,6 @@
 """The spans and metrics of one run, by OpenTelemetry's GenAI conventions. With nobody collecting, they cost nothing."""
 
 import asyncio
-import json
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,16 +14,15 @@ from langgraph.errors import GraphBubbleUp
 from opentelemetry import context, metrics, trace
 from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode
 
-from pactgraph.base.text import describe
+from pactgraph.base.text import describe, redacted
 from pactgraph.decision import Decision
 from pactgraph.ledger import Reading, Usage
 from pactgraph.message import PactMessage, qualify
-from pactgraph.tracing import setup
+from pactgraph.tracing import content, setup
 
 _OPERATION = "gen_ai.operation.name"
 _AGENT = "gen_ai.agent.name"
 _NOT_FAILURES = (GraphBubbleUp, GeneratorExit, asyncio.CancelledError)
-_ROLES = {"human": "user", "ai": "assistant"}
 _TOKEN_BUCKETS = [4**power for power in range(14)]
 
 
@@ -85,7 +83,7 @@ class RunTrace:
     ) -> Span:
         attributes = {_AGENT: qualify(self.path, agent), **_model_attributes(provider, model)}
         if self._content:
-            attributes["gen_ai.input.messages"] = _as_json(messages)
+            attributes["gen_ai.input.messages"] = content.input_messages(messages)
         return self._start(f"chat {model}", parent, attributes, SpanKind.CLIENT)
 
     def replied(self, span: Span, provider: str, model: str, reply: AIMessage, usage: Usage) -> None:
@@ -95,17 +93,19 @@ class RunTrace:
                 self._instruments[0].record(tokens, {**_model_attributes(provider, model), "gen_ai.token.type": kind})
         if not span.is_recording():
             return
-        ended = reply.response_metadata.get("finish_reason") or reply.response_metadata.get("stop_reason")
+        ended = content.reported_ending(reply)
         span.set_attributes(
             {
                 "gen_ai.usage.input_tokens": usage.input_tokens,
                 "gen_ai.usage.output_tokens": usage.output_tokens,
                 "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+                "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
+                # Its name until the conventions' first release of their own. Many viewers know only this one.
                 "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
                 "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
-                **({"gen_ai.response.finish_reasons": [str(ended)]} if ended else {}),
+                **({"gen_ai.response.finish_reasons": [ended]} if ended else {}),
                 **({"pactgraph.usage.estimated": True} if usage.estimated_calls else {}),
-                **({"gen_ai.output.messages": _as_json([reply])} if self._content else {}),
+                **({"gen_ai.output.messages": content.output_messages(reply)} if self._content else {}),
             }
         )
 
@@ -115,7 +115,7 @@ class RunTrace:
         attributes = {_OPERATION: "execute_tool", _AGENT: qualify(self.path, agent), "gen_ai.tool.name": tool}
         attributes |= {"gen_ai.tool.call.id": call_id} if call_id else {}
         if self._content:
-            attributes["gen_ai.tool.call.arguments"] = json.dumps(arguments, ensure_ascii=False, default=str)
+            attributes["gen_ai.tool.call.arguments"] = content.as_json(arguments)
         return self._start(f"execute_tool {tool}", parent, attributes)
 
     def returned(self, span: Span, result: Any) -> None:
@@ -123,9 +123,8 @@ class RunTrace:
             span.set_attribute("error.type", "tool_error")
             span.set_status(StatusCode.ERROR)
         if self._content:
-            span.set_attribute(
-                "gen_ai.tool.call.result", result.text if isinstance(result, BaseMessage) else str(result)
-            )
+            text = result.text if isinstance(result, BaseMessage) else result
+            span.set_attribute("gen_ai.tool.call.result", redacted(str(text)))
 
     def wrote(self, span: Span, messages: Iterable[PactMessage]) -> None:
         if span.is_recording():
@@ -215,7 +214,7 @@ class RunTrace:
         }
         if self._content:
             fields = {"action": message.action, "state": message.state, "result": message.text}
-            attributes |= {f"pactgraph.message.{name}": text for name, text in fields.items() if text}
+            attributes |= {f"pactgraph.message.{name}": redacted(text) for name, text in fields.items() if text}
         # It lasts while the message was being written. Jaeger takes a child that outlives its parent for clock skew.
         begun_at = written_at if parent is self.span else getattr(parent, "start_time", written_at)
         self._start(f"{usage.sender} → {receiver}", parent, attributes, at=begun_at).end(written_at)
@@ -251,15 +250,3 @@ def _edge_attributes(sender: str, receiver: str, message: PactMessage) -> dict[s
         "pactgraph.edge.receiver": receiver,
         "pactgraph.edge.protocol": message.protocol,
     }
-
-
-def _as_json(messages: Sequence[BaseMessage]) -> str:
-    def parts(message: BaseMessage) -> list[dict[str, Any]]:
-        calls = message.tool_calls if isinstance(message, AIMessage) else []
-        return [
-            *([{"type": "text", "content": message.text}] if message.text else []),
-            *({"type": "tool_call", "id": c["id"], "name": c["name"], "arguments": c["args"]} for c in calls),
-        ]
-
-    shaped = [{"role": _ROLES.get(message.type, message.type), "parts": parts(message)} for message in messages]
-    return json.dumps(shaped, ensure_ascii=False, default=str)

@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from collector import Collector
 from folders import SUPPORT
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 from scripts import agents, calls, pact
@@ -18,6 +20,7 @@ from traced_teams import SHAPES, assert_trace_matches, team
 from pactgraph import Agent, InputError, ScriptedModel, enable_tracing, pipeline
 from pactgraph.cli import main
 from pactgraph.tracing import export
+from pactgraph.tracing.content import output_messages
 
 QUESTION = {"question": "QUESTION-TEXT"}
 TEXTS = [b"QUESTION-TEXT", b"MESSAGE-TEXT", b"ANSWER-TEXT", b"THOUGHT-TEXT", b"TOOL-TEXT", b"ARGUMENT-TEXT"]
@@ -260,3 +263,70 @@ def test_the_command_prints_the_traces_link(collector, capsys, monkeypatch):
         for where in (["--trace", "Why?"], ["Why?", "--trace", collector.url]):
             assert main(["run", "pact", *where, "--model", f"openai:m@{server.url}"]) == 0
             assert f"Trace: http://127.0.0.1:16686/trace/{collector.spans[-1].trace}" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("listed", ["console,otlp", " OTLP , console,none", "otlp,nonesuch,console,otlp"])
+def test_the_variable_may_list_several_exporters(collector, listed):
+    done = python(RUN, OTEL_EXPORTER_OTLP_ENDPOINT=collector.url, OTEL_TRACES_EXPORTER=listed)
+    assert done.stdout.count('"name": "invoke_workflow') == sum(span.parent is None for span in collector.spans) == 1
+    assert ("'nonesuch'" in done.stderr) == ("nonesuch" in listed)
+
+
+def test_spans_go_to_two_collectors_and_metrics_only_where_asked(collector, monkeypatch):
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "zipkin,otlp")
+    monkeypatch.setenv("OTEL_METRICS_EXPORTER", "prometheus,console")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
+    monkeypatch.setenv("OTEL_EXPORTER_ZIPKIN_ENDPOINT", collector.url)
+    tracing = enable_tracing()
+    team("dialogue").invoke(QUESTION)
+    tracing.shutdown()
+    assert len(collector.zipkin) == len(collector.spans) > 0
+    assert not collector.metrics
+
+
+def test_messages_have_the_conventions_form_and_no_secret(collector, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "from-the-environment")
+
+    def fetch(key: str, password: str) -> str:
+        """Fetch a page."""
+        return "Moved to /a?api_key=in-a-result"
+
+    asking = calls("fetch", key="colour", password="in-an-argument")
+    model = ScriptedModel([asking, pact(answer="from-the-environment")])
+    tracing = enable_tracing(collector.url, content=True)
+    pipeline([Agent("a", tools=[fetch])], model=model).invoke(QUESTION)
+    tracing.shutdown()
+    first, second = (span.tags for span in collector.spans if span.name == "chat scripted")
+    call = {"id": asking.tool_calls[0]["id"], "name": "fetch", "arguments": {"key": "colour", "password": "***"}}
+    assert json.loads(first["gen_ai.output.messages"]) == [
+        {"role": "assistant", "parts": [{"type": "tool_call", **call}], "finish_reason": "tool_call"}
+    ]
+    result = {"type": "tool_call_response", "id": call["id"], "response": "Moved to /a?api_key=***"}
+    assert {"role": "tool", "parts": [result]} in json.loads(second["gen_ai.input.messages"])
+    assert json.loads(second["gen_ai.output.messages"])[0]["finish_reason"] == "stop"
+    assert not any(key in collector.raw for key in (b"from-the-environment", b"in-a-result", b"in-an-argument"))
+
+
+@pytest.mark.parametrize(
+    ("told", "reason"),
+    [
+        ({"stop_reason": "end_turn"}, "stop"),
+        ({"finish_reason": "MAX_TOKENS"}, "length"),
+        ({"done_reason": "length"}, "length"),
+        ({"incomplete_details": {"reason": "max_output_tokens"}}, "length"),
+        ({"finish_reason": "SAFETY"}, "content_filter"),
+        ({"finish_reason": "novel"}, "novel"),
+    ],
+)
+def test_each_providers_ending_gets_the_conventions_name(told, reason):
+    assert json.loads(output_messages(AIMessage("Hi", response_metadata=told)))[0]["finish_reason"] == reason
+
+
+def test_cache_writes_have_both_names(collector, tracing):
+    usage = {"input_tokens": 90, "output_tokens": 5, "total_tokens": 95, "input_token_details": {"cache_creation": 70}}
+    model = GenericFakeChatModel(messages=iter([AIMessage(pact(answer="Hi"), usage_metadata=usage)]))
+    pipeline([Agent("a")], model=model).invoke(QUESTION)
+    tracing.flush()
+    (tags,) = (span.tags for span in collector.spans if span.name.startswith("chat"))
+    assert [tags[f"gen_ai.usage.cache_{name}.input_tokens"] for name in ("write", "creation")] == [70, 70]
