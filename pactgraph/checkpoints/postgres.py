@@ -12,11 +12,11 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
 
+from pactgraph.base.secrets import is_secret_name
 from pactgraph.checkpoints.store import InlineAsync, in_use, unusable
 from pactgraph.errors import InputError, PactError
 
 _URL = re.compile(r"postgresql://(?:(?P<user>[^:@/]*)(?::[^@/]*)?@)?(?P<place>[^@?]*)(?:\?(?P<query>[^@]*))?")
-_SECRET = re.compile(r"password|secret|key", re.IGNORECASE)
 _SETTINGS = {"connect_timeout": "10", "keepalives_idle": "30", "application_name": "pactgraph"}
 _RELEASE_SECONDS = 1
 """How long the server may take to notice that the last holder of a lock was killed."""
@@ -73,7 +73,7 @@ class Postgres:
 
 
 def _is_secret(option: str) -> bool:
-    return any(_SECRET.search(name) and name != "sslkey" for name in conninfo_to_dict(f"postgresql://?{option}"))
+    return any(map(is_secret_name, conninfo_to_dict(f"postgresql://?{option}")))
 
 
 def _cause(error: psycopg.Error) -> str:

@@ -4,8 +4,10 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
-from pactgraph.base.text import describe, printable
+from pactgraph.base.secrets import masked_url
+from pactgraph.base.text import describe, printable, redacted
 from pactgraph.cli import apply, calibrate, diagnose, eval, proxy, replay, report, run
 from pactgraph.errors import InputError
 
@@ -13,10 +15,16 @@ COMMANDS = (run, apply, eval, diagnose, calibrate, report, proxy, replay)
 INTERRUPTED = 130
 
 
+class _RedactingParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """It quotes the arguments that it does not know, such as `--api-key KEY`."""
+        super().error(printable(redacted(masked_url(message))))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 0 done, 1 the run failed, 2 bad usage or input, 130 interrupted."""
     argv = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(
+    parser = _RedactingParser(
         prog="pactgraph", description="Run teams of language-model agents, and see the tokens on every edge."
     )
     parser.add_argument("--version", action="store_true", help="print the version")

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from pactgraph.base.files import decode_text
 from pactgraph.base.json_text import parse_json
-from pactgraph.base.text import redacted
+from pactgraph.cli.options import typed_again
 from pactgraph.errors import InputError
 
 _NOT_REPEATED = ("execute", "team", "question", "reply", "checkpoint", "thread")
@@ -56,7 +56,7 @@ def resume_value(asked: Interrupt, reply: str) -> Any:
 
 
 def resume_command(args: argparse.Namespace, store: str, thread: str, replies: int = 0) -> str:
-    """This command again, for any shell, without its question or any password."""
+    """This command again, for any shell, without its question or any secret."""
     words = ["pactgraph", "run", args.team]
     options = {name: value for name, value in vars(args).items() if name not in _NOT_REPEATED}
     for name, value in {**options, "checkpoint": store, "thread": thread}.items():
@@ -66,11 +66,11 @@ def resume_command(args: argparse.Namespace, store: str, thread: str, replies: i
         if value is True:
             words.append(flag)
             continue
-        value = shlex.join(value) if name == "vllm_args" else json.dumps(value) if name == "extra_body" else value
-        for each in map(str, value if isinstance(value, list) else [value]):
-            text = each if name in ("checkpoint", "thread") else redacted(each)
+        for each in value if isinstance(value, list) and name != "vllm_args" else [value]:
+            text = each if name in ("checkpoint", "thread") else typed_again(name, each)
             words += [f"{flag}={text}"] if text.startswith("-") or not text else [flag, text]
-    settings = [f"{name}={shlex.quote(redacted(os.environ[name]))}" for name in _SETTINGS if os.environ.get(name)]
+    given = {name: typed_again(name, os.environ[name]) for name in _SETTINGS if os.environ.get(name)}
+    settings = [f"{name}={shlex.quote(text)}" for name, text in given.items()]
     return " ".join([*settings, shlex.join([*words, *["--reply", "YOUR REPLY"] * replies])])
 
 

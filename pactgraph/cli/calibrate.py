@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pactgraph.base.files import check_writable
-from pactgraph.base.text import redacted
-from pactgraph.cli.options import add_model_options, chosen_model, chosen_servers, given_options, positive
+from pactgraph.cli.options import add_model_options, chosen_model, chosen_servers, given_options, positive, typed_again
 from pactgraph.cli.output import note, print_result, resumable
 from pactgraph.cli.step_options import DATASETS, STEP_SETTINGS, add_step_options
 from pactgraph.errors import InputError
@@ -76,7 +75,7 @@ def execute(args: argparse.Namespace) -> int:
         note(remark)
     saved = f"Saved the policy in {args.out}."
     if kinds == {"team"}:
-        saved += f" To use it: {redacted(shlex.join(_run_command(args, TeamSpec.of(target, target), done)))}"
+        saved += f" To use it: {shlex.join(_run_command(args, TeamSpec.of(target, target), done))}"
     note(saved)
     return 0
 
@@ -92,7 +91,9 @@ def _run_command(args: argparse.Namespace, team: "TeamSpec", done: "Calibration"
     options |= {"model": args.model, "base_url": args.base_url and args.base_url[0]}
     command = ["pactgraph", "run", team.base, "QUESTION"]
     for name, value in options.items():
-        command += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])] if value else []
+        command += (
+            [f"--{name.replace('_', '-')}", *([] if value is True else [typed_again(name, value)])] if value else []
+        )
     return command
 
 

@@ -1,11 +1,14 @@
 """The options that commands share: the model, and tracing."""
 
 import argparse
+import json
 import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from pactgraph.base.json_text import parse_json
+from pactgraph.base.secrets import masked_url, secrets_in, secrets_in_flags
+from pactgraph.base.text import redacted
 from pactgraph.errors import InputError
 
 if TYPE_CHECKING:
@@ -79,6 +82,16 @@ def chosen_tracing(args: argparse.Namespace) -> "Tracing | None":
     if args.trace is None and not (args.trace_format or args.trace_content):
         return active()
     return enable_tracing(args.trace or None, format=args.trace_format, content=args.trace_content or None)
+
+
+def typed_again(name: str, value: Any) -> str:
+    """An option's value as it is typed, for a command that is printed. Each secret in it is masked."""
+    if name == "vllm_args":
+        return shlex.join(redacted(masked_url(word), *secrets_in_flags(value)) for word in value)
+    if name == "extra_body":
+        # As JSON spells them, which is with escapes.
+        return redacted(json.dumps(value), *(json.dumps(secret)[1:-1] for secret in secrets_in(value)))
+    return redacted(masked_url(str(value)))
 
 
 def positive(text: str) -> int:

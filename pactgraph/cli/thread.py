@@ -12,6 +12,7 @@ from langgraph.constants import START
 from langgraph.types import Command, Interrupt, StateSnapshot
 
 from pactgraph._langgraph.inspection import CHECKPOINT_VERSION, arriving_input, nodes_called
+from pactgraph.base.json_text import parse_json
 from pactgraph.base.record import check_version
 from pactgraph.base.text import describe, well_formed
 from pactgraph.channel import VERSION as TURN_VERSION
@@ -63,7 +64,7 @@ class Thread:
             if question is None or replies:
                 raise self._unknown()
             return Start(self._stamped(stamp), {**given, "question": question})
-        before = json.loads(str(saved.metadata.get(STAMP) or "{}"))
+        before = parse_json(str(saved.metadata.get(STAMP) or "{}"))
         values = {**state.values, **arriving_input(saved.checkpoint)}
         same = question is None or _same(question, values.get("question"))
         if not documents and values.get("documents"):
@@ -111,7 +112,7 @@ class Thread:
             saved = self.saver.get_tuple(self.config)
             if saved is None:
                 return None, None
-            before = json.loads(str(saved.metadata.get(STAMP) or "{}"))
+            before = parse_json(str(saved.metadata.get(STAMP) or "{}"))
             check_version(before.get("version"), VERSION, what)
             check_version(saved.checkpoint["v"], CHECKPOINT_VERSION, what)
             for _, key, write in saved.pending_writes or ():

@@ -11,6 +11,7 @@ from typing import Any
 
 from langgraph.types import Command, Durability, Interrupt
 
+from pactgraph.base.secrets import MASK
 from pactgraph.base.text import describe
 from pactgraph.channel import Turn, reduce_channel
 from pactgraph.checkpoints.store import Store
@@ -66,9 +67,15 @@ class LiveRun:
     def say_how_to_resume(self, args: argparse.Namespace, store: Store, thread: str) -> None:
         for asked in () if approval.at_a_terminal() else self.waiting:
             self.display.question(*approval.wording(asked.value))
-        password = ", with the database's password in $PGPASSWORD" if store.has_password else ""
         command = approval.resume_command(args, store.name, thread, len(self.waiting))
-        self.display.command(f"To {'reply and ' if self.waiting else ''}go on{password}:", command)
+        needs = {
+            "the database's password in $PGPASSWORD": store.has_password,
+            f"each {MASK} filled in": MASK in command,
+        }
+        secrets = " and ".join(filter(needs.get, needs))
+        self.display.command(
+            f"To {'reply and ' if self.waiting else ''}go on{secrets and ', with '}{secrets}:", command
+        )
 
     def _go_on(self) -> None:
         # Not asyncio.run: on Ctrl-C it waits for threads that are blocked in a call.

@@ -123,7 +123,10 @@ def _specs(teams: str | Iterable[str] | Mapping[str, Any], study: Study | None) 
         teams = {spec: spec for spec in named}
     if not teams:
         raise InputError("An eval needs at least one team, such as pact.")
-    return {name: TeamSpec.of(name, team, study) for name, team in teams.items()}
+    specs = {spec.name: spec for spec in (TeamSpec.of(name, team, study) for name, team in teams.items())}
+    if len(specs) < len(teams):
+        raise InputError("Two teams differ only in a URL's key or query, which names leave out. Give each a name.")
+    return specs
 
 
 def on_servers(model: Any) -> Sequence[BaseChatModel | None]:

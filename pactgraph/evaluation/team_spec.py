@@ -11,6 +11,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from pactgraph.agent import Agent
+from pactgraph.base.secrets import masked_url
 from pactgraph.document import Document
 from pactgraph.errors import InputError
 from pactgraph.evaluation.fingerprint import digest
@@ -65,8 +66,9 @@ class TeamSpec:
                 f"Unknown team {base!r}. Choose one of: {', '.join(known)}; or file.py:name. "
                 "Settings follow it, as in pact,protocol=summary."
             )
-        overrides = dict(_override(pair, team) for pair in pairs)
-        return cls(name, base, overrides, _digest_files(base, overrides), study, team)
+        overrides = dict(_override(pair, masked_url(team)) for pair in pairs)
+        # The name and the spec are shown and stored, and `stronger=` may have a URL with a key.
+        return cls(masked_url(name), base, overrides, _digest_files(base, overrides), study, masked_url(team))
 
     def check_files(self) -> None:
         """Another machine may have another copy of a file that the spec names."""

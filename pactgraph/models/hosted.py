@@ -7,6 +7,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
 from pactgraph._langgraph.models import provider
+from pactgraph.base.secrets import masked_url
 from pactgraph.base.text import describe
 from pactgraph.errors import InputError, ModelError
 
@@ -25,7 +26,7 @@ def hosted_model(spec: str, settings: dict[str, Any]) -> BaseChatModel | None:
     except Exception as error:
         if isinstance(error, ValueError) and str(error).startswith(_UNKNOWN):
             return None
-        raise InputError(f"Cannot set up the model {spec}. {' '.join(describe(error).split())}") from None
+        raise InputError(f"Cannot set up the model {masked_url(spec)}. {' '.join(describe(error).split())}") from None
     return model
 
 

@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pactgraph.base.effects import Effects, in_thread, sleep
+from pactgraph.base.secrets import secrets_in_flags
 from pactgraph.base.text import redacted
 from pactgraph.errors import InputError, ModelError, missing_extra
 from pactgraph.models.server.address import Address
@@ -81,7 +82,7 @@ class VllmProcess:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.address = Address.parse(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
         self._model = model
-        self._secrets = [flag_value(args, "--hf-token") or "", os.environ.get("HF_TOKEN", "")]
+        self._secrets = [*secrets_in_flags(tuple(args))]
         self._ready = False
         self._next_poll = 0.0
         self._owner = os.getpid()

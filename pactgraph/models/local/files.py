@@ -1,6 +1,5 @@
 """Finds a model's files: in a folder, in the Hugging Face cache, or else by downloading them."""
 
-import json
 import logging
 import sys
 from collections.abc import Collection
@@ -11,6 +10,8 @@ import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
 from huggingface_hub.utils.tqdm import tqdm
 
+from pactgraph.base.json_text import parse_json
+from pactgraph.base.text import redacted
 from pactgraph.errors import InputError, ModelError
 
 logger = logging.getLogger("pactgraph")
@@ -66,7 +67,7 @@ def locate(name: str) -> Path:
 
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, to quote inside a sentence."""
-    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    return redacted(str(error)).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 def _is_complete(folder: Path) -> bool:
@@ -80,7 +81,7 @@ def _weight_files(folder: Path, available: Collection[str]) -> list[str]:
         if file in available:
             return [file]
         if f"{file}.index.json" in available:
-            return sorted(set(json.loads((folder / f"{file}.index.json").read_bytes())["weight_map"].values()))
+            return sorted(set(parse_json((folder / f"{file}.index.json").read_bytes())["weight_map"].values()))
     return []
 
 

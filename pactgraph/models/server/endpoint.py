@@ -40,6 +40,8 @@ class Endpoint:
     key_variable: str
     timeout: float
     max_retries: int
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    """Those in the extra body, which a server that refuses it may quote."""
 
     def chat(self, body: dict[str, Any]) -> Effects[httpx2.Response]:
         """Send a chat request, again if its failure may pass. Returns the last response, whatever its status."""
@@ -146,7 +148,7 @@ class Endpoint:
 
     def quote(self, text: str, limit: int = 300) -> str:
         """A server's words made fit for a message: no secrets or control characters, and one short line."""
-        text = redacted(text, self.key, *self.address.secrets)[: limit * 4]
+        text = redacted(text, self.key, *self.address.secrets, *self.secrets)[: limit * 4]
         text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
         return text.rstrip(".") if len(text) <= limit else f"{text[:limit]}…"
 

@@ -13,6 +13,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from pydantic import Field, PrivateAttr, SecretStr, ValidationError
 
 from pactgraph.base.effects import Effects, arun, run
+from pactgraph.base.secrets import secrets_in
 from pactgraph.errors import InputError
 from pactgraph.models.engine import Engine
 from pactgraph.models.server.address import Address
@@ -205,7 +206,8 @@ class ServerModel(Engine):
 
     def _endpoint(self, address: Address) -> Endpoint:
         key = self.api_key.get_secret_value() if self.api_key else ""
-        return Endpoint(address, key, self.key_variables[0], self.timeout, self.max_retries)
+        secrets = tuple(secrets_in(self.extra_body))
+        return Endpoint(address, key, self.key_variables[0], self.timeout, self.max_retries, secrets)
 
     @property
     def _llm_type(self) -> str:
