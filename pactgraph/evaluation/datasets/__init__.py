@@ -7,7 +7,7 @@ from random import Random
 from pactgraph.errors import InputError
 from pactgraph.evaluation.datasets import aime, choice, multihop, qa
 from pactgraph.evaluation.datasets.hub import fetch
-from pactgraph.evaluation.datasets.rows import BadRow, read_rows
+from pactgraph.evaluation.datasets.rows import BadRow, DataRow, parsed
 from pactgraph.evaluation.datasets.source import DatasetSpec
 from pactgraph.evaluation.item import Dataset, Item
 
@@ -22,9 +22,6 @@ DATASETS: dict[str, DatasetSpec] = {
     "openbookqa": choice.OPENBOOKQA,
     "qa": qa.QA,
 }
-
-_PROBLEMS_SHOWN = 10
-PROBLEMS_COUNTED = 100
 
 
 def load_dataset(name: str, path: Path | None = None, *, limit: int | None = None) -> Dataset:
@@ -45,34 +42,17 @@ def load_dataset(name: str, path: Path | None = None, *, limit: int | None = Non
 
 def _read_items(source: DatasetSpec, paths: list[Path]) -> list[Item]:
     shuffler = Random(source.seed)
-    items: list[Item] = []
     places: dict[str, str] = {}
-    for path in paths:
-        problems: list[str] = []
-        for row in read_rows(path, source.columns):
-            try:
-                item = source.item(row, shuffler)
-                item = replace(item, id=item.id or f"row-{len(items) + 1}")
-                if item.id in places:
-                    raise BadRow(f"the id {item.id!r:.60} is already on {places[item.id]}")
-            except BadRow as problem:
-                problems.append(f"{row.place}: {problem}")
-                if len(problems) == PROBLEMS_COUNTED:
-                    break
-            else:
-                places[item.id] = row.place
-                items.append(item)
-        if problems:
-            raise bad_rows(path, problems)
+
+    def with_own_id(row: DataRow) -> Item:
+        item = source.item(row, shuffler)
+        item = replace(item, id=item.id or f"row-{len(places) + 1}")
+        if item.id in places:
+            raise BadRow(f"the id {item.id!r:.60} is already on {places[item.id]}")
+        places[item.id] = row.place
+        return item
+
+    items = [item for path in paths for item in parsed(path, source.columns, with_own_id)]
     if not items:
         raise InputError(f"The data file {paths[0]} has no questions.")
     return items
-
-
-def bad_rows(path: Path, problems: list[str]) -> InputError:
-    if len(problems) == 1:
-        return InputError(f"The data file {path} has a bad row on {problems[0]}. Fix or remove it.")
-    count = f"{'at least ' if len(problems) == PROBLEMS_COUNTED else ''}{len(problems)}"
-    which = f" The first {_PROBLEMS_SHOWN}:" if len(problems) > _PROBLEMS_SHOWN else ""
-    lines = "".join(f"\n  {problem}" for problem in problems[:_PROBLEMS_SHOWN])
-    return InputError(f"The data file {path} has {count} bad rows. Fix or remove them.{which}{lines}")

@@ -28,7 +28,7 @@ def _score(answer: str, item: Item) -> float:
 AIME_2024 = DatasetSpec(
     metric="accuracy",
     score=_score,
-    columns=Columns(required={"problem": "problem|question", "answer": "answer"}, optional={"id": "id"}),
+    columns=Columns(required=("problem", "answer"), optional=("id",), spellings={"problem": "problem|question"}),
     item=_item,
     hub=HubFiles("HuggingFaceH4/aime_2024", "data/train-*.parquet"),
 )

@@ -69,20 +69,15 @@ def _score(answer: str, item: Item) -> float:
 GPQA = DatasetSpec(
     metric="accuracy",
     score=_score,
-    columns=Columns(
-        required={name: name.replace(" ", "").lower() for name in ("Question", *_GPQA_OPTIONS)},
-        optional={"id": "recordid|id"},
-    ),
+    columns=Columns(required=("Question", *_GPQA_OPTIONS), optional=("id",), spellings={"id": "recordid|id"}),
     item=_gpqa_item,
     hub=HubFiles("Idavidrein/gpqa", "gpqa_diamond.csv"),
-    seed=0,
 )
 OPENBOOKQA = DatasetSpec(
     metric="accuracy",
     score=_score,
     columns=Columns(
-        required={"question": "questionstem|question", "answerKey": "answerkey"},
-        optional={"id": "id", "choices": "choices"},
+        required=("question", "answerKey"), optional=("id", "choices"), spellings={"question": "questionstem|question"}
     ),
     item=_openbookqa_item,
     hub=HubFiles("allenai/openbookqa", "main/test-*.parquet"),

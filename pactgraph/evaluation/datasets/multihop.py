@@ -77,15 +77,7 @@ def _score(answer: str, item: Item) -> float:
 HOTPOTQA = DatasetSpec(
     metric="F1",
     score=_score,
-    columns=Columns(
-        required={
-            "question": "question",
-            "answer": "answer",
-            "context": "context",
-            "supporting_facts": "supportingfacts",
-        },
-        optional={"id": "id"},
-    ),
+    columns=Columns(required=("question", "answer", "context", "supporting_facts"), optional=("id",)),
     item=_item,
     hub=HubFiles("hotpotqa/hotpot_qa", "distractor/validation-*.parquet"),
     seed=42,

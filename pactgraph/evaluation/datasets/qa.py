@@ -51,8 +51,13 @@ QA = DatasetSpec(
     metric="F1",
     score=_score,
     columns=Columns(
-        required={"question": "questions?|query", "answer": "answers?|expectedanswer|groundtruth"},
-        optional={"id": "id", "kind": "kind", "documents": r"doc(?:ument)?s?\d*|contexts?\d*"},
+        required=("question", "answer"),
+        optional=("id", "kind", "documents"),
+        spellings={
+            "question": "questions?|query",
+            "answer": "answers?|expectedanswer|groundtruth",
+            "documents": r"doc(?:ument)?s?\d*|contexts?\d*",
+        },
     ),
     item=_item,
 )

@@ -4,12 +4,12 @@ import csv
 import json
 import re
 from ast import literal_eval
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pactgraph.base.files import decode_text, read_bytes
 from pactgraph.base.json_text import BoundedDecoder, parse_json
@@ -19,6 +19,10 @@ from pactgraph.errors import InputError, missing_extra
 MAX_BYTES = 128 * 2**20
 MAX_ROWS = 200_000
 
+T = TypeVar("T")
+
+_PROBLEMS_SHOWN = 10
+_PROBLEMS_COUNTED = 100
 _HEADER_LINES = 50
 _HEADER_CHARACTERS = 2**16
 _INVISIBLE = " \0\t\n\r\u00a0\u200b\u2060\ufeff"
@@ -36,18 +40,20 @@ class BadRow(Exception):
 
 @dataclass(frozen=True)
 class Columns:
-    """The fields that a data set reads. Each is a pattern over names in lower case, letters and digits only."""
+    """The fields that a data set reads. Columns' names are compared in lower case, letters and digits only."""
 
-    required: Mapping[str, str]
-    optional: Mapping[str, str] = field(default_factory=dict)
+    required: Sequence[str]
+    optional: Sequence[str] = ()
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    """For a field whose column may have another name than its own, a pattern for all its names."""
 
     def match(self, names: Iterable[str]) -> dict[str, list[int]]:
         """For each field found, the positions of the names that stand for it."""
-        keys = [re.sub(r"[\W_]", "", name).lower() for name in names]
+        keys = [_key(name) for name in names]
         found = {}
-        for name, patterns in {**self.required, **self.optional}.items():
+        for name in (*self.required, *self.optional):
             # The first alternative that is there wins: AIME 2024 has both `problem` and `question`.
-            for pattern in patterns.split("|"):
+            for pattern in self.spellings.get(name, _key(name)).split("|"):
                 if positions := [n for n, key in enumerate(keys) if re.fullmatch(pattern, key)]:
                     # By length first, so that `document 10` follows `document 9`.
                     found[name] = sorted(positions, key=lambda n: (len(keys[n]), keys[n]))
@@ -112,6 +118,21 @@ class _Object(dict[str, Any]):
 _JSON = BoundedDecoder(object_pairs_hook=_Object, parse_float=str, parse_constant=lambda _: None, strict=False)
 
 
+def parsed(path: Path, columns: Columns, parse: Callable[[DataRow], T]) -> list[T]:
+    """Turn each row into a value, or name every row that cannot be."""
+    values, problems = [], []
+    for row in read_rows(path, columns):
+        try:
+            values.append(parse(row))
+        except BadRow as problem:
+            problems.append(f"{row.place}: {problem}")
+            if len(problems) == _PROBLEMS_COUNTED:
+                break
+    if problems:
+        raise _bad_rows(path, problems)
+    return values
+
+
 def read_rows(path: Path, columns: Columns) -> Iterator[DataRow]:
     """The format is told from the content, since names mislead: `.json` often holds JSON Lines."""
     with suppress(OSError):
@@ -141,12 +162,25 @@ def unpacked(value: Any) -> Any:
     return value
 
 
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
 def _comma(match: re.Match[str]) -> str:
     return match[1] + ("," if match[2] else "")
 
 
 def _tidy(text: str) -> str:
     return well_formed(text).replace("\r\n", "\n").strip(_INVISIBLE)
+
+
+def _bad_rows(path: Path, problems: list[str]) -> InputError:
+    if len(problems) == 1:
+        return InputError(f"The data file {path} has a bad row on {problems[0]}. Fix or remove it.")
+    count = f"{'at least ' if len(problems) == _PROBLEMS_COUNTED else ''}{len(problems)}"
+    which = f" The first {_PROBLEMS_SHOWN}:" if len(problems) > _PROBLEMS_SHOWN else ""
+    lines = "".join(f"\n  {problem}" for problem in problems[:_PROBLEMS_SHOWN])
+    return InputError(f"The data file {path} has {count} bad rows. Fix or remove them.{which}{lines}")
 
 
 def _too_large(path: Path) -> InputError:

@@ -8,17 +8,18 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from pactgraph.calibration.nextstep.sources.table import label, objects, parsed, part, words
+from pactgraph.calibration.nextstep.sources.fields import label, objects, part, words
 from pactgraph.calibration.nextstep.step import TOOL_ACTIONS, TOOL_QUESTION, Draft, calls_so_far, drawn
 from pactgraph.errors import InputError
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, parsed
 
 _QUESTIONS = Columns(
-    required={"id": "id", "question": "question"},
-    optional={"function": "function", "involved_classes": "involvedclasses", "excluded": "excludedfunction"},
+    required=("id", "question"),
+    optional=("function", "involved_classes", "excluded"),
+    spellings={"excluded": "excludedfunction"},
 )
-_ANSWERS = Columns(required={"id": "id", "ground_truth": "groundtruth"})
-_DOCS = Columns(required={"name": "name"}, optional={"description": "description", "parameters": "parameters"})
+_ANSWERS = Columns(required=("id", "ground_truth"))
+_DOCS = Columns(required=("name",), optional=("description", "parameters"))
 _DOC_FILES = {
     "GorillaFileSystem": "gorilla_file_system",
     "MathAPI": "math_api",

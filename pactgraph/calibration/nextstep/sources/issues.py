@@ -9,14 +9,14 @@ from pathlib import Path, PurePosixPath
 from random import Random
 
 from pactgraph.base.json_text import parse_json
-from pactgraph.calibration.nextstep.sources.table import label, objects, parsed, words
+from pactgraph.calibration.nextstep.sources.fields import label, objects, words
 from pactgraph.calibration.nextstep.step import FILE_ACTIONS, Draft, cut, drawn, one_line
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, parsed
 
 _QUESTION = "Which file should we edit next?"
-_REQUIRED = {"instance_id": "instanceid", "repo": "repo", "patch": "patch", "problem_statement": "problemstatement"}
-_SWE_BENCH = Columns(required={**_REQUIRED, "FAIL_TO_PASS": "failtopass"})
-_CONTEXTBENCH = Columns(required={**_REQUIRED, "gold_context": "goldcontext"})
+_REQUIRED = ("instance_id", "repo", "patch", "problem_statement")
+_SWE_BENCH = Columns(required=(*_REQUIRED, "FAIL_TO_PASS"))
+_CONTEXTBENCH = Columns(required=(*_REQUIRED, "gold_context"))
 _EDITED = re.compile(r"^--- a/(.+?)\t?\n\+\+\+ b/\1\t?$", re.MULTILINE)
 _CHECKOUT = re.compile(r"^/(?:workspace/[^/]+|testbed|app)/")
 _TEST = re.compile(r"(?:^|[/_.])(?:tests?|spec)[/_.]")

@@ -8,29 +8,23 @@ from pathlib import Path
 
 from pactgraph.base.text import counted, plain
 from pactgraph.calibration.nextstep.choice import named_in
-from pactgraph.calibration.nextstep.sources.table import label, parsed
+from pactgraph.calibration.nextstep.sources.fields import label
 from pactgraph.calibration.nextstep.step import Draft, drawn
 from pactgraph.errors import InputError
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, parsed
 from pactgraph.evaluation.fingerprint import digest
 
 MAX_CANDIDATES = 200
 
 _COLUMNS = Columns(
-    required={
+    required=("view", "context", "candidates", "artifact"),
+    optional=("action", "actions", "id", "instance", "kind", "question", "state"),
+    spellings={
         "view": "view|receiverview",
         "context": "context|sendercontext",
-        "candidates": "candidates",
         "artifact": "artifact|goldartifact|targetartifact",
-    },
-    optional={
         "action": "action|goldaction|actiontype",
-        "actions": "actions",
-        "id": "id",
         "instance": "instance|instanceid",
-        "kind": "kind",
-        "question": "question",
-        "state": "state",
     },
 )
 _QUESTION = "What is the next step?"

@@ -2,20 +2,12 @@
 
 from pathlib import Path
 
-from pactgraph.calibration.nextstep.sources.table import label, objects, parsed, words
+from pactgraph.calibration.nextstep.sources.fields import label, objects, words
 from pactgraph.calibration.nextstep.step import FILE_ACTIONS, Draft, drawn
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, parsed
 from pactgraph.evaluation.fingerprint import digest
 
-_COLUMNS = Columns(
-    required={
-        "repo_name": "reponame",
-        "file_path": "filepath",
-        "context": "context",
-        "gold_snippet_index": "goldsnippetindex",
-    },
-    optional={"cropped_code": "croppedcode"},
-)
+_COLUMNS = Columns(required=("repo_name", "file_path", "context", "gold_snippet_index"), optional=("cropped_code",))
 _LINES_SEEN = 3
 _LINES_KNOWN = 30
 

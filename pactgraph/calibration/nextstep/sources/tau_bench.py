@@ -8,15 +8,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pactgraph.calibration.nextstep.sources.table import label, objects, parsed, part, words
+from pactgraph.calibration.nextstep.sources.fields import label, objects, part, words
 from pactgraph.calibration.nextstep.step import TOOL_ACTIONS, TOOL_QUESTION, Draft, calls_so_far, cut, drawn, one_line
 from pactgraph.errors import InputError
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, read_rows
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, parsed, read_rows
 
-_COLUMNS = Columns(required={"task_id": "taskid", "info": "info", "traj": "traj"})
-_RESULTS = Columns(required={"tasks": "tasks", "simulations": "simulations"})
+_COLUMNS = Columns(required=("task_id", "info", "traj"))
+_RESULTS = Columns(required=("tasks", "simulations"))
 """A results file of τ²-bench is one object."""
-_SECOND = Columns(required={"mark": "simulations|userscenario"}, optional=_RESULTS.required)
+_SECOND = Columns(required=("mark",), optional=_RESULTS.required, spellings={"mark": "simulations|userscenario"})
 _BRIEF = ("reason_for_call", "known_info", "unknown_info", "task_instructions")
 _OPENING_CHARS = 200
 

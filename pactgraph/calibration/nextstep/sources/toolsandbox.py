@@ -6,20 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pactgraph.calibration.nextstep.sources.table import label, objects, parsed, part, words
+from pactgraph.calibration.nextstep.sources.fields import label, objects, part, words
 from pactgraph.calibration.nextstep.step import TOOL_ACTIONS, TOOL_QUESTION, Draft, calls_so_far, cut, drawn, one_line
 from pactgraph.errors import InputError
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
+from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, parsed
 
 _FILE = "conversation.json"
 _COLUMNS = Columns(
-    required={"role": "role"},
-    optional={
-        "content": "content",
-        "tool_calls": "toolcalls",
-        "tool_call_id": "toolcallid",
-        "details": "[a-z]+details",
-    },
+    required=("role",),
+    optional=("content", "tool_calls", "tool_call_id", "details"),
+    spellings={"details": "[a-z]+details"},
 )
 _LINE_CHARS = 400
 

@@ -1,31 +1,12 @@
-"""Turn each row of a data file into a value, and name every row that cannot be."""
+"""Checked values from the nested fields of a row."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pactgraph.base.text import well_formed
 from pactgraph.calibration.nextstep.step import one_line
-from pactgraph.evaluation.datasets import PROBLEMS_COUNTED, bad_rows
-from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, read_rows
-
-T = TypeVar("T")
+from pactgraph.evaluation.datasets.rows import BadRow
 
 NAME_CHARS = 300
-
-
-def parsed(path: Path, columns: Columns, parse: Callable[[DataRow], T]) -> list[T]:
-    values, problems = [], []
-    for row in read_rows(path, columns):
-        try:
-            values.append(parse(row))
-        except BadRow as problem:
-            problems.append(f"{row.place}: {problem}")
-            if len(problems) == PROBLEMS_COUNTED:
-                break
-    if problems:
-        raise bad_rows(path, problems)
-    return values
 
 
 def objects(value: Any, what: str) -> list[dict[str, Any]]:
