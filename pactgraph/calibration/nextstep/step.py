@@ -4,13 +4,12 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 
 from pactgraph.base.record import Record
 
 FILE_ACTIONS = ("edit", "create", "delete", "read")
-TOOL_ACTIONS = ("call", "describe", "skip")
-TOOL_QUESTION = "Which tool should we call next?"
 
 _DRAWS = 256
 _CALLS_SHOWN = 5
@@ -82,6 +81,11 @@ class Draft:
         notes = "\n".join(cut(f"{name}: {one_line(self.notes[name])}", each) for name in chosen) if self.notes else ""
         text = cut(self.context, limit and max(1, limit - len(notes) - bool(notes)))
         return "\n".join(filter(None, (text, notes)))
+
+
+tool_draft = partial(
+    Draft, question="Which tool should we call next?", action="call", actions=("call", "describe", "skip")
+)
 
 
 def cut(text: str, limit: int | None) -> str:

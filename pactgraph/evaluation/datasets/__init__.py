@@ -6,7 +6,6 @@ from random import Random
 
 from pactgraph.errors import InputError
 from pactgraph.evaluation.datasets import aime, choice, multihop, qa
-from pactgraph.evaluation.datasets.hub import fetch
 from pactgraph.evaluation.datasets.rows import BadRow, DataRow, parsed
 from pactgraph.evaluation.datasets.source import DatasetSpec
 from pactgraph.evaluation.item import Dataset, Item
@@ -34,7 +33,7 @@ def load_dataset(name: str, path: Path | None = None, *, limit: int | None = Non
     if path is not None:
         paths = [Path(path)]
     elif source.hub:
-        paths = fetch(source.hub)
+        paths = source.hub.fetch()
     else:
         raise InputError(f"The data set {name} is your own file of questions and answers. Name it with --data FILE.")
     return Dataset(name, source.metric, tuple(_read_items(source, paths)[:limit]), source.score)

@@ -4,9 +4,8 @@ import re
 from dataclasses import replace
 from random import Random
 
-from pactgraph.evaluation.datasets.hub import HubFiles
 from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
-from pactgraph.evaluation.datasets.source import DatasetSpec
+from pactgraph.evaluation.datasets.source import DatasetSpec, HubFiles
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.scoring import same_integer
 

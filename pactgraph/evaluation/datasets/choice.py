@@ -6,9 +6,8 @@ from string import ascii_uppercase
 from typing import Any
 
 from pactgraph.base.text import well_formed
-from pactgraph.evaluation.datasets.hub import HubFiles
 from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
-from pactgraph.evaluation.datasets.source import DatasetSpec
+from pactgraph.evaluation.datasets.source import DatasetSpec, HubFiles
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.scoring import chosen_letter
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from pactgraph.base.text import well_formed
 from pactgraph.document import Document
-from pactgraph.evaluation.datasets.hub import HubFiles
 from pactgraph.evaluation.datasets.qa import REQUEST
 from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
-from pactgraph.evaluation.datasets.source import DatasetSpec
+from pactgraph.evaluation.datasets.source import DatasetSpec, HubFiles
 from pactgraph.evaluation.item import Item
 from pactgraph.evaluation.scoring import token_f1
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pactgraph.calibration.nextstep.sources.fields import label, objects, part, words
-from pactgraph.calibration.nextstep.step import TOOL_ACTIONS, TOOL_QUESTION, Draft, calls_so_far, drawn
+from pactgraph.calibration.nextstep.step import Draft, calls_so_far, drawn, tool_draft
 from pactgraph.errors import InputError
 from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, parsed
 
@@ -75,17 +75,14 @@ def _steps(entry: _Case, pool: list[str], known: dict[str, str]) -> Iterator[Dra
             if not entry.multi_turn:
                 others += [name for name in drawn(pool, key) if not any(_alike(name, gold) for gold in to_come)]
             others = [name for name in others if name not in to_come]
-            yield Draft(
+            yield tool_draft(
                 id=key,
                 instance=entry.id,
                 position=len(done),
                 view=f"The user asks: {request}\n{calls_so_far([name for name, _ in done])}",
-                question=TOOL_QUESTION,
                 context="\n".join(f"Earlier request: {each}" for each in reversed(entry.requests[:turn]) if each),
                 state="\n".join(f"Done: {text}" for _, text in done),
                 artifact=call[0],
-                action="call",
-                actions=TOOL_ACTIONS,
                 distractors=others,
                 notes={name: entry.functions.get(name, known[name]) for name in (call[0], *others)},
             )

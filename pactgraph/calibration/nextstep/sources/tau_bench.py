@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pactgraph.calibration.nextstep.sources.fields import label, objects, part, words
-from pactgraph.calibration.nextstep.step import TOOL_ACTIONS, TOOL_QUESTION, Draft, calls_so_far, cut, drawn, one_line
+from pactgraph.calibration.nextstep.step import Draft, calls_so_far, cut, drawn, one_line, tool_draft
 from pactgraph.errors import InputError
 from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, parsed, read_rows
 
@@ -40,17 +40,14 @@ def drafts(path: Path) -> Iterator[Draft]:
     for task in tasks.values():
         for n, tool in enumerate(task.tools):
             key = f"task-{task.id}/{n + 1}"
-            yield Draft(
+            yield tool_draft(
                 id=key,
                 instance=f"task-{task.id}",
                 position=n,
                 view=f"A customer says: {task.opening}\n{calls_so_far(task.tools[:n])}",
-                question=TOOL_QUESTION,
                 context=f"The customer's brief: {task.instruction}",
                 state="\n".join(f"Done: {call}" for call in task.calls[:n]),
                 artifact=tool,
-                action="call",
-                actions=TOOL_ACTIONS,
                 # A tool that is still to come might as well be called now.
                 distractors=[other for other in drawn(pool, key) if other not in task.tools[n:]],
             )

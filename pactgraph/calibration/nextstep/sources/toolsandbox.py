@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pactgraph.calibration.nextstep.sources.fields import label, objects, part, words
-from pactgraph.calibration.nextstep.step import TOOL_ACTIONS, TOOL_QUESTION, Draft, calls_so_far, cut, drawn, one_line
+from pactgraph.calibration.nextstep.step import Draft, calls_so_far, cut, drawn, one_line, tool_draft
 from pactgraph.errors import InputError
 from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, parsed
 
@@ -51,18 +51,15 @@ def drafts(path: Path) -> Iterator[Draft]:
             since = [each for each in before if each is not request and each.role != "system" and each.text]
             to_come = {name for _, name in gold[n:]} | {name for _, name in messages[at].calls}
             world = {table: rows for message in before for table, rows in message.update.items()}
-            yield Draft(
+            yield tool_draft(
                 id=key,
                 instance=file.resolve().parent.name,
                 position=n,
                 view=f"The user asks: {request.text if request else ''}\n{calls_so_far(done)}",
-                question=TOOL_QUESTION,
                 # The newest first, since a long context is cut at its end.
                 context="\n".join(f"{back} back, {each.role}: {each.text}" for back, each in enumerate(since[::-1], 1)),
                 state="\n".join(f"{words(table)}: {json.dumps(rows)}" for table, rows in world.items()),
                 artifact=tool,
-                action="call",
-                actions=TOOL_ACTIONS,
                 distractors=[name for name in drawn(pool, key) + drawn(called, key) if name not in to_come],
             )
 
