@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pactgraph.calibration.sample import Sample
 from pactgraph.decision import ACTIONS, Action
-from pactgraph.evaluation import bootstrap
+from pactgraph.evaluation.bootstrap import Totals
 from pactgraph.selector.policy import Estimate
 
 Z_95 = 1.96
@@ -72,7 +72,7 @@ def contrast(samples: Sequence[Sample], values: Sequence[float], side: Sequence[
 
 
 def _error(samples: Sequence[Sample], terms: Sequence[float]) -> float:
-    totals = bootstrap.totals((sample.instance for sample in samples), terms)
+    totals = Totals.of(terms, (sample.instance for sample in samples)).sums
     count = len(totals)
     return sqrt(sum(total**2 for total in totals) * count / (count - 1)) if count > 1 else inf
 

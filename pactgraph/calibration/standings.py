@@ -4,13 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import truediv
 from statistics import fmean
 
 from pactgraph.base.record import Record
 from pactgraph.decision import ACTIONS, Action
-from pactgraph.evaluation import bootstrap
-from pactgraph.evaluation.bootstrap import Interval, ratio_interval, share_interval, unanimous_interval
+from pactgraph.evaluation.bootstrap import DIFFERENCE, SHARE, Interval, Totals, ratio_interval
 
 SELECTOR = "selector"
 
@@ -59,8 +57,8 @@ def best_fixed(plays: Mapping[str, Sequence[Play]]) -> str:
 def standings(plays: Mapping[str, Sequence[Play]]) -> tuple[PolicySummary, ...]:
     """Every policy has played the same examples in the same order. One of them is always-compress."""
     best, base = plays[best_fixed(plays)], plays[always("compress")]
-    totals = partial(bootstrap.totals, [play.instance for play in base])
-    sizes, base_tokens = totals(1 for _ in base), totals(max(1, play.tokens) for play in base)
+    totals = partial(Totals.of, instances=[play.instance for play in base])
+    base_tokens = totals(max(1, play.tokens) for play in base)
 
     def standing(name: str, own: Sequence[Play]) -> PolicySummary:
         scores, tokens = totals(play.score for play in own), totals(play.tokens + play.deciding for play in own)
@@ -68,20 +66,19 @@ def standings(plays: Mapping[str, Sequence[Play]]) -> tuple[PolicySummary, ...]:
         constant = len({play.score for play in own}) == 1
         # One that took the best fixed action throughout does not differ from it, however few the instances.
         differs = any(play.actions != other.actions for play, other in zip(own, best, strict=True))
-        unanimous = unanimous_interval([*map(truediv, leads, sizes)]) if differs else None
-        least, most = ratio_interval(tokens, base_tokens)
+        least, most = ratio_interval(tokens.sums, base_tokens.sums)
         taken = Counter(action for play in own for action in play.actions)
         return PolicySummary(
             name=name,
             examples=len(own),
-            instances=len(sizes),
-            score=sum(scores) / len(own),
-            score_ci=share_interval([own[0].score] * len(sizes)) if constant else ratio_interval(scores, sizes),
-            against_best=sum(leads) / len(own),
-            against_best_ci=unanimous or ratio_interval(leads, sizes),
-            tokens=sum(tokens) / len(own),
+            instances=len(scores.sums),
+            score=scores.mean,
+            score_ci=scores.interval(SHARE if constant else None),
+            against_best=leads.mean,
+            against_best_ci=leads.interval(DIFFERENCE if differs else None),
+            tokens=tokens.mean,
             deciding_tokens=fmean(play.deciding for play in own),
-            saving=1 - sum(tokens) / sum(base_tokens),
+            saving=1 - sum(tokens.sums) / sum(base_tokens.sums),
             saving_ci=(1 - most, 1 - least),
             actions={action: taken[action] for action in ACTIONS if taken[action]},
         )

@@ -2,10 +2,11 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from statistics import fmean
-from typing import Literal
+from math import fsum
+from operator import truediv
+from typing import Literal, NamedTuple
 
 RESAMPLES = 2000
 FEWEST_ITEMS = 10
@@ -15,49 +16,48 @@ _FEWEST_DIFFERING = 6
 _TAIL = 0.025
 
 Interval = tuple[float, float]
-Totals = tuple[float, ...]
 Verdict = Literal["higher", "lower", "within noise", "too few items to tell"]
 
-
-def mean_interval(values: Sequence[float]) -> Interval:
-    return _resampled(len(values), lambda drawn: fmean([values[n] for n in drawn]))
-
-
-def share_interval(values: Sequence[float]) -> Interval:
-    """For values from 0 to 1."""
-    if len(set(values)) > 1:
-        return mean_interval(values)
-    # Resampling equal values would claim certainty. Allow for the share of other items that the sample could miss.
-    unseen = 1 - _TAIL ** (1 / len(values))
-    return values[0] * (1 - unseen), values[0] + (1 - values[0]) * unseen
+SHARE, DIFFERENCE = (0, 1), (-1, 1)
+"""The bounds of a share, and of a difference between two."""
 
 
-def totals(instances: Iterable[str], values: Iterable[float]) -> Totals:
-    """The sum of each instance's values. Those of one instance are correlated, so it is drawn whole or not at all."""
-    sums: dict[str, float] = defaultdict(float)
-    for instance, value in zip(instances, values, strict=True):
-        sums[instance] += value
-    return tuple(sums.values())
+class Totals(NamedTuple):
+    """Values summed by instance. Those of one instance are correlated, so it is drawn whole or not at all."""
+
+    sums: tuple[float, ...]
+    sizes: tuple[int, ...]
+
+    @classmethod
+    def of(cls, values: Iterable[float], instances: Iterable[str] | None = None) -> "Totals":
+        """Without `instances`, each value is an instance of its own."""
+        groups: dict[object, list[float]] = defaultdict(list)
+        for instance, value in enumerate(values) if instances is None else zip(instances, values, strict=True):
+            groups[instance].append(value)
+        return cls(tuple(map(sum, groups.values())), tuple(map(len, groups.values())))
+
+    @property
+    def mean(self) -> float:
+        return fsum(self.sums) / sum(self.sizes)
+
+    def interval(self, bounds: Interval | None = None) -> Interval:
+        """Of the mean. `bounds` are the least and the most that a value can be."""
+        value, *others = set(map(truediv, self.sums, self.sizes))
+        if others or bounds is None:
+            return ratio_interval(self.sums, self.sizes)
+        # Resampling equal values would claim certainty. Allow for the share of other items that the sample could miss.
+        unseen = 1 - _TAIL ** (1 / len(self.sums))
+        return value + (bounds[0] - value) * unseen, value + (bounds[1] - value) * unseen
 
 
 @lru_cache(maxsize=64)
-def ratio_interval(values: Totals, bases: Totals) -> Interval:
-    """Of the total of `values` over that of `bases`, which are above 0. With counts as `bases`, that is a mean."""
-    return _resampled(len(values), lambda drawn: sum(values[n] for n in drawn) / sum(bases[n] for n in drawn))
-
-
-def unanimous_interval(differences: Sequence[float]) -> Interval | None:
-    """For paired differences from -1 to 1, if they are all the same: resampling would claim to be certain of it."""
-    if len(set(differences)) > 1:
-        return None
-    low, high = share_interval([(each + 1) / 2 for each in differences])
-    return 2 * low - 1, 2 * high - 1
-
-
-def change_interval(values: Sequence[float], bases: Sequence[float]) -> Interval:
-    """Of the relative change in the total, from `bases`, which are above 0."""
-    low, high = ratio_interval(tuple(values), tuple(bases))
-    return low - 1, high - 1
+def ratio_interval(values: tuple[float, ...], bases: tuple[float, ...]) -> Interval:
+    """Of the total of `values` over that of `bases`, which are above 0."""
+    generator, items = random.Random(0), range(len(values))
+    draws = (generator.choices(items, k=len(items)) for _ in range(RESAMPLES))
+    found = sorted(fsum(values[n] for n in drawn) / fsum(bases[n] for n in drawn) for drawn in draws)
+    cut = int(RESAMPLES * _TAIL)
+    return found[cut], found[-1 - cut]
 
 
 def verdict(differences: Sequence[float], interval: Interval) -> Verdict:
@@ -66,10 +66,3 @@ def verdict(differences: Sequence[float], interval: Interval) -> Verdict:
     if interval[0] <= 0 <= interval[1] or sum(abs(each) > 1e-9 for each in differences) < _FEWEST_DIFFERING:
         return "within noise"
     return "higher" if interval[0] > 0 else "lower"
-
-
-def _resampled(size: int, statistic: Callable[[list[int]], float]) -> Interval:
-    generator, items = random.Random(0), range(size)
-    found = sorted(statistic(generator.choices(items, k=size)) for _ in range(RESAMPLES))
-    cut = int(RESAMPLES * _TAIL)
-    return found[cut], found[-1 - cut]

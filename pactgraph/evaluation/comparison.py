@@ -6,8 +6,7 @@ from operator import attrgetter
 from statistics import fmean
 
 from pactgraph.base.record import Record
-from pactgraph.evaluation import bootstrap
-from pactgraph.evaluation.bootstrap import Interval, Verdict
+from pactgraph.evaluation.bootstrap import DIFFERENCE, SHARE, Interval, Totals, Verdict, ratio_interval, verdict
 from pactgraph.evaluation.row import Row
 
 Measure = Callable[[Row], float | None]
@@ -20,6 +19,11 @@ class Difference(Record):
     mean: float
     ci: Interval
     verdict: Verdict
+
+    @classmethod
+    def of(cls, gaps: Totals, bounds: Interval | None = DIFFERENCE) -> "Difference":
+        interval = gaps.interval(bounds)
+        return cls(mean=gaps.mean, ci=interval, verdict=verdict(gaps.sums, interval))
 
 
 class Comparison(Record):
@@ -84,9 +88,9 @@ def _summary(team: str, rows: Sequence[Row], expected: int, first: Sequence[Row]
         errors=len(rows) - len(done),
         pending=expected - len(rows),
         score=mean(_score),
-        score_ci=bootstrap.share_interval(scores) if done else None,
+        score_ci=Totals.of(scores).interval(SHARE) if done else None,
         tokens_per_item=mean(_tokens),
-        tokens_ci=bootstrap.mean_interval(tokens) if done else None,
+        tokens_ci=Totals.of(tokens).interval() if done else None,
         input_tokens_per_item=mean(lambda row: row.usage.input_tokens),
         cached_tokens_per_item=mean(lambda row: row.usage.cached_tokens),
         output_tokens_per_item=mean(lambda row: row.usage.output_tokens),
@@ -106,20 +110,19 @@ def _compared(done: Sequence[Row], first: Sequence[Row]) -> Comparison | None:
         return None
     theirs = [partners[row.item, row.seed] for row in ours]
 
-    def difference(measure: Measure, share: bool = True) -> Difference:
-        gaps = [a - b for a, b in zip(_by_item(ours, measure), _by_item(theirs, measure), strict=True)]
-        interval = (bootstrap.unanimous_interval(gaps) if share else None) or bootstrap.mean_interval(gaps)
-        return Difference(mean=fmean(gaps), ci=interval, verdict=bootstrap.verdict(gaps, interval))
+    def gaps(measure: Measure) -> Totals:
+        return Totals.of(a - b for a, b in zip(_by_item(ours, measure), _by_item(theirs, measure), strict=True))
 
     spent, base = _by_item(ours, _tokens), _by_item(theirs, _tokens)
+    ratio = ratio_interval(tuple(spent), tuple(base)) if all(base) else None
     return Comparison(
         against=theirs[0].team,
         n=len(spent),
-        score=difference(_score),
-        tokens=difference(_tokens, share=False),
-        tokens_change=sum(spent) / sum(base) - 1 if all(base) else None,
-        tokens_change_ci=bootstrap.change_interval(spent, base) if all(base) else None,
-        support=difference(_support) if _by_item(ours, _support) else None,
+        score=Difference.of(gaps(_score)),
+        tokens=Difference.of(gaps(_tokens), bounds=None),
+        tokens_change=sum(spent) / sum(base) - 1 if ratio else None,
+        tokens_change_ci=(ratio[0] - 1, ratio[1] - 1) if ratio else None,
+        support=Difference.of(gaps(_support)) if _by_item(ours, _support) else None,
     )
 
 

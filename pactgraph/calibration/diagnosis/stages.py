@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Literal, get_args
 
 from pactgraph.base.record import Record
-from pactgraph.calibration.diagnosis.estimates import difference
+from pactgraph.calibration.diagnosis.estimates import totals
 from pactgraph.calibration.nextstep.record import Arm, StepRecord
+from pactgraph.evaluation.comparison import Difference
 
 StageName = Literal["externalization", "absorption", "closure"]
 
@@ -68,8 +69,8 @@ def main_stage(records: Sequence[StepRecord], arm: Arm) -> StageName | None:
     """The stage with the most errors, if its lead over the next is more than noise."""
     counts = Counter(stage_of(record, arm) for record in records)
     first, second, _ = sorted(STAGES, key=lambda name: -counts[name])
-    lead = difference(records, lambda record: (stage_of(record, arm) == first) - (stage_of(record, arm) == second))
-    return first if lead.verdict == "higher" else None
+    lead = totals(records, lambda record: (stage_of(record, arm) == first) - (stage_of(record, arm) == second))
+    return first if Difference.of(lead).verdict == "higher" else None
 
 
 def _cause(stage: StageName, record: StepRecord, arm: Arm) -> str:
