@@ -9,7 +9,7 @@ from pactgraph.base.notebook import notebook_html
 from pactgraph.base.text import printable
 from pactgraph.calibration.diagnosis import wording
 from pactgraph.calibration.diagnosis.figures import CONDITIONS, figures_of
-from pactgraph.calibration.nextstep.arms import BUDGET, Model, Probes, run_steps
+from pactgraph.calibration.nextstep.arms import BUDGET, Model, run_steps
 from pactgraph.calibration.nextstep.results import StepResults
 from pactgraph.calibration.nextstep.step import cut, one_line
 from pactgraph.errors import InputError
@@ -130,7 +130,6 @@ def diagnose(
         >>> found.figures.messages.accuracy, found.figures.accuracy
         (1.0, {'none': 0.0, 'full': 0.0, 'message': 0.0})
     """
-    readers = [replay] if isinstance(replay, Model) else list(replay)
     results = run_steps(
         dataset,
         data=data,
@@ -138,7 +137,10 @@ def diagnose(
         receiver=receiver,
         stronger=stronger,
         actions=("skip", "raw", "compress", "escalate"),
-        probes=Probes(recode, readers, stronger_sender, budgets),
+        recode=recode,
+        replay=[replay] if isinstance(replay, Model) else replay,
+        stronger_sender=stronger_sender,
+        budgets=budgets,
         message_budget=message_budget,
         candidates=candidates,
         context_chars=context_chars,

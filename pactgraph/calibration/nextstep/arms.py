@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,12 @@ from langchain_core.language_models import BaseChatModel
 from pactgraph._langgraph.models import identifying_params
 from pactgraph.agent import check_positive
 from pactgraph.calibration.nextstep.folder import StepIndex
-from pactgraph.calibration.nextstep.job import StepJob
+from pactgraph.calibration.nextstep.job import complete
 from pactgraph.calibration.nextstep.prompts import prompts_version
 from pactgraph.calibration.nextstep.record import Arm, StepRecord
 from pactgraph.calibration.nextstep.results import StepResults
 from pactgraph.calibration.nextstep.sources import load_steps, sizes
-from pactgraph.calibration.sample import Action
-from pactgraph.decision import ACTIONS
+from pactgraph.decision import ACTIONS, Action
 from pactgraph.evaluation.fingerprint import digest, model_settings
 from pactgraph.evaluation.runner import Runner, check_counts, prepare_models
 from pactgraph.evaluation.store import folder_name, locked
@@ -30,26 +28,10 @@ DEFAULT_FOLDER = Path("step-results")
 BUDGET = 128
 
 
-@dataclass(frozen=True)
-class Probes:
-    """What a diagnosis runs beside the selector's actions."""
-
-    recode: bool = False
-    replay: Sequence[Model] = ()
-    stronger_sender: Model | None = None
-    budgets: Sequence[int] = ()
-
-
 def run_steps(
     dataset: str,
     *,
     data: str | os.PathLike[str] | None = None,
-    sender: Model | None = None,
-    receiver: Model | None = None,
-    stronger: Model | None = None,
-    actions: Collection[Action] = ACTIONS,
-    probes: Probes = Probes(),
-    message_budget: int = BUDGET,
     candidates: int | None = None,
     context_chars: int | None = None,
     limit: int | None = None,
@@ -57,11 +39,12 @@ def run_steps(
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     ray: str | None = None,
+    **experiment: Any,
 ) -> StepResults:
-    """Run or resume. `compress` is always among the `actions`, and `escalate` only with a `stronger` receiver."""
+    """Run or resume. `experiment` is the models, actions and probes, as `_arms` takes them."""
     check_counts(concurrency=concurrency)
     cast = _Cast()
-    arms = _arms(cast, load_model(sender), load_model(receiver), stronger, actions, probes, message_budget)
+    arms = _arms(cast, **experiment)
     steps = load_steps(dataset, data, limit=limit, candidates=candidates, context_chars=context_chars)
     settings = {"dataset": dataset, **sizes(dataset, candidates, context_chars), "prompts_version": prompts_version()}
     wanted = StepIndex(
@@ -76,10 +59,11 @@ def run_steps(
         wanted.enter(folder)
         saved = wanted.records(folder)
         records = {wanted.file(step.id): saved.get(step.id) or StepRecord(step=step) for step in steps}
-        needed = {key for record in records.values() for arm in arms.values() for key in _still_to_call(record, arm)}
+        # No other model is loaded or started.
+        needed = {key for record in records.values() for arm in arms.values() for key in record.lacks(arm)}
         Runner([{key: cast.models[key] for key in needed}], concurrency, progress, ray).run(
             folder,
-            {file: StepJob(record, [*arms.values()]) for file, record in records.items()},
+            {file: partial(complete, record, [*arms.values()]) for file, record in records.items()},
             finished={file for file, record in records.items() if record.has(*arms.values())},
             failed={file for file, record in records.items() if record.error},
             prepare=partial(_prepare, prompts_version()),
@@ -109,14 +93,19 @@ def _same(one: BaseChatModel, other: BaseChatModel) -> bool:
 
 def _arms(
     cast: _Cast,
-    sender: BaseChatModel,
-    receiver: BaseChatModel,
-    stronger: Model | None,
-    actions: Collection[Action],
-    probes: Probes,
-    budget: int,
+    sender: Model | None = None,
+    receiver: Model | None = None,
+    stronger: Model | None = None,
+    actions: Collection[Action] = ACTIONS,
+    message_budget: int = BUDGET,
+    recode: bool = False,
+    replay: Sequence[Model] = (),
+    stronger_sender: Model | None = None,
+    budgets: Sequence[int] = (),
 ) -> dict[str, Arm]:
-    reader, budget = cast.key("r", receiver), check_positive("message_budget", budget)
+    """`compress` is always among the `actions`, and `escalate` only with a `stronger` receiver."""
+    sender, receiver = load_model(sender), load_model(receiver)
+    reader, budget = cast.key("r", receiver), check_positive("message_budget", message_budget)
     none = Arm(given="nothing", receiver=reader)
     message = Arm(given="message", receiver=reader, sender=cast.key("s", sender), budget=budget)
 
@@ -128,23 +117,17 @@ def _arms(
     if stronger is not None:
         arms["escalate"] = like(message, receiver=cast.key("r", stronger))
     arms = {name: arm for name, arm in arms.items() if name in (*actions, "compress")}
-    if probes.recode:
+    if recode:
         arms["recoded"] = like(message, given="recoded")
-    for size in sorted({check_positive("Each budget", size) for size in probes.budgets}):
+    for size in sorted({check_positive("Each budget", size) for size in budgets}):
         arms[f"budget {size}"] = like(message, budget=size)
-    others = [cast.key("r", model) for model in probes.replay]
+    others = [cast.key("r", model) for model in replay]
     for other in others:
         arms |= {f"replay {other}": like(message, receiver=other), f"skip {other}": like(none, receiver=other)}
-    if probes.stronger_sender is not None:
-        better = cast.key("s", probes.stronger_sender)
+    if stronger_sender is not None:
+        better = cast.key("s", stronger_sender)
         arms |= {f"upgrade {each}": like(message, sender=better, receiver=each) for each in (reader, *others)}
     return arms
-
-
-def _still_to_call(record: StepRecord, arm: Arm) -> list[str]:
-    """The keys of the models that an arm needs. No other is loaded or started."""
-    unsent = arm.sender and arm.message_key not in record.messages
-    return [arm.sender] * bool(unsent) + [arm.receiver] * (arm.key not in record.trials)
 
 
 def _prepare(prompts: str, models: Mapping[str, BaseChatModel]) -> None:

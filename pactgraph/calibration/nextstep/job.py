@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from langchain_core.language_models import BaseChatModel
 
@@ -24,21 +23,16 @@ from pactgraph.turns.budget import Budget
 from pactgraph.turns.client import Caller, Generation, ModelClient, Request
 
 
-@dataclass(frozen=True)
-class StepJob:
-    record: StepRecord
-    arms: Sequence[Arm]
-
-    async def __call__(self, models: Mapping[str, BaseChatModel]) -> Attempt[StepRecord]:
-        """A failure is returned, with the calls that came before it."""
-        work = _StepCalls(self.record, models)
-        try:
-            await effects.arun(work.run(self.arms))
-        except Exception as error:
-            work.trace.end(error)
-            return Attempt(work.record(describe(error)), fault_of(as_overflow(error) or error))
-        work.trace.end()
-        return Attempt(work.record())
+async def complete(record: StepRecord, arms: Sequence[Arm], models: Mapping[str, BaseChatModel]) -> Attempt[StepRecord]:
+    """A failure is returned, with the calls that came before it."""
+    work = _StepCalls(record, models)
+    try:
+        await effects.arun(work.run(arms))
+    except Exception as error:
+        work.trace.end(error)
+        return Attempt(work.record(describe(error)), fault_of(as_overflow(error) or error))
+    work.trace.end()
+    return Attempt(work.record())
 
 
 class _StepCalls:

@@ -62,8 +62,13 @@ class StepRecord(Record):
         saved = self.model_copy(update={"error": error})
         return {"version": VERSION, **saved.model_dump(mode="json", exclude_defaults=True)}
 
+    def lacks(self, arm: Arm) -> list[str]:
+        """The keys of the models that the arm has still to call."""
+        unsent = arm.sender and arm.message_key not in self.messages
+        return [arm.sender] * bool(unsent) + [arm.receiver] * (arm.key not in self.trials)
+
     def has(self, *arms: Arm) -> bool:
-        return all(arm.key in self.trials and (not arm.sender or arm.message_key in self.messages) for arm in arms)
+        return not any(map(self.lacks, arms))
 
     def found(self, arm: Arm) -> bool:
         """Whether the receiver chose the right artifact."""
