@@ -48,7 +48,11 @@ class Tried:
                 found.setdefault((decision.sender, decision.receiver), []).append(decision)
         return found
 
-    def outcome(self, edge: Edge) -> ActionOutcome:
+    def cost(self, plain: "Tried") -> int:
+        """A run that broke off must not look cheap."""
+        return max(self.tokens, plain.tokens) if self.run.stop == "error" else self.tokens
+
+    def outcome(self, edge: Edge, plain: "Tried") -> ActionOutcome:
         """The score is the final answer's, so it holds all that an action changed on the way there."""
         channel, made = self.run.channel, self.decisions.get(edge, [])
         spoken = (turn for turn in channel.current if turn.messages and not turn.spared)
@@ -56,7 +60,7 @@ class Tried:
         stuck = not self.run.answer or bool(channel.task.conflicts)
         return ActionOutcome(
             self.score,
-            self.tokens,
+            self.cost(plain),
             risk=1.0 if stuck else fmean([message.malformed or message.cut_off for message in later] or [0.0]),
             empty=any(decision.empty for decision in made),
             malformed=any(message.malformed for message in later if message.sender == edge[1]),

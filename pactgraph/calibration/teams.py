@@ -147,9 +147,7 @@ def _samples(
     def sample(name: str, results: Mapping[Action, Mapping[str, Tried]]) -> Sample:
         # An action holds for all turns, so the first one's number tells nothing about the later ones.
         features = {key: value for key, value in situations[name].features.items() if key != TURN}
-        outcomes = {action: result[name].outcome(edge) for action, result in results.items() if name in result}
-        for action in outcomes:
-            outcomes[action] = replace(outcomes[action], tokens=_cost(results[action][name], current[name]))
+        outcomes = {action: result[name].outcome(edge, current[name]) for action, result in results.items()}
         return Sample(name, *edge, situations[name].kind, features, outcomes)
 
     samples = []
@@ -167,14 +165,9 @@ def _samples(
     return samples
 
 
-def _cost(tried: Tried, plain: Tried) -> int:
-    """A run that broke off must not look cheap."""
-    return max(tried.tokens, plain.tokens) if tried.run.stop == "error" else tried.tokens
-
-
 def _play(name: str, kind: str, tried: Tried, plain: Tried) -> Play:
     taken = tuple(decision.action for made in tried.decisions.values() for decision in made)
-    return Play(name, kind, tried.score, _cost(tried, plain), taken)
+    return Play(name, kind, tried.score, tried.cost(plain), taken)
 
 
 def _probing(tried: Tried, plain: Tried) -> int:
