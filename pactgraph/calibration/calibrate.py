@@ -22,7 +22,7 @@ from pactgraph.decision import ACTIONS, Action
 from pactgraph.errors import InputError
 from pactgraph.evaluation.datasets import DATASETS, load_dataset
 from pactgraph.evaluation.evaluate import on_servers
-from pactgraph.evaluation.item import Item
+from pactgraph.evaluation.item import AnswerScorer
 from pactgraph.evaluation.runner import Runner, check_counts
 from pactgraph.evaluation.store import locked
 from pactgraph.evaluation.team_spec import TeamSpec
@@ -139,7 +139,7 @@ def calibrate(
     allowed = {"allow_raw": allow_raw or None, "stronger": None if stronger is None else load_model(stronger)}
     overrides = {**spec.overrides, **{name: value for name, value in allowed.items() if value is not None}}
     questions = load_dataset(dataset or "qa", None if data is None else Path(data), limit=limit)
-    questions = replace(questions, score=partial(_scored, score)) if score else questions
+    questions = replace(questions, score=AnswerScorer(score)) if score else questions
     folder, sending = Path(runs or TEAM_FOLDER), Policy(message_tokens=message_budget or TEAM_BUDGET)
     runner = Runner(on_servers(model), concurrency, progress, ray)
     team_runs = TeamRuns(replace(spec, overrides=overrides), questions, runner, folder, sending)
@@ -168,13 +168,6 @@ def target_kind(target: Any) -> str:
 def _refuse(settings: dict[str, Any], what: str) -> None:
     if name := next((name for name, value in settings.items() if value is not None), None):
         raise InputError(f"--{name.replace('_', '-')} ({name}=) does not apply to {what}. Leave it out.")
-
-
-def _scored(score: Callable[[str, str], float], answer: str, item: Item) -> float:
-    found = score(answer, item.answer)
-    if not isinstance(found, int | float) or not 0 <= found <= 1:
-        raise InputError(f"score must return a number from 0 to 1, not {found!r:.60}.")
-    return float(found)
 
 
 def _on_steps(folders: Sequence[StepResults], actions: Collection[Action], thrift: float, fewest: int) -> Calibration:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from pactgraph.document import Document
+from pactgraph.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -34,3 +35,16 @@ class Dataset:
     items: tuple[Item, ...]
     score: Callable[[str, Item], float]
     """From a team's answer and the item, a number from 0 to 1."""
+
+
+@dataclass(frozen=True)
+class AnswerScorer:
+    """A data set's `score`, from a function that compares an answer with the expected one."""
+
+    compare: Callable[[str, str], float]
+
+    def __call__(self, answer: str, item: Item) -> float:
+        found = self.compare(answer, item.answer)
+        if not isinstance(found, int | float) or not 0 <= found <= 1:
+            raise InputError(f"score must return a number from 0 to 1, not {found!r:.60}.")
+        return float(found)

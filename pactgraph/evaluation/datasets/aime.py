@@ -6,7 +6,7 @@ from random import Random
 
 from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
 from pactgraph.evaluation.datasets.source import DatasetSpec, HubFiles
-from pactgraph.evaluation.item import Item
+from pactgraph.evaluation.item import AnswerScorer, Item
 from pactgraph.evaluation.scoring import same_integer
 
 REQUEST = "Give the final answer as one integer from 0 to 999, and nothing else."
@@ -20,13 +20,9 @@ def _item(row: DataRow, _: Random) -> Item:
     return Item(row.text("id", optional=True), f"{problem}\n\n{REQUEST}", integer[1])
 
 
-def _score(answer: str, item: Item) -> float:
-    return same_integer(answer, item.answer)
-
-
 AIME_2024 = DatasetSpec(
     metric="accuracy",
-    score=_score,
+    score=AnswerScorer(same_integer),
     columns=Columns(required=("problem", "answer"), optional=("id",), spellings={"problem": "problem|question"}),
     item=_item,
     hub=HubFiles("HuggingFaceH4/aime_2024", "data/train-*.parquet"),

@@ -10,7 +10,7 @@ from pactgraph.document import Document
 from pactgraph.evaluation.datasets.qa import REQUEST
 from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow
 from pactgraph.evaluation.datasets.source import DatasetSpec, HubFiles
-from pactgraph.evaluation.item import Item
+from pactgraph.evaluation.item import AnswerScorer, Item
 from pactgraph.evaluation.scoring import token_f1
 
 
@@ -69,13 +69,9 @@ def _split(paragraphs: list[tuple[bool, Document]], shuffler: Random) -> tuple[D
     return tuple(dealt)
 
 
-def _score(answer: str, item: Item) -> float:
-    return token_f1(answer, item.answer)
-
-
 HOTPOTQA = DatasetSpec(
     metric="F1",
-    score=_score,
+    score=AnswerScorer(token_f1),
     columns=Columns(required=("question", "answer", "context", "supporting_facts"), optional=("id",)),
     item=_item,
     hub=HubFiles("hotpotqa/hotpot_qa", "distractor/validation-*.parquet"),

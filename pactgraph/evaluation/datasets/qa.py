@@ -9,7 +9,7 @@ from pactgraph.document import Document, as_documents
 from pactgraph.errors import InputError
 from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, unpacked
 from pactgraph.evaluation.datasets.source import DatasetSpec
-from pactgraph.evaluation.item import Item
+from pactgraph.evaluation.item import AnswerScorer, Item
 from pactgraph.evaluation.scoring import value_f1
 
 # It gives no examples: told "a name, a number, or yes or no", a small model says "Yes" to everything.
@@ -43,13 +43,9 @@ def _as_typed(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()
 
 
-def _score(answer: str, item: Item) -> float:
-    return value_f1(answer, item.answer)
-
-
 QA = DatasetSpec(
     metric="F1",
-    score=_score,
+    score=AnswerScorer(value_f1),
     columns=Columns(
         required=("question", "answer"),
         optional=("id", "kind", "documents"),

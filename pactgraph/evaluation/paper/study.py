@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
 
 from pactgraph.errors import InputError
 from pactgraph.evaluation.datasets import aime, choice, qa
-from pactgraph.evaluation.item import Dataset, Item
+from pactgraph.evaluation.item import AnswerScorer, Dataset
 from pactgraph.evaluation.scoring import token_f1
 from pactgraph.models.engine import Engine
 
@@ -27,6 +28,7 @@ TEAMS: Mapping[str, Mapping[str, str]] = {
 """For each study, its teams' names and specs. The first is the one that the others are compared with."""
 
 FIRST_SEED = 42
+_F1 = AnswerScorer(partial(token_f1, yes_no_rule=False))
 
 
 class Benchmark(NamedTuple):
@@ -90,14 +92,10 @@ class Study:
         """Without the request for a minimal answer, and with the paper's F1."""
         items = tuple(replace(item, question=_without_request(item.question)) for item in dataset.items)
         has_own_f1 = self.dataset in BENCHMARKS and self.benchmark.split_evidence
-        return replace(dataset, items=items, score=_f1 if has_own_f1 else dataset.score)
+        return replace(dataset, items=items, score=_F1 if has_own_f1 else dataset.score)
 
 
 def _without_request(question: str) -> str:
     for request in (qa.REQUEST, aime.REQUEST, choice.REQUEST):
         question = question.removesuffix(f"\n\n{request}")
     return question
-
-
-def _f1(answer: str, item: Item) -> float:
-    return token_f1(answer, item.answer, yes_no_rule=False)
