@@ -50,7 +50,7 @@ def test_help_imports_neither_langgraph_nor_torch():
 def test_the_turns_the_answer_and_the_edges_are_shown(run):
     status, out, err = run("pact", *DOCS, "Where?")
     assert (status, err) == (0, "")
-    assert out.index("1. a → b") < out.index("[voyage]") < out.index("2. b → a") < out.index("Answer: Bergen")
+    assert out.index("1. a → b") < out.index("Source  voyage") < out.index("2. b → a") < out.index("Answer: Bergen")
     assert "State was not found" in out
     assert "Read tokens" in out
 

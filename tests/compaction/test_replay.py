@@ -117,7 +117,7 @@ def test_a_broken_history_counts_as_unchanged(replay):
         (b"", "no recorded run"),
         ({"name": "package"}, "no recorded run"),
         (lines([RUN]) + b'{"messages": [', "line 2"),
-        (b"[" * 100_000, "nested too deeply"),
+        (b"[" * 100_000, "Nested too deeply"),
         (gzip.compress(lines(RUN))[:-20], "damaged"),
         (gzip.compress(b" " * (2**20 + 1)), "more than 1 MB"),
         (b'["\xe9"]', "not UTF-8"),
