@@ -107,8 +107,8 @@ def test_usage_is_exact(scripted):
 
 
 def test_streaming_never_splits_a_character(scripted):
-    model, _ = scripted("a東🙂é")
-    assert [chunk.content for chunk in model.stream("Hi") if chunk.content] == ["a", "東", "🙂", "é"]
+    model, _ = scripted("x東🙂é")
+    assert [chunk.content for chunk in model.stream("Hi") if chunk.content] == ["x", "東", "🙂", "é"]
 
 
 def test_stop_and_cap(scripted):
@@ -150,6 +150,19 @@ def test_the_form_waits_for_the_reasoning(scripted, template, tags):
     assert (reply.additional_kwargs["reasoning_content"], reply.content) == ("Japan?", FORMED)
     thought = "Japan?</think>" if template.endswith("<think>") else "<think>Japan?</think>"
     assert reply.usage_metadata["output_token_details"] == {"reasoning": model.count_tokens(thought)}
+
+
+def test_another_familys_reasoning_is_waited_for_too(scripted):
+    model, _ = scripted(f"[THINK]Japan?[/THINK]{FORMED}", special=("[THINK]", "[/THINK]"))
+    reply = model.invoke("Hi", form=FORM)
+    assert (reply.additional_kwargs["reasoning_content"], reply.content) == ("Japan?", FORMED)
+    assert reply.usage_metadata["output_token_details"] == {"reasoning": 8}
+
+
+def test_only_a_tiny_model_has_a_low_cap():
+    names = (SMALL, "HuggingFaceTB/SmolLM3-3B")
+    assert [LocalModel(model_name=name).max_tokens for name in names] == [512, 4096]
+    assert LocalModel(model_name=SMALL, max_tokens=4096).max_tokens == 4096
 
 
 def test_the_form_holds_after_the_reasoning(scripted):
@@ -195,6 +208,36 @@ def test_a_template_with_tools_renders_them_itself(scripted):
     model, passes = scripted("Cold.", template=own + TEMPLATE)
     assert model.bind_tools([weather]).invoke(TOOL_LOOP).content == "Cold."
     assert passes[0] == "weather Oslouser: Hi<|end|>assistant: <|end|>tool: Snow<|end|>assistant:"
+
+
+@pytest.mark.parametrize(
+    ("marker", "written"), [("<tool_call>", "<tool_call>\n%s\n</tool_call>"), ("<|tool_call|>", "<|tool_call|>[%s]")]
+)
+def test_a_template_that_shows_no_earlier_calls_gets_them_as_text(scripted, marker, written):
+    call = written % '{"name": "weather", "arguments": {"city": "Oslo"}}'
+    template = "{% if tools %}Use " + marker + "{% endif %}" + TEMPLATE
+    model, passes = scripted(f"Once more. {call}", template=template, special=(marker,))
+    reply = model.bind_tools([weather]).invoke(TOOL_LOOP)
+    assert f"assistant: {call}<|end|>tool: Snow" in passes[0]
+    assert (reply.content, [each["args"] for each in reply.tool_calls]) == ("Once more.", [{"city": "Oslo"}])
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        {"type": "image", "base64": "cGl4ZWxz", "mime_type": "image/png"},
+        {"type": "image_url", "image_url": {"url": "data:image/png;base64,cGl4ZWxz"}},
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "cGl4ZWxz"}},
+    ],
+)
+def test_the_model_is_told_of_attachments_that_it_cannot_see(scripted, caplog, image):
+    model, passes = scripted("")
+    question = HumanMessage([{"type": "text", "text": "What is this?"}, image])
+    model.invoke([question, TOOL_LOOP[1], ToolMessage([image], tool_call_id="1")])
+    prompt = "".join(passes)
+    assert prompt.count("(image) cannot be shown to you") == 2
+    assert "What is this?" in prompt and "cGl4ZWxz" not in prompt
+    assert [record.levelname for record in caplog.records if "(image)" in record.message] == ["WARNING"] * 2
 
 
 def test_a_cut_off_call_is_invalid(scripted):

@@ -4,7 +4,7 @@ import pytest
 
 from pactgraph.models import tool_calls
 from pactgraph.models.local.prefix_cache import PrefixCache
-from pactgraph.models.local.reply import ReasoningSplitter
+from pactgraph.models.local.reply import ReplyStream
 
 
 @pytest.mark.parametrize("size", [1, 3, 100])
@@ -15,13 +15,15 @@ from pactgraph.models.local.reply import ReasoningSplitter
         ("\n<think>\nEND a</b></think>\n\nyes", False, "END a</b>", "yes"),
         ("hm</think>yes END no", True, "hm", "yes "),
         ("<think>cut off </thi", False, "cut off </thi", ""),
+        ("[THINK]hm[/THINK]yes", False, "hm", "yes"),
+        ("<think>hm</think><response>yes</response>", False, "hm", "yes"),
         ("<th", False, "", "<th"),
         ("nearly EN", False, "", "nearly EN"),
     ],
 )
 def test_reply_is_sorted_the_same_in_any_pieces(text, thinking, reasoning, answer, size):
-    reply = ReasoningSplitter(thinking=thinking, stop=["END"])
-    deltas = [reply.add(text[n : n + size]) for n in range(0, len(text), size)] + [reply.flush()]
+    reply = ReplyStream(opened="<think>" * thinking, stop=["END"])
+    deltas = [reply.add(text[n : n + size]) for n in range(0, len(text), size)] + [reply.add("", last=True)]
     assert tuple(map("".join, zip(*deltas, strict=True))) == (reasoning, answer)
 
 

@@ -18,7 +18,7 @@ def run_python(code, **env):
     )
 
 
-def save_random_model(tmp_path, template=TEMPLATE, tags=(), dtype="float32", window=None):
+def save_random_model(tmp_path, template=TEMPLATE, tags=(), special=(), dtype="float32", window=None):
     torch = pytest.importorskip("torch")
     transformers = pytest.importorskip("transformers")
     import tokenizers
@@ -29,6 +29,7 @@ def save_random_model(tmp_path, template=TEMPLATE, tags=(), dtype="float32", win
     backend.decoder = tokenizers.decoders.ByteLevel()
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|end|>")
     tokenizer.add_tokens(list(tags))
+    tokenizer.add_tokens(list(special), special_tokens=True)
     tokenizer.chat_template = template
     config = transformers.MistralConfig(
         vocab_size=len(tokenizer) + 5,  # Real embeddings are often padded too.

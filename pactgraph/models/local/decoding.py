@@ -1,5 +1,6 @@
 """Writes one reply: reads what is new in the prompt, lets the model think, then holds it to the form."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -8,13 +9,16 @@ import torch
 from llguidance import LLMatcher
 
 from pactgraph.errors import ModelError
-from pactgraph.models.local.reply import END_THINK, THINK, Delta, ReasoningSplitter
+from pactgraph.models.local.reply import Delta, ReplyStream
 from pactgraph.models.local.request import LocalRequest
 from pactgraph.models.local.weights import Weights
-from pactgraph.models.tool_calls import CALL, END_CALL
+from pactgraph.models.tool_calls import CALL
+from pactgraph.protocols.wrappers import FRAMING, REASONING
 
 _PREFILL_CHUNK = 192
 """Tokens read in one pass: enough to keep the arithmetic efficient, and few enough to notice a cancellation soon."""
+_MARKERS = " ".join([*FRAMING, *(marker for each in REASONING for marker in each.opens + each.closes + each.ends)])
+_MARKS_A_CALL = re.compile(r"tool|call|python|args", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Decoding:
         self._tokens = list(request.prompt)
         self._read, self._cache = weights.recall(request.prompt)
         self._logits = torch.empty(0)
-        self._reply = ReasoningSplitter(thinking=request.in_thought, stop=request.options.stop)
+        self._reply = ReplyStream(opened=request.opened, stop=request.options.stop)
         self._random = torch.Generator()
         if request.options.seed is None:
             self._random.seed()
@@ -42,7 +46,7 @@ class Decoding:
 
     def run(self, emit: Callable[[Delta], None]) -> Decoded:
         weights, request, reply = self._weights, self._request, self._reply
-        cached, written, reasoning = self._read, 0, 0
+        cached, written, reasoning, public = self._read, 0, 0, 0
         finish: Literal["stop", "length"] = "stop"
         text = _Detokenizer(weights)
         for token in self._choose():
@@ -55,25 +59,27 @@ class Decoding:
             written += 1
             if token in weights.end_tokens:
                 break
-            was_thinking = reply.phase == "thinking"
+            was_thinking = reply.thinking
             emit(reply.add(text.add(token)))
-            if was_thinking or reply.phase == "thinking":
-                reasoning = written
-            if reply.phase == "stopped":
+            if was_thinking or reply.thinking:
+                reasoning = written - public
+            elif reply.answering:
+                public += 1
+            if reply.stopped:
                 break
-        emit(reply.flush())
+        emit(reply.add("", last=True))
         weights.remember(self._tokens[: self._read], len(request.prompt), self._cache)
         return Decoded(finish, cached, written, reasoning)
 
     def _choose(self) -> Iterator[int | None]:
         """The reply's tokens. None comes before each costly one, so that a reply at its cap pays for no more."""
         request = self._request
-        if request.may_think and not request.in_thought and (request.regex or request.call_grammar):
-            tag = self._weights.encode(THINK)
+        if request.opener and not request.opened and (request.regex or request.call_grammar):
+            tag = self._weights.encode(request.opener)
             if self._sample() == tag[0]:
                 yield from tag
-        thought = self._reply.phase == "thinking"
-        while self._reply.phase == "thinking":
+        thought = self._reply.thinking
+        while self._reply.thinking:
             yield None
             yield self._sample()
         # Models are trained to leave a blank line after their reasoning.
@@ -128,7 +134,7 @@ class _Detokenizer:
         self._hidden = {
             token
             for token, added in weights.tokenizer.added_tokens_decoder.items()
-            if added.special and added.content not in (THINK, END_THINK, CALL, END_CALL)
+            if added.special and added.content not in _MARKERS and not _MARKS_A_CALL.search(added.content)
         }
         self._before: list[int] = []
         self._pending: list[int] = []

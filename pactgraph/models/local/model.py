@@ -14,11 +14,12 @@ from langchain_core.language_models import LangSmithParams
 from langchain_core.language_models.chat_models import agenerate_from_stream, generate_from_stream
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from pactgraph.errors import InputError, missing_extra
 from pactgraph.models.engine import Engine
 from pactgraph.models.local.request import Options
+from pactgraph.models.small import is_small_by_name
 
 if TYPE_CHECKING:
     from pactgraph.models.local.call import Event, LocalCall
@@ -28,6 +29,8 @@ Dtype = Literal["auto", "bfloat16", "float16", "float32"]
 
 _PACKAGES = ("jinja2", "llguidance", "torch", "transformers")
 _EXTRA_BODY = ("chat_template_kwargs", "dtype", "seed")
+_TINY_MODELS_CAP = 512
+"""They often repeat themselves until they are cut off. Other models need room to think."""
 
 _calls: set["LocalCall"] = set()
 
@@ -41,7 +44,6 @@ class LocalModel(Engine):
     Decoding is greedy unless `temperature` is set.
     """
 
-    max_tokens: int = Field(default=512, gt=0)
     seed: int | None = None
     """Makes sampling repeatable. It may also be given in `extra_body`."""
     dtype: Dtype = "auto"
@@ -49,6 +51,8 @@ class LocalModel(Engine):
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(**fields)
+        if "max_tokens" not in fields and is_small_by_name(self):
+            self.max_tokens = _TINY_MODELS_CAP
         # Not in a validator, where pydantic would bury the sentence in a ValidationError.
         if unknown := sorted(self.extra_body.keys() - _EXTRA_BODY):
             raise InputError(

@@ -1,9 +1,9 @@
-"""Sorts a reply, as it is written, into reasoning and answer."""
+"""Follows a reply as it is written: its reasoning, its answer, and the stop string that ends it."""
 
-from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-THINK, END_THINK = "<think>", "</think>"
+from pactgraph.protocols.wrappers import ReplySplitter
 
 
 class Delta(NamedTuple):
@@ -13,51 +13,37 @@ class Delta(NamedTuple):
     answer: str = ""
 
 
-class ReasoningSplitter:
-    """Takes text in any pieces, and holds back what may yet turn out to be a think tag or a stop string."""
+class ReplyStream:
+    """Takes text in any pieces. `opened` is the marker of reasoning that the prompt ends with, if any."""
 
-    def __init__(self, *, thinking: bool, stop: Sequence[str] = ()) -> None:
-        self.phase: Literal["opening", "thinking", "answering", "stopped"] = "thinking" if thinking else "opening"
+    def __init__(self, *, opened: str = "", stop: Sequence[str] = ()) -> None:
+        # What is streamed cannot be taken back, so a closing marker that closes nothing is left to the reply's reader.
+        self._splitter = ReplySplitter(opened=opened, separate=True)
         self._stop = [text for text in stop if text]
         self._held = ""
-        self._after_tag = thinking
+        self._reasoned = self.answering = self.stopped = False
 
-    def add(self, text: str) -> Delta:
-        self._held += text
-        reasoning = answer = ""
-        if self.phase == "opening":
-            start = self._held.lstrip()
-            if start.startswith(THINK):
-                self.phase, self._held, self._after_tag = "thinking", start.removeprefix(THINK), True
-            elif not THINK.startswith(start):
-                self.phase = "answering"
-        if self.phase == "thinking":
-            reasoning, ended = self._release([END_THINK])
-            if ended:
-                self.phase, self._after_tag = "answering", True
-        if self.phase == "answering":
-            answer, ended = self._release(self._stop)
-            if ended:
-                self.phase = "stopped"
-        return Delta(reasoning, answer)
+    @property
+    def thinking(self) -> bool:
+        return self._splitter.thinking
 
-    def flush(self) -> Delta:
-        """What was held back, now that nothing will follow it."""
-        held, self._held = self._held, ""
-        if self.phase == "stopped":
+    def add(self, text: str, *, last: bool = False) -> Delta:
+        if self.stopped:
             return Delta()
-        return Delta(reasoning=held) if self.phase == "thinking" else Delta(answer=held)
+        reasoning, answer, _ = self._splitter.add(text, last=last)
+        # The blank lines around a marker belong to neither part.
+        reasoning = reasoning if self._reasoned else reasoning.lstrip()
+        answer = answer if self.answering else answer.lstrip("\n")
+        self._reasoned |= bool(reasoning)
+        self.answering |= bool(answer)
+        return Delta(reasoning, self._before_stop(self._held + answer, last))
 
-    def _release(self, ends: Iterable[str]) -> tuple[str, bool]:
-        """The text that is sure to come before any of `ends`, and whether one was reached."""
-        if self._after_tag:
-            self._held = self._held.lstrip()
-            self._after_tag = not self._held
-        held = self._held
-        if found := [(held.index(end), len(end)) for end in ends if end in held]:
-            at, length = min(found)
-            self._held = held[at + length :]
-            return held[:at], True
-        doubtful = max((n for end in ends for n in range(1, len(end)) if held.endswith(end[:n])), default=0)
-        self._held = held[len(held) - doubtful :]
-        return held[: len(held) - doubtful], False
+    def _before_stop(self, text: str, last: bool) -> str:
+        """The part of `text` that is sure to come before any stop string. The rest is held back."""
+        if found := [text.index(stop) for stop in self._stop if stop in text]:
+            self.stopped = True
+            return text[: min(found)]
+        doubtful = (n for stop in self._stop for n in range(1, len(stop)) if text.endswith(stop[:n]))
+        sure = len(text) - (0 if last else max(doubtful, default=0))
+        self._held = text[sure:]
+        return text[:sure]

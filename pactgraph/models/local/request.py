@@ -1,5 +1,6 @@
 """Turns the messages and options of a call into a prompt and the rules for its reply."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,12 +11,16 @@ from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
 from pactgraph.errors import ContextError, InputError
 from pactgraph.models.local import tool_prompt
-from pactgraph.models.local.reply import END_THINK, THINK
 from pactgraph.protocols.form import Form
+from pactgraph.protocols.wrappers import REASONING
 
 if TYPE_CHECKING:
     from pactgraph.models.local.weights import Weights
 
+logger = logging.getLogger("pactgraph")
+
+_ATTACHMENTS = ("image", "audio", "video", "file", "text-plain")
+_CLOSER_OF = {marker: each.closes[0] for each in REASONING if not each.in_words for marker in each.opens}
 _USES_TOOLS = re.compile(r"\{[%{][^}]*\btools\b")
 
 
@@ -58,32 +63,35 @@ class LocalRequest:
     """What the answer must match."""
     call_grammar: str | None
     """If the answer must be a tool call: the grammar of what follows its tag."""
-    in_thought: bool
-    """The prompt ends inside a think tag."""
-    may_think: bool
-    """The model may open a think tag of its own."""
+    opened: str
+    """The marker that opens reasoning, if the prompt ends with one."""
+    opener: str
+    """The marker with which the model may start to think, if it has one and thinking is on."""
     options: Options
 
 
 def build_request(weights: "Weights", messages: Sequence[BaseMessage], options: Options) -> LocalRequest:
     variables = dict(options.chat_template_kwargs)
     if options.repair or not options.thinking:
-        variables["enable_thinking"] = False
-    thinking = variables.get("enable_thinking") is not False
+        variables |= {"enable_thinking": False, "thinking": False}  # Templates differ in their name for it.
+    thinking = all(variables.get(switch) is not False for switch in ("enable_thinking", "thinking"))
     native_tools = bool(_USES_TOOLS.search(weights.template))
     chat = [_turn(message) for message in messages]
     if not native_tools:
         chat = tool_prompt.as_text(chat, options.tools)
     elif options.tools:
         variables["tools"] = options.tools
+    if native_tools and "tool_calls" not in weights.template:
+        chat = [tool_prompt.with_calls_written(turn, weights.template) for turn in chat]
     try:
         text = weights.tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True, **variables)
     except Exception as error:  # A template is a program, and may raise anything.
         raise InputError(
             f"The chat template of '{weights.name}' refused the messages ({error}): change them or the model."
         ) from error
-    if text.rstrip().endswith(THINK) and not thinking:
-        text += f"\n{END_THINK}\n\n"  # This template has no switch, so the thought is closed for it.
+    opened = next(filter(text.rstrip().endswith, _CLOSER_OF), "")
+    if opened and not thinking:  # This template has no switch, so the thought is closed for it.
+        text, opened = f"{text}\n{_CLOSER_OF[opened]}\n\n", ""
 
     prompt = weights.encode(text)
     if len(prompt) >= weights.context:
@@ -99,15 +107,30 @@ def build_request(weights: "Weights", messages: Sequence[BaseMessage], options: 
         max_tokens=min(options.max_tokens, weights.context - len(prompt)),
         regex=options.form.regex() if options.form and not options.functions else None,
         call_grammar=tool_prompt.grammar(options.functions, listed=not native_tools) if must_call else None,
-        in_thought=text.rstrip().endswith(THINK),
-        may_think=thinking and (END_THINK in weights.template or len(weights.encode(THINK)) == 1),
+        opened=opened,
+        opener=_opener(weights) if thinking else "",
         options=options,
     )
 
 
+def _opener(weights: "Weights") -> str:
+    """A model that was trained to think has a token to open its reasoning, or a template that closes it."""
+    known = (
+        opens for opens, closes in _CLOSER_OF.items() if closes in weights.template or len(weights.encode(opens)) == 1
+    )
+    return next(known, "")
+
+
+def _text(message: BaseMessage) -> str:
+    """These models read nothing else, and blocks of reasoning must not come back as content."""
+    if not (kinds := ", ".join(block["type"] for block in message.content_blocks if block["type"] in _ATTACHMENTS)):
+        return str(message.text)
+    logger.warning("A local model reads only text, so it was told that attachments (%s) were left out.", kinds)
+    return f"{message.text}\n(Attachments ({kinds}) cannot be shown to you. Say so if you need them.)".lstrip()
+
+
 def _turn(message: BaseMessage) -> dict[str, Any]:
-    # Only text: these models read nothing else, and blocks of reasoning must not come back as content.
-    turn: dict[str, Any] = convert_to_openai_messages([message.model_copy(update={"content": str(message.text)})])[0]
+    turn: dict[str, Any] = convert_to_openai_messages([message.model_copy(update={"content": _text(message)})])[0]
     if isinstance(message, AIMessage) and (message.tool_calls or message.invalid_tool_calls):
         # Templates take arguments as an object, where OpenAI's format has a string.
         calls = [(call["id"], call["name"], call["args"]) for call in message.tool_calls]
