@@ -145,7 +145,8 @@ def read(spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None)
     )
     # A growing window shows every message but no snapshot of the task, which is where others see the conflicts.
     own_conflicts = [each for each in channel.task.conflicts if window.growing and context.name in each.authors]
-    asks = [*map(prompt.render_conflict, own_conflicts), task, decisions.ask if decisions else "", reply_format.ask()]
+    asks = [*map(prompt.render_conflict, own_conflicts), task, decisions.ask if decisions else ""]
+    asks += [prompt.CALL_TOOLS_FIRST if agent.has_tools else "", reply_format.ask()]
     system = prompt.system_text(context.name, list(spec.teammates), agent.instructions, reply_format.instructions())
     return replace(window, system=system, documents=view.documents, ask="\n\n".join(filter(None, asks))), reply_format
 

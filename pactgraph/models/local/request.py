@@ -10,6 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage, convert_to_openai_me
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
 from pactgraph.errors import ContextError, InputError
+from pactgraph.models import template_gaps
 from pactgraph.models.local import tool_prompt
 from pactgraph.protocols.form import Form
 from pactgraph.protocols.wrappers import REASONING
@@ -76,13 +77,12 @@ def build_request(weights: "Weights", messages: Sequence[BaseMessage], options: 
         variables |= {"enable_thinking": False, "thinking": False}  # Templates differ in their name for it.
     thinking = all(variables.get(switch) is not False for switch in ("enable_thinking", "thinking"))
     native_tools = bool(_USES_TOOLS.search(weights.template))
-    chat = [_turn(message) for message in messages]
+    marker = template_gaps.marker_by_template(weights.template) if native_tools else None
+    chat = list(map(_turn, template_gaps.filled_in(messages, marker, has_tools=bool(options.tools))))
     if not native_tools:
         chat = tool_prompt.as_text(chat, options.tools)
     elif options.tools:
         variables["tools"] = options.tools
-    if native_tools and "tool_calls" not in weights.template:
-        chat = [tool_prompt.with_calls_written(turn, weights.template) for turn in chat]
     try:
         text = weights.tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True, **variables)
     except Exception as error:  # A template is a program, and may raise anything.

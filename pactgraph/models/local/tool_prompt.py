@@ -6,9 +6,6 @@ from typing import Any
 
 from pactgraph.models.tool_calls import CALL, END_CALL
 
-_CALL_LIST = "<|tool_call|>"
-"""Granite 3 writes this before a list of calls."""
-
 _INSTRUCTIONS = """\
 You have access to the following tools:
 <tools>{tools}</tools>
@@ -45,20 +42,6 @@ def as_text(chat: Sequence[dict[str, Any]], tools: Sequence[dict[str, Any]]) -> 
         listing = _json([_as_trained(tool.get("function", tool)) for tool in tools])
         turns[0]["content"] = f"{turns[0]['content']}\n\n{_INSTRUCTIONS.format(tools=listing)}".lstrip()
     return turns
-
-
-def with_calls_written(turn: dict[str, Any], template: str) -> dict[str, Any]:
-    """Put a turn's calls in its text, for a template that offers tools but shows no earlier call.
-
-    Otherwise the model sees results without the calls that asked for them, and empty turns of its own to imitate.
-    """
-    if not (calls := [call["function"] for call in turn.get("tool_calls", ())]):
-        return turn
-    if _CALL_LIST in template:
-        written = _CALL_LIST + _json(calls)
-    else:
-        written = "\n".join(f"{CALL}\n{_json(call)}\n{END_CALL}" for call in calls)
-    return {"role": turn["role"], "content": f"{turn['content']}\n{written}".lstrip()}
 
 
 def grammar(functions: Sequence[dict[str, Any]], *, listed: bool) -> str:

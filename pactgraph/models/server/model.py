@@ -15,6 +15,7 @@ from pydantic import Field, PrivateAttr, SecretStr, ValidationError
 from pactgraph.base.effects import Effects, arun, run
 from pactgraph.base.secrets import secrets_in
 from pactgraph.errors import InputError
+from pactgraph.models import template_gaps
 from pactgraph.models.engine import Engine
 from pactgraph.models.server.address import Address
 from pactgraph.models.server.endpoint import Endpoint
@@ -127,6 +128,8 @@ class ServerModel(Engine):
         self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any], *, stream: bool
     ) -> Effects[ResponseReader]:
         endpoint = yield from self._connect()
+        marker = template_gaps.marker_by_name(self.model_name)
+        messages = template_gaps.filled_in(messages, marker, has_tools=bool(options.get("tools")))
         request = self._plan(endpoint, messages, stop, options, stream=stream)
         yield from self._fit(request)
         return ResponseReader(request, (yield from request.send(self._count_prompt)))
