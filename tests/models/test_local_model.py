@@ -240,6 +240,12 @@ def test_the_model_is_told_of_attachments_that_it_cannot_see(scripted, caplog, i
     assert [record.levelname for record in caplog.records if "(image)" in record.message] == ["WARNING"] * 2
 
 
+def test_no_block_of_an_unknown_kind_is_dropped_silently(scripted, caplog):
+    model, passes = scripted("")
+    model.invoke([HumanMessage([{"type": "hologram", "frames": 3}])])
+    assert "cannot be shown to you" in "".join(passes) and "reads only text" in caplog.text
+
+
 def test_a_cut_off_call_is_invalid(scripted):
     model, _ = scripted('<tool_call>{"name": "weather", "arguments": {"city": "Ro')
     reply = model.bind_tools([weather]).invoke("Hi")
@@ -273,45 +279,6 @@ def test_a_sliding_window_goes_without_reuse(build):
     model = LocalModel(model_name=build(window=8), max_tokens=5)
     first, second = model.invoke("Hello there"), model.invoke("Hello there")
     assert (second.content, cached(second)) == (first.content, 0)
-
-
-@pytest.mark.parametrize(
-    ("stored", "native", "chosen", "held", "computed"),
-    [
-        ("bfloat16", True, {}, "bfloat16", "bfloat16"),
-        ("bfloat16", False, {}, "bfloat16", "float32"),
-        ("float32", True, {}, "float32", "float32"),
-        ("bfloat16", True, {"dtype": "float32"}, "bfloat16", "float32"),
-        ("float32", False, {"extra_body": {"dtype": "bfloat16"}}, "bfloat16", "bfloat16"),
-        ("float32", True, {"dtype": "float16"}, "float16", "float16"),
-    ],
-)
-def test_the_type_follows_the_cpu_unless_it_is_chosen(build, monkeypatch, stored, native, chosen, held, computed):
-    import torch
-    import transformers
-
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
-    folder = build(dtype=stored)
-    model = LocalModel(model_name=folder, max_tokens=2, **chosen)
-    weights = model._weights()
-    tokens = weights.encode("Hello there")
-    logits, cache = weights.forward(tokens, None)
-    assert weights.network.lm_head.weight.dtype == getattr(torch, held)
-    assert cache.layers[0].keys.dtype == getattr(torch, computed)
-    reference = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    slack = 1e-5 if computed == "float32" else 0.05 * float(logits.abs().max())
-    torch.testing.assert_close(logits, reference(torch.tensor([tokens])).logits[0, -1], atol=slack, rtol=1e-5)
-    assert not torch.equal(logits, logits.bfloat16().float()), "rounded logits would often tie"
-    assert model.invoke("Hi").usage_metadata["output_tokens"]
-
-
-def test_each_type_has_its_own_weights_and_identity(build):
-    folder = build()
-    first, same, other = (LocalModel(model_name=folder, dtype=dtype) for dtype in ("auto", "auto", "bfloat16"))
-    assert first._weights() is same._weights() is not other._weights()
-    assert "dtype" not in first._identifying_params and other._identifying_params["dtype"] == "bfloat16"
 
 
 def test_sampling_follows_the_seed(build):

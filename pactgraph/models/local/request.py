@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("pactgraph")
 
-_ATTACHMENTS = ("image", "audio", "video", "file", "text-plain")
 _CLOSER_OF = {marker: each.closes[0] for each in REASONING if not each.in_words for marker in each.opens}
 _USES_TOOLS = re.compile(r"\{[%{][^}]*\btools\b")
 
@@ -123,7 +122,8 @@ def _opener(weights: "Weights") -> str:
 
 def _text(message: BaseMessage) -> str:
     """These models read nothing else, and blocks of reasoning must not come back as content."""
-    if not (kinds := ", ".join(block["type"] for block in message.content_blocks if block["type"] in _ATTACHMENTS)):
+    blocks = () if isinstance(message, AIMessage) else message.content_blocks
+    if not (kinds := ", ".join(block["type"] for block in blocks if block["type"] not in ("text", "reasoning"))):
         return str(message.text)
     logger.warning("A local model reads only text, so it was told that attachments (%s) were left out.", kinds)
     return f"{message.text}\n(Attachments ({kinds}) cannot be shown to you. Say so if you need them.)".lstrip()
