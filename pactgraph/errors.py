@@ -51,6 +51,9 @@ class ModelError(PactError, RuntimeError):
         pactgraph.errors.ModelError: ...The server is down...
     """
 
+    raw_message: Any = None
+    """The `AIMessage` with what the server had sent of its reply, if anything."""
+
 
 class ContextError(ModelError):
     """A prompt does not fit in the model's context. The sizes are in tokens, where the model gave them.

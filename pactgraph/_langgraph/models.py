@@ -1,12 +1,16 @@
-"""How a LangChain chat model describes itself.
+"""How a LangChain chat model describes itself, and a call to one that no callback sees.
 
-The public `asdict` mixes the two into one mapping and may be overridden, which would change stored resume keys.
+The public `asdict` mixes its kind and its settings into one mapping and may be overridden, which would change stored
+resume keys.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+
+from pactgraph.base.effects import Blocking, Effects
 
 
 def identifying_params(model: BaseChatModel) -> Mapping[str, Any]:
@@ -22,3 +26,10 @@ def provider(model: BaseChatModel) -> str:
 def traced_provider(model: BaseChatModel) -> str:
     """The provider that LangChain names in callbacks, such as `openai`."""
     return model._get_ls_params().get("ls_provider") or type(model).__name__
+
+
+def generate(model: BaseChatModel, messages: Sequence[BaseMessage], **options: Any) -> Effects[AIMessage]:
+    """For a model that answers in another's name. Through `invoke`, callbacks would count the call twice."""
+    sent = list(messages)
+    result = yield Blocking(lambda: model._generate(sent, **options), lambda: model._agenerate(sent, **options))
+    return cast(AIMessage, result.generations[0].message)

@@ -98,6 +98,12 @@ def _build(kind: str | None, name: str, settings: dict[str, Any]) -> BaseChatMod
         from pactgraph.models.server import ServerModel
 
         return ServerModel(model_name=name, **settings)
+    if kind == "deepseek":
+        from pactgraph.models.server import DeepSeekModel
+
+        # A setting that only LangChain's own class has, such as `api_base`, asks for that class.
+        if settings.keys() <= DeepSeekModel.model_fields.keys():
+            return DeepSeekModel(model_name=name, **settings)
     from pactgraph.models.hosted import hosted_model
 
     spec = f"{kind}:{name}" if kind else name

@@ -1,5 +1,6 @@
 """Models from LangChain's providers, and asking them to cache."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,34 +10,76 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 from pactgraph._langgraph.models import provider
 from pactgraph.base.secrets import masked_url
 from pactgraph.base.text import describe
-from pactgraph.errors import InputError, ModelError
+from pactgraph.errors import InputError, ModelError, missing_extra
+from pactgraph.models import attachments
+from pactgraph.models.dialects import BEDROCK
+from pactgraph.models.refusal import root_cause
+from pactgraph.models.usage import model_name
 
 CACHE = {"type": "ephemeral"}
 _UNKNOWN = ("Unable to infer model provider", "Unsupported provider", "Unsupported model_provider")
+_EXTRAS = {
+    "anthropic": "anthropic",
+    "azure_openai": "openai",
+    "bedrock": "bedrock",
+    "bedrock_converse": "bedrock",
+    "google_genai": "gemini",
+    "ollama": "ollama",
+    "openrouter": "openrouter",
+}
 
 
 def hosted_model(spec: str, settings: dict[str, Any]) -> BaseChatModel | None:
     """The model that `init_chat_model` makes of `spec`, or None if it knows no such provider or is not installed."""
+    kind = spec.partition(":")[0]
     try:
         from langchain.chat_models import init_chat_model
-    except ImportError:
-        return None
-    try:
-        model: BaseChatModel = init_chat_model(spec, **settings)
+
+        model: BaseChatModel = init_chat_model(spec, **_in_its_terms(kind, settings))
+    except InputError:
+        raise
     except Exception as error:
-        if isinstance(error, ValueError) and str(error).startswith(_UNKNOWN):
+        if isinstance(error, ImportError) and kind in _EXTRAS:
+            raise missing_extra(f"The model {spec}", _EXTRAS[kind]) from None
+        no_langchain = isinstance(error, ImportError) and error.name in ("langchain", "langchain.chat_models")
+        if no_langchain or str(error).startswith(_UNKNOWN):
             return None
         raise InputError(f"Cannot set up the model {masked_url(spec)}. {' '.join(describe(error).split())}") from None
     return model
 
 
-def as_model_error(model: str, error: BaseException) -> ModelError:
+def _in_its_terms(kind: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """`load_model`'s settings under the names and in the units of the provider's class."""
+    settings = dict(settings)
+    if kind == "openrouter" and "timeout" in settings:
+        settings["timeout"] = round(1000 * settings["timeout"])
+    if kind == "ollama":
+        from langchain_ollama import ChatOllama
+
+        # Its class ignores a setting that it does not know.
+        body = dict(settings.pop("extra_body", {}))
+        settings |= body.pop("options", {}) | body
+        if "max_tokens" in settings:
+            settings["num_predict"] = settings.pop("max_tokens")
+        if "timeout" in settings:
+            settings["client_kwargs"] = {"timeout": settings.pop("timeout"), **settings.get("client_kwargs", {})}
+        if unknown := sorted(settings.keys() - ChatOllama.model_fields.keys()):
+            raise InputError(f"An ollama: model has no setting {unknown[0]}. Use ChatOllama's names, such as num_ctx.")
+    return settings
+
+
+def as_model_error(model: str, error: BaseException, messages: Sequence[BaseMessage] = ()) -> ModelError:
     """A provider's own exception, as the error that callers catch whichever model they use."""
-    return ModelError(f"The model {model} failed. {describe(error)}")
+    said, root = describe(error), root_cause(error)
+    if str(root) not in str(error):
+        said += f" ({describe(root)})"
+    advice = f" {attachments.NOT_TAKEN}." if attachments.are_blamed(said, messages) else ""
+    return ModelError(f"The model {model} failed. {said}{advice}")
 
 
 def caches_on_request(model: BaseChatModel) -> bool:
-    return provider(model).startswith("anthropic")
+    on_bedrock = provider(model) == BEDROCK and re.search(r"anthropic\.claude-(?!3|v2|instant)", model_name(model))
+    return provider(model).startswith("anthropic") or bool(on_bedrock)
 
 
 def mark_stable(messages: Sequence[BaseMessage], chars: int) -> list[BaseMessage]:

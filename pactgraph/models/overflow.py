@@ -14,7 +14,7 @@ def as_overflow(error: Exception) -> ContextError | None:
     cause = error if isinstance(error, ContextOverflowError) else cause
     if cause is None:
         return None
-    status, body = getattr(cause, "status_code", None), getattr(cause, "body", None)
+    status, body = getattr(cause, "status_code", None) or getattr(cause, "code", None), getattr(cause, "body", None)
     status = status if isinstance(status, int) else 400
     found = (isinstance(body, dict) and Refusal.from_json(status, body).overflow()) or None
     found = found or Refusal(status, str(cause)).overflow()

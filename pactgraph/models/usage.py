@@ -9,16 +9,12 @@ from langchain_core.messages import AIMessage
 
 from pactgraph.base.text import well_formed
 from pactgraph.ledger import Usage
+from pactgraph.models.finish import is_cut_off
 from pactgraph.protocols.reply import Reply, split_reasoning
-
-CONTEXT_FULL = "model_context_window_exceeded"
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "incomplete", CONTEXT_FULL}
 
 
 def read_reply(message: AIMessage) -> Reply:
-    separate, ended = well_formed(reasoning_of(message)), message.response_metadata
-    reasons = (str(ended.get(key)).lower() for key in ("finish_reason", "stop_reason", "done_reason", "status"))
-    cut_off = not _CUT_OFF.isdisjoint(reasons)
+    separate, cut_off = well_formed(reasoning_of(message)), is_cut_off(message)
     inline, text = split_reasoning(well_formed(message.text), separate=bool(separate), cut_off=cut_off)
     return Reply(text, "\n".join(filter(None, (separate, inline))), cut_off=cut_off)
 
@@ -32,6 +28,16 @@ def estimate_usage(texts: Sequence[str], message: AIMessage, size: Callable[[str
         output_tokens=size(reply.reasoning) + size(reply.text + calls),
         reasoning_tokens=size(reply.reasoning),
     )
+
+
+def partial_usage(texts: Sequence[str], message: AIMessage, size: Callable[[str], int]) -> Usage | None:
+    """What a reply cost that was broken off. Most servers report usage only at the end, so it is often estimated."""
+    reported, estimate = read_usage(message), estimate_usage(texts, message, size)
+    if reported and (reported.output_tokens or not estimate.output_tokens):
+        return reported
+    if reported:
+        return reported + estimate.model_copy(update={"calls": 0, "input_tokens": 0})
+    return estimate if estimate.output_tokens else None
 
 
 def model_name(model: BaseChatModel) -> str:

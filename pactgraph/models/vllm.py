@@ -40,6 +40,7 @@ class VllmModel(ServerModel):
 
     provider: ClassVar[str] = "vllm"
     key_variables: ClassVar[tuple[str, ...]] = ("VLLM_API_KEY", "OPENAI_API_KEY")
+    thinking_off: ClassVar[dict[str, Any]] = {}
 
     serve_args: tuple[str, ...] = Field(default=(), repr=False, exclude=True)  # they may hold --api-key or --hf-token
     """More flags for `vllm serve`. They win over pactgraph's own."""
@@ -111,7 +112,7 @@ class VllmModel(ServerModel):
         # Recent versions lower the cap further by themselves, so counting is wasted until one has refused to.
         if not self._traits.refuses_spare_cap:
             return
-        at_most = len(json.dumps(request.body)) + _TEMPLATE_ALLOWANCE  # no token is shorter than a byte
+        at_most = len(json.dumps(request.payload())) + _TEMPLATE_ALLOWANCE  # no token is shorter than a byte
         if (
             at_most + request.cap > context
             and (prompt := (yield from self._count_prompt(request)))
@@ -122,7 +123,7 @@ class VllmModel(ServerModel):
     def _count_prompt(self, request: ChatRequest) -> Effects[int | None]:
         if not self._probe.available:
             return None
-        body = {name: value for name, value in (request.body | request.added).items() if name in _SHAPES_PROMPT}
+        body = {name: value for name, value in request.payload().items() if name in _SHAPES_PROMPT}
         answer = yield from request.endpoint.ask("/tokenize", body, at_root=True)
         return _positive((answer or {}).get("count"))
 

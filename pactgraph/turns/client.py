@@ -1,6 +1,7 @@
 """One call to any chat model: within the budget, with its reasoning set apart and its usage counted once."""
 
 import json
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -15,13 +16,16 @@ from pactgraph._langgraph.models import traced_provider
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects
 from pactgraph.base.text import cached_by_size, estimate_tokens
-from pactgraph.errors import InputError, ModelError, PactError
+from pactgraph.errors import InputError, PactError
 from pactgraph.ledger import Usage
+from pactgraph.models.dialects import Dialect
 from pactgraph.models.engine import Engine
+from pactgraph.models.finish import CONTEXT_FULL, check_finished, served_before
 from pactgraph.models.hosted import CACHE, as_model_error, caches_on_request, mark_stable
 from pactgraph.models.server import ServerModel
 from pactgraph.models.small import announce_aids, is_small
-from pactgraph.models.usage import CONTEXT_FULL, estimate_usage, model_name, read_reply, read_usage, reasoning_of
+from pactgraph.models.truncation import check_read_whole
+from pactgraph.models.usage import estimate_usage, model_name, partial_usage, read_reply, read_usage, reasoning_of
 from pactgraph.protocols.form import Form
 from pactgraph.protocols.reply import Reply
 from pactgraph.protocols.wrappers import OPENED_BY_TEMPLATE, starts_inside_reasoning
@@ -30,13 +34,12 @@ from pactgraph.turns.budget import Budget, BudgetSpent
 from pactgraph.turns.streaming import AnswerFeed
 
 _ASSUMED_CAP = 4096
-_CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict")
-_FILTERED = {"content_filter", "refusal"}
 _ATTACHMENTS = ("image", "image_url", "audio", "video", "file")
 _ATTACHMENT_TOKENS = 1600
 """About what providers charge for a large image."""
 _FRAME_CHARS = 16
 """About what a chat template puts around each message."""
+_log = logging.getLogger("pactgraph")
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,8 @@ class Request:
     """How many characters after the system prompt are the same in every request of this agent."""
 
     def texts(self) -> list[str]:
-        calls = [json.dumps(m.tool_calls) for m in self.messages if isinstance(m, AIMessage) and m.tool_calls]
+        asking = [m for m in self.messages if isinstance(m, AIMessage) and m.tool_calls]
+        calls = [json.dumps(m.tool_calls) + reasoning_of(m) for m in asking]
         texts = [m.content if isinstance(m.content, str) else m.text for m in self.messages]
         return [*texts, *calls, *(json.dumps(t, default=str) for t in self.tools)]
 
@@ -100,40 +104,58 @@ class ModelClient:
         self.model = model
         self.name = model_name(model)
         self.provider = traced_provider(model)
-        self._cap_field = next((name for name in _CAP_FIELDS if name in type(model).model_fields), None)
+        self.dialect = Dialect(model)
+        self._warned_of_thinking = False
         self.small = is_small(model)
         self._known_to_open_reasoning = bool(OPENED_BY_TEMPLATE.search(self.name))
         self._asks_to_cache = caches_on_request(model)
         self.count: Callable[[str], int | None] = cached_by_size(4_000_000)(self._count)
 
-    def call(self, request: Request, caller: Caller, feed: AnswerFeed | None = None) -> Effects[Generation]:
-        """`feed` is shown the reply as it is written."""
-        cap = (getattr(self.model, self._cap_field) if self._cap_field else None) or _ASSUMED_CAP
-        shared = caller.width > 1 and self._cap_field and not feed
+    def call(
+        self,
+        request: Request,
+        caller: Caller,
+        feed: AnswerFeed | None = None,
+        lost: Callable[[Usage], object] = lambda usage: None,
+    ) -> Effects[Generation]:
+        """`feed` is shown the reply as it is written. If the call fails, `lost` is told what it cost all the same."""
+        cap = self.dialect.cap or _ASSUMED_CAP
+        shared = caller.width > 1 and self.dialect.cap_field and not feed
         share = caller.budget.share(self._prompt_size(request), cap, caller.width) if shared else cap
-        generation = yield from self._call(request, caller, feed, cap, share)
+        generation = yield from self._call(request, caller, feed, lost, cap, share)
         if share == cap or not generation.hit_budget:
             return generation
         # Its share was too small. The others may have left it room for the whole reply.
         if caller.budget.room() - self._prompt_size(request) <= share:
             return generation
         try:
-            again = yield from self._call(request, caller, feed, cap, cap)
+            again = yield from self._call(request, caller, feed, lost, cap, cap)
         except BudgetSpent:
             return generation
+        except BaseException:
+            lost(generation.usage)
+            raise
         return replace(again, usage=generation.usage + again.usage)
 
     def _call(
-        self, request: Request, caller: Caller, feed: AnswerFeed | None, cap: int, most: int
+        self,
+        request: Request,
+        caller: Caller,
+        feed: AnswerFeed | None,
+        lost: Callable[[Usage], object],
+        cap: int,
+        most: int,
     ) -> Effects[Generation]:
         budget, trace, config, options = caller.budget, caller.trace, caller.config, self.options(request)
-        granted, reserved, used = cap, 0, 0
+        limit, reserved, usage = None, 0, None
         if budget.limits:
             prompt = self._prompt_size(request)
             granted = yield from budget.reserve(prompt, most)
             reserved = prompt + granted
-            if granted < cap and self._cap_field:
-                options[self._cap_field] = granted
+            if granted < cap:
+                limit = granted
+            elif not self.dialect.cap and self.dialect.takes_cap(room := max(granted, budget.room() - prompt)):
+                limit = room
         if feed:
             feed.begin(in_reasoning=self._starts_in_reasoning(request, caller))
             config = merge_configs(config, {"callbacks": [feed]})
@@ -142,24 +164,41 @@ class ModelClient:
         messages = mark_stable(request.messages, request.stable) if self._asks_to_cache else list(request.messages)
         try:
             with trace.within(trace.start_chat(caller.name, self.provider, self.name, request.messages)) as span:
-                message = yield from self._invoke(self._with_tools(request), messages, config, options)
-                if feed and sum(bool(usage["input_tokens"]) for usage in feed.usages) > 1:
+                message = yield from self._invoke(request, messages, config, options, limit)
+                if feed and sum(bool(each["input_tokens"]) for each in feed.usages) > 1:
                     message.usage_metadata = feed.usages[-1]
-                reply = self._read(message, request, caller)
                 usage = read_usage(message) or estimate_usage(request.texts(), message, self.size)
                 trace.replied(span, self.provider, self.name, message, usage)
-            used, budget.longest_reply = usage.total_tokens, max(budget.longest_reply, usage.output_tokens)
+                check_finished(message, self.provider, self.name)
+                check_read_whole(request.messages, message, self.provider, self.name, self.context)
+                self.check_thinking(request, message)
+                reply = self._read(message, request, caller)
+            budget.longest_reply = max(budget.longest_reply, usage.output_tokens)
+        except BaseException as error:
+            if not usage and (served := served_before(error) or (feed and feed.so_far())):
+                usage = partial_usage(request.texts(), served, self.size)
+            if usage:
+                lost(usage)
+            raise
         finally:
             if budget.limits:
-                budget.settle(reserved, used)
-        return Generation(message, reply, usage, request.chars(), hit_budget=reply.cut_off and granted < cap)
+                budget.settle(reserved, usage.total_tokens if usage else 0)
+        return Generation(message, reply, usage, request.chars(), hit_budget=reply.cut_off and limit is not None)
+
+    def check_thinking(self, request: Request, message: AIMessage) -> None:
+        """Warn, once, of a model that thinks when it is asked not to."""
+        if request.thinking or self._warned_of_thinking:
+            return
+        if read_reply(message).reasoning or (read_usage(message) or Usage()).reasoning_tokens:
+            self._warned_of_thinking = True
+            _log.warning("%s was asked not to think, but did. Its reasoning stays private, and is paid for.", self.name)
 
     @property
     def context(self) -> int | None:
         """The size of the model's context in tokens, if it is known."""
         if isinstance(self.model, Engine):
             return self.model.context_size()
-        return (self.model.profile or {}).get("max_input_tokens")
+        return getattr(self.model, "num_ctx", None) or (self.model.profile or {}).get("max_input_tokens")
 
     def squeezed(self, generation: Generation) -> bool:
         """Whether a reply was cut off because its prompt had left it little of the context."""
@@ -191,26 +230,30 @@ class ModelClient:
         return options
 
     def _invoke(
-        self, model: Runnable[Any, AIMessage], messages: list[BaseMessage], config: RunnableConfig, options: Any
+        self, request: Request, messages: list[BaseMessage], config: RunnableConfig, options: Any, cap: int | None
     ) -> Effects[AIMessage]:
-        try:
-            if isinstance(model, ServerModel) and model.is_unobserved(config):
-                options.pop("stream", None)
+        def attempt(model: BaseChatModel, capped: dict[str, Any]) -> Effects[AIMessage]:
+            bound, given = self._with_tools(model, request), options | capped
+            if isinstance(bound, ServerModel) and bound.is_unobserved(config):
+                given.pop("stream", None)
                 result = yield effects.Blocking(
-                    lambda: model._generate(messages, **options), lambda: model._agenerate(messages, **options)
+                    lambda: bound._generate(messages, **given), lambda: bound._agenerate(messages, **given)
                 )
                 return cast(AIMessage, result.generations[0].message)
-            return (yield from effects.invoke(model, messages, config, **options))
+            return (yield from effects.invoke(bound, self.dialect.written(messages), config, **given))
+
+        try:
+            return (yield from self.dialect.call(attempt, thinking=request.thinking, cap=cap))
         except Exception as error:
             if isinstance(self.model, Engine) or isinstance(error, PactError | GraphBubbleUp):
                 raise
-            raise as_model_error(self.name, error) from error
+            raise as_model_error(self.name, error, messages) from error
 
-    def _with_tools(self, request: Request) -> Runnable[Any, AIMessage]:
+    def _with_tools(self, model: BaseChatModel, request: Request) -> Runnable[Any, AIMessage]:
         if not request.tools:
-            return self.model
+            return model
         try:
-            return self.model.bind_tools(request.tools)
+            return model.bind_tools(request.tools)
         except NotImplementedError:
             raise InputError(f"The model {self.name} cannot call tools. Use one that implements bind_tools.") from None
 
@@ -229,9 +272,7 @@ class ModelClient:
         return self.name in caller.opened_by_template or (self._known_to_open_reasoning and request.thinking)
 
     def _read(self, message: AIMessage, request: Request, caller: Caller) -> Reply:
-        reply, content, ended = read_reply(message), message.text, message.response_metadata
-        if not reply.text and str(ended.get("finish_reason") or ended.get("stop_reason")) in _FILTERED:
-            raise ModelError(f"A content filter withheld {self.name}'s reply. Reword the question or the documents.")
+        reply, content = read_reply(message), message.text
         if reply.reasoning and not reasoning_of(message) and starts_inside_reasoning(content):
             caller.opened_by_template.add(self.name)
         elif reply.cut_off and not reply.reasoning and self._starts_in_reasoning(request, caller):

@@ -8,6 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.errors import GraphInterrupt, ParentCommand
@@ -21,8 +22,10 @@ from pactgraph.base.effects import Blocking, Effects
 from pactgraph.base.text import estimate_tokens
 from pactgraph.errors import PactError
 from pactgraph.ledger import Usage
+from pactgraph.models.finish import check_finished
 from pactgraph.models.hosted import as_model_error
 from pactgraph.models.overflow import as_overflow
+from pactgraph.models.truncation import check_read_whole
 from pactgraph.models.usage import read_reply, read_usage
 from pactgraph.protocols.reply import Reply
 from pactgraph.turns.client import Request
@@ -157,7 +160,7 @@ class GraphLoop(AgentLoop):
         except Exception as error:
             # Only now, so that middleware which retries or falls back has seen the provider's own error.
             if callback.failed and callback.failed[1] is error:
-                raise as_model_error(*callback.failed) from error
+                raise as_model_error(*callback.failed, state["messages"]) from error
             raise
         finally:
             self._carried |= {k: v for k, v in state.items() if k in graph.channels and k not in _OF_ONE_CALL}
@@ -237,6 +240,14 @@ class _GraphCallback(UsageCallback):
             # pactgraph's own models already raise the errors that callers should see.
             if serialized["id"][0] != "pactgraph":
                 self._from_providers.add(run_id)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        """An error from here fails the model's call, so middleware can retry it or fall back."""
+        if call := self.started.get(run_id):
+            super().on_llm_end(response, run_id=run_id)
+            reply: AIMessage = response.generations[0][0].message  # type: ignore[union-attr,assignment]
+            check_finished(reply, call.provider, call.model)
+            check_read_whole(call.request.messages, reply, call.provider, call.model)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if run_id in self._from_providers and run_id in self.started and not isinstance(error, PactError):

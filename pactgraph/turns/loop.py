@@ -5,6 +5,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
@@ -114,12 +115,13 @@ class AgentLoop(ABC):
 
     def ask_other(self, client: ModelClient, text: str) -> Effects[Reply | None]:
         """A call to another model on this agent's account. None if it wrote nothing, or the budget is spent."""
+        count = partial(self._meter.add, client.name, read=(), chars=len(text), count=client.count)
         try:
-            generation = yield from client.call(Request([HumanMessage(text)]), self.context.caller)
+            generation = yield from client.call(Request([HumanMessage(text)]), self.context.caller, lost=count)
         except BudgetSpent:
             self._out_of_budget = True
             return None
-        self._meter.add(client.name, generation.usage, (), generation.chars, client.count)
+        count(generation.usage)
         return generation.reply if generation.reply.text else None
 
     def outcome(self) -> LoopOutcome:
@@ -329,15 +331,17 @@ class ModelLoop(AgentLoop):
         return (yield from self._call(request)).reply
 
     def _call(self, request: Request, feed: AnswerFeed | None = None) -> Effects[Generation]:
-        generation = yield from self._client.call(request, self.context.caller, feed)
+        generation = yield from self._client.call(request, self.context.caller, feed, partial(self._charge, request))
         self._count(request, generation)
         return generation
 
-    def _count(self, request: Request, generation: Generation) -> None:
-        client = self._client
+    def _charge(self, request: Request, usage: Usage, chars: int = 0) -> None:
         read = self._read_in(request if self._shortened[1] or self._rewriter else None)
-        self._meter.add(client.name, generation.usage, read, generation.chars, client.count)
-        self._squeezed = client.squeezed(generation)
+        self._meter.add(self._client.name, usage, read, chars or request.chars(), self._client.count)
+
+    def _count(self, request: Request, generation: Generation) -> None:
+        self._charge(request, generation.usage, generation.chars)
+        self._squeezed = self._client.squeezed(generation)
         self._generated_tokens = generation.usage.output_tokens
         self._out_of_budget |= generation.hit_budget
 

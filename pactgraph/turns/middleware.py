@@ -6,11 +6,13 @@ from typing import Any
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import SystemMessage
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from langgraph.pregel import Pregel
 
+from pactgraph.base.effects import Blocking, Effects, arun, run
 from pactgraph.models.hosted import mark_stable
 from pactgraph.turns.client import ModelClient, Request
 from pactgraph.turns.graph_loop import REQUEST
@@ -22,38 +24,46 @@ def agent_graph(
     return create_agent(client.model, tools, middleware=[PactInstructions(), *middleware, PactSettings(client)])
 
 
-class _Adjusting(AgentMiddleware[Any, Any, Any]):
-    def adjust(self, call: ModelRequest[Any], request: Request) -> ModelRequest[Any]:
-        raise NotImplementedError
+class PactInstructions(AgentMiddleware[Any, Any, Any]):
+    """Outermost: the user's middleware sees the system prompt."""
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        return handler(self.adjust(request, get_config()["configurable"][REQUEST]))
+        system = get_config()["configurable"][REQUEST].messages[0]
+        return handler(request.override(system_message=SystemMessage(system.text)))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
         return await self.wrap_model_call(request, handler)
 
 
-class PactInstructions(_Adjusting):
-    """Outermost: the user's middleware sees the system prompt."""
-
-    def adjust(self, call: ModelRequest[Any], request: Request) -> ModelRequest[Any]:
-        return call.override(system_message=SystemMessage(request.messages[0].text))
-
-
-class PactSettings(_Adjusting):
+class PactSettings(AgentMiddleware[Any, Any, Any]):
     """Innermost: the form, the thinking mode and caching, for whichever model the middleware chose."""
 
     def __init__(self, client: ModelClient) -> None:
         self.client = client
 
-    def adjust(self, call: ModelRequest[Any], request: Request) -> ModelRequest[Any]:
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
+        return run(self._call(request, handler))
+
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
+        return await arun(self._call(request, handler))
+
+    def _call(self, call: ModelRequest[Any], handler: Callable[..., Any]) -> Effects[Any]:
+        request: Request = get_config()["configurable"][REQUEST]
         call = call.override(tools=[]) if request.closing else call
         client = self.client if call.model is self.client.model else ModelClient(call.model)
         options = client.options(replace(request, tools=[{}] * len(call.tools)))
         # Middleware that sets breakpoints of its own is left to it: Anthropic takes only four.
         if "cache_control" in options and "cache_control" not in call.model_settings:
             call = _with_breakpoint(call, request)
-        return call.override(model_settings={**options, **call.model_settings})
+        messages: list[Any] = client.dialect.written(call.messages)
+
+        def attempt(model: BaseChatModel, _: Any) -> Effects[Any]:
+            sent = call.override(model=model, messages=messages, model_settings={**options, **call.model_settings})
+            return (yield Blocking(lambda: handler(sent), lambda: handler(sent)))
+
+        response = yield from client.dialect.call(attempt, thinking=request.thinking)
+        client.check_thinking(request, response.result[0])
+        return response
 
 
 def _with_breakpoint(call: ModelRequest[Any], request: Request) -> ModelRequest[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.messages.ai import UsageMetadata
 from langgraph.config import get_config
 from langgraph.graph.message import push_message
@@ -70,11 +70,17 @@ class AnswerFeed(BaseCallbackHandler):
         self._unsent: list[str] = []
         self._length = self._characters_read = 0
         self._recent, self._has_label, self._answering = "", False, False
+        self._written: list[str] = []
+
+    def so_far(self) -> AIMessage:
+        """All that the model has written, to count what a broken reply cost."""
+        return AIMessage("".join(self._written), usage_metadata=self.usages[-1] if self.usages else None)
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         if chunk is None:
             return
         self.usages += filter(None, [chunk.message.usage_metadata])
+        self._written += reasoning_of(chunk.message), chunk.message.text
         if not self._splitter.has_thought and reasoning_of(chunk.message):
             self._splitter.has_thought = True
         piece = self._splitter.add(chunk.message.text)

@@ -15,7 +15,8 @@ from opentelemetry.trace import Span
 
 from pactgraph.base.text import estimate_tokens
 from pactgraph.ledger import Charge, Usage
-from pactgraph.models.usage import estimate_usage, read_usage
+from pactgraph.models.finish import served_before
+from pactgraph.models.usage import estimate_usage, partial_usage, read_usage
 from pactgraph.turns.client import Request
 from pactgraph.turns.context import TEAM, TurnContext
 
@@ -78,15 +79,23 @@ class UsageCallback(BaseCallbackHandler):
             return
         message: AIMessage = response.generations[0][0].message  # type: ignore[union-attr,assignment]
         usage = read_usage(message) or estimate_usage(call.request.texts(), message, estimate_tokens)
+        self._count(call, message, usage)
+        if call.span is not None:
+            self.trace.finish(call.span)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        if not (call := self.started.pop(run_id, None)):
+            return
+        if (served := served_before(error)) and (usage := partial_usage(call.request.texts(), served, estimate_tokens)):
+            self._count(call, served, usage)
+        if call.span is not None:
+            self.trace.finish(call.span, error)
+
+    def _count(self, call: StartedCall, message: AIMessage, usage: Usage) -> None:
         self.finished.append((call, message, usage))
         if call.span is not None:
             self.context.run.budget.settle(0, usage.total_tokens)
             self.trace.replied(call.span, call.provider, call.model, message, usage)
-            self.trace.finish(call.span)
-
-    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        if (call := self.started.pop(run_id, None)) and call.span is not None:
-            self.trace.finish(call.span, error)
 
 
 @cache

@@ -1,8 +1,13 @@
 """LangChain still describes a chat model through the private names that resume keys are made from."""
 
-from langchain_core.language_models import FakeListChatModel, GenericFakeChatModel
+import asyncio
 
-from pactgraph._langgraph.models import identifying_params, provider
+from langchain_core.language_models import FakeListChatModel, GenericFakeChatModel
+from langchain_core.messages import HumanMessage
+from langchain_core.tracers.context import collect_runs
+
+from pactgraph._langgraph.models import generate, identifying_params, provider
+from pactgraph.base.effects import arun, run
 
 
 def test_they_are_what_langchain_publishes_about_its_own_model():
@@ -13,3 +18,10 @@ def test_they_are_what_langchain_publishes_about_its_own_model():
 
 def test_a_model_that_names_no_settings_has_none():
     assert identifying_params(GenericFakeChatModel(messages=iter([]))) == {}
+
+
+def test_generate_calls_a_model_unseen_by_callbacks():
+    model, asked = FakeListChatModel(responses=["Hello."]), [HumanMessage("Hi.")]
+    with collect_runs() as seen:
+        replies = [run(generate(model, asked)), asyncio.run(arun(generate(model, asked))), model.invoke(asked)]
+    assert ([reply.text for reply in replies], len(seen.traced_runs)) == (["Hello."] * 3, 1)

@@ -219,7 +219,7 @@ def test_a_repair_that_is_only_the_json_is_accepted(first, state, repair):
 
 
 def claude(server):
-    return load_model(f"anthropic:claude-sonnet-4-5@{server.url.removesuffix('/v1')}", api_key="unused", max_retries=0)
+    return load_model(f"anthropic:claude-sonnet-5-5@{server.url.removesuffix('/v1')}", api_key="unused", max_retries=0)
 
 
 @every_kind
@@ -227,7 +227,7 @@ def test_a_providers_error_is_a_model_error(ask, kind):
     refusal = Raw(400, {"type": "error", "error": {"type": "invalid_request_error", "message": "No credit."}})
     with StubServer(routes={"/v1/messages": lambda body: refusal}) as server:
         team = pipeline([member(kind, claude(server))])
-        with pytest.raises(ModelError, match=r"claude-sonnet-4-5 failed.*No credit") as caught:
+        with pytest.raises(ModelError, match=r"claude-sonnet-5-5 failed.*No credit") as caught:
             ask(team)
     assert isinstance(caught.value.__cause__, anthropic.BadRequestError)
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import pytest
 from stub_server import Raw, StubServer
 
-from pactgraph import ModelError
+from pactgraph import InputError, ModelError
 from pactgraph.models.server import ServerModel, transport
 
 REPLY = json.dumps({"choices": [{"message": {"content": "ok"}}]}).encode()
@@ -84,8 +84,25 @@ def test_https_checks_the_certificate(ask, tmp_path, monkeypatch):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
     with answering(WHOLE, context) as (port, _):
-        with pytest.raises(ModelError, match=r"Cannot connect.*certificate"):
+        with pytest.raises(ModelError, match=r"Cannot connect.*It is running, but its certificate is not trusted"):
             ask(f"https://127.0.0.1:{port}/v1")
-        monkeypatch.setattr(transport, "_ssl_context", lambda: ssl.create_default_context(cafile=certificate))
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        monkeypatch.setattr(transport, "_ssl_context", transport._ssl_context.__wrapped__)
         monkeypatch.setattr(transport, "_pool", transport._pool.__wrapped__)
         assert ask(f"https://127.0.0.1:{port}/v1") == "ok"
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+        with pytest.raises(InputError, match="SSL_CERT_FILE cannot be read"):
+            ask(f"https://127.0.0.1:{port}/v1")
+
+
+def test_https_to_a_plain_server_says_so(ask):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+
+        def answer():
+            with listener.accept()[0] as line:
+                line.recv(65536)
+                line.sendall(WHOLE)
+
+        threading.Thread(target=answer, daemon=True).start()
+        with pytest.raises(ModelError, match=r"TLS handshake failed.*write http://"):
+            ask(f"https://127.0.0.1:{listener.getsockname()[1]}/v1")

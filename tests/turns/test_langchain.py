@@ -232,9 +232,9 @@ def test_anthropic_is_asked_to_cache_and_its_writes_are_in_the_ledger(ask, monke
                 "stop_reason": "end_turn", "usage": usage}  # fmt: skip
 
     with StubServer(routes={"/v1/messages": messages}) as server:
-        model = load_model(f"anthropic:claude-sonnet-4-5@{server.url.removesuffix('/v1')}", max_tokens=300)
+        model = load_model(f"anthropic:claude-sonnet-5-5@{server.url.removesuffix('/v1')}", max_tokens=300)
         out = ask(dialogue([Agent("a", documents=["A document."]), Agent("b")], model=model))
-    usage = out["channel"].ledger.models["claude-sonnet-4-5"]
+    usage = out["channel"].ledger.models["claude-sonnet-5-5"]
     assert (usage.calls, usage.input_tokens, usage.cached_tokens, usage.cache_write_tokens) == (4, 1040, 800, 200)
     assert all(body["cache_control"] == {"type": "ephemeral"} and body["max_tokens"] == 300 for body in bodies)
     assert bodies[0]["messages"][0]["content"][0] == {
@@ -249,7 +249,7 @@ def test_anthropic_is_asked_to_cache_and_its_writes_are_in_the_ledger(ask, monke
 
 def test_other_providers_come_from_init_chat_model(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")
-    assert type(load_model("claude-sonnet-4-5")).__name__ == "ChatAnthropic"
+    assert type(load_model("claude-sonnet-5-5")).__name__ == "ChatAnthropic"
     with pytest.raises(InputError, match=r"langchain.cohere"):
         load_model("cohere:command-r")
     with pytest.raises(InputError, match="Unknown model 'nowhere:x'"):

@@ -11,6 +11,7 @@ from pactgraph.errors import InputError
 from pactgraph.evaluation.datasets import aime, choice, qa
 from pactgraph.evaluation.item import AnswerScorer, Dataset
 from pactgraph.evaluation.scoring import token_f1
+from pactgraph.models.dialects import refused_sampling
 from pactgraph.models.engine import Engine
 
 TEAMS: Mapping[str, Mapping[str, str]] = {
@@ -81,8 +82,9 @@ class Study:
         return {"max_tokens": 8192 if longer else self.benchmark.max_tokens, "temperature": 0.6, "top_p": 0.95}
 
     def tuned(self, model: BaseChatModel) -> BaseChatModel:
-        """A copy of the model with the paper's value for each setting that it has, and that the user left alone."""
+        """A copy of the model with the paper's value for each setting that it takes, and that the user left alone."""
         free = {name for name in type(model).model_fields if name not in model.model_fields_set}
+        free -= set() if isinstance(model, Engine) else refused_sampling(model)
         update = {name: value for name, value in {**self.sampling, "seed": FIRST_SEED}.items() if name in free}
         if isinstance(model, Engine) and "seed" not in type(model).model_fields:
             update["extra_body"] = {"seed": FIRST_SEED, **model.extra_body}

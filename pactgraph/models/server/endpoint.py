@@ -8,7 +8,10 @@ import functools
 import json
 import logging
 import random
+import socket
+import ssl
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -16,10 +19,12 @@ from typing import Any
 import httpx2
 
 from pactgraph.base.effects import Effects, sleep
+from pactgraph.base.json_text import parse_json
 from pactgraph.base.text import redacted
 from pactgraph.errors import InputError, ModelError
-from pactgraph.models.refusal import Refusal
+from pactgraph.models.refusal import Refusal, root_cause
 from pactgraph.models.server.address import Address
+from pactgraph.models.server.backlog import Backlog, Patience, backlog_of
 from pactgraph.models.server.transport import send
 
 logger = logging.getLogger("pactgraph")
@@ -30,6 +35,16 @@ QUICK_TIMEOUT = 10.0
 """Seconds allowed for what involves no generation: connecting, listing models, counting tokens."""
 
 _HUNG_UP = (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError)
+_CONNECTING = (
+    (
+        ssl.SSLCertVerificationError,
+        "It is running, but its certificate is not trusted. Check the host's name, or add the certificate's issuer to "
+        "the system's store or to $SSL_CERT_FILE",
+    ),
+    (ssl.SSLError, "It is running, but the TLS handshake failed. If it serves plain HTTP, write http://"),
+    (socket.gaierror, "The host's name was not found. Check the URL and the network"),
+    (BaseException, "Check that it is running and that the URL is right"),
+)
 _parse_url = functools.lru_cache(maxsize=64)(httpx2.URL)
 
 
@@ -43,15 +58,18 @@ class Endpoint:
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """Those in the extra body, which a server that refuses it may quote."""
 
-    def chat(self, body: dict[str, Any]) -> Effects[httpx2.Response]:
+    @property
+    def backlog(self) -> Backlog:
+        return backlog_of(self.address.base)
+
+    def chat(self, body: Callable[[], dict[str, Any]]) -> Effects[httpx2.Response]:
         """Send a chat request, again if its failure may pass. Returns the last response, whatever its status."""
-        request = self._request(self.address.url("/chat/completions"), body, self.timeout)
         retries = 0
         spent: set[str] = set()
         while True:
             wait = min(FIRST_BACKOFF * 2**retries, LONGEST_WAIT / 2) * random.uniform(0.75, 1.25)
             try:
-                response = yield from send(request, self.address.proxy, stream=bool(body.get("stream")))
+                response = yield from self._send_in_turn(body)
             except httpx2.HTTPError as error:
                 # Each kind only once: the server may have generated, and charged for, the reply that was lost.
                 if isinstance(error, httpx2.TimeoutException):
@@ -60,7 +78,7 @@ class Endpoint:
                     cause, wait = "closed the connection", 0.0  # most often one that idled in the pool
                 else:
                     raise self.broken(error) from None
-                if cause in spent or retries >= self.max_retries:
+                if cause in spent or retries >= self.max_retries or isinstance(error, httpx2.PoolTimeout):
                     raise self.broken(error) from None
                 spent.add(cause)
             else:
@@ -77,6 +95,22 @@ class Endpoint:
             logger.warning("%s %s; retry %d of %d in %.1f s.", self._server, cause, retries, self.max_retries, wait)
             yield from sleep(wait)
 
+    def _send_in_turn(self, body: Callable[[], dict[str, Any]]) -> Effects[httpx2.Response]:
+        backlog, answered = self.backlog, False
+        slot = yield from backlog.enter(self.timeout)
+        try:
+            request = self._request(
+                self.address.url("/chat/completions"), body(), Patience.start(self.timeout, backlog)
+            )
+            response = yield from send(request, self.address.proxy, stream=True, slot=slot)
+            answered = response.is_success
+            return response
+        except httpx2.ReadTimeout:
+            backlog.timed_out()
+            raise
+        finally:
+            backlog.leave(slot, answered=answered)
+
     def ask(self, path: str, body: Any = None, *, at_root: bool = False) -> Effects[dict[str, Any] | None]:
         """One try at a side question. Empty if the server cannot answer it; None if it may be able to later."""
         try:
@@ -84,7 +118,7 @@ class Endpoint:
             response = yield from send(request, self.address.proxy)
             if response.status_code in (429, 502, 503, 504):
                 return None
-            data = response.json() if response.is_success else {}
+            data = parse_json(response.content) if response.is_success else {}
         except httpx2.HTTPError:
             return None
         except ValueError:
@@ -121,15 +155,13 @@ class Endpoint:
             what, advice = "refused the request", "Check the model's settings and any extra body"
         return ModelError(f"{self._server} {what} ({said}). {advice}.")
 
-    def broken(self, error: httpx2.HTTPError) -> ModelError:
+    def broken(self, error: BaseException) -> ModelError:
         """The error for a request that got no whole answer."""
         cause = self.quote(str(error) or type(error).__name__)
         if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-            route = " through the proxy" if self.address.proxy else ""
-            return ModelError(
-                f"Cannot connect to the server at {self.address.base}{route} ({cause}). "
-                "Check that it is running and that the URL is right."
-            )
+            route, root = " through the proxy" if self.address.proxy else "", root_cause(error)
+            advice = next(advice for kind, advice in _CONNECTING if isinstance(root, kind))
+            return ModelError(f"Cannot connect to the server at {self.address.base}{route} ({cause}). {advice}.")
         if isinstance(error, httpx2.TimeoutException):
             return ModelError(
                 f"{self._server} timed out: it sent nothing for {self.timeout:g} s. "
@@ -163,9 +195,9 @@ class Endpoint:
             headers["Authorization"] = f"Basic {basic}" if basic else f"Bearer {self.key}"
         try:
             content = None if body is None else json.dumps(body, separators=(",", ":"), allow_nan=False).encode()
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RecursionError) as error:
             raise InputError(f"The request cannot be written as JSON ({error}). Check the extra body.") from None
-        timeouts = {"connect": min(timeout, QUICK_TIMEOUT), "read": timeout, "write": timeout}
+        timeouts = {"connect": min(timeout, QUICK_TIMEOUT), "read": timeout, "write": float(timeout)}
         method = "GET" if body is None else "POST"
         return httpx2.Request(
             method, _parse_url(url), headers=headers, content=content, extensions={"timeout": timeouts}
@@ -177,7 +209,8 @@ def _may_pass(response: httpx2.Response) -> bool:
         return False
     # Some servers report a prompt over the context as a 500, and OpenAI an empty account as a 429.
     refusal = Refusal.from_response(response)
-    return refusal.overflow() is None and "insufficient_quota" not in refusal.codes
+    lasting = refusal.overflow() or "insufficient_quota" in refusal.codes or "is not supported" in refusal.message
+    return not lasting
 
 
 def _retry_after(response: httpx2.Response) -> float:

@@ -19,9 +19,8 @@ from pactgraph.models import template_gaps
 from pactgraph.models.engine import Engine
 from pactgraph.models.server.address import Address
 from pactgraph.models.server.endpoint import Endpoint
-from pactgraph.models.server.request import CAPS, CONSTRAINTS, ChatRequest, ServerTraits
+from pactgraph.models.server.request import CAPS, CONSTRAINTS, THINKING_OFF, ChatRequest, ServerTraits
 from pactgraph.models.server.response import ResponseReader
-from pactgraph.models.server.wire import write_messages
 from pactgraph.models.small import is_small
 from pactgraph.protocols.form import Form
 
@@ -33,12 +32,14 @@ class ServerModel(Engine):
 
     provider: ClassVar[str] = "openai"
     key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
+    thinking_off: ClassVar[dict[str, Any]] = THINKING_OFF
+    """What switches thinking off, besides the chat template's own switch."""
 
     base_url: str | None = Field(default=None, frozen=True)
     """By default $OPENAI_BASE_URL, else OpenAI's. Credentials in it are used, and removed from this field."""
     api_key: SecretStr | None = Field(default=None, repr=False, exclude=True)
     timeout: float = Field(default=300, gt=0, le=1e6)
-    """Seconds that the server may stay silent. $PACTGRAPH_TIMEOUT changes the default."""
+    """Seconds that the server may stay silent, to this call and to those ahead of it. By default $PACTGRAPH_TIMEOUT."""
     max_retries: int = Field(default=2, ge=0, le=100)
     enforce: Literal["auto", "always", "repair", "never"] = "auto"
     """When a form is sent as a constraint. `auto` is on repairs, and on first passes only if the model is known not
@@ -96,11 +97,8 @@ class ServerModel(Engine):
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
         reader = run(self._exchange(messages, stop, kwargs, stream=True))
-        # Closing a reply that is still coming tells the server to stop generating.
-        with closing(reader.response), reader.failures():
-            for data in reader.response.iter_bytes():
-                yield from reader.feed(data)
-            yield from reader.finish()
+        with closing(reader.chunks()) as chunks:
+            yield from (ChatGenerationChunk(message=chunk) for chunk in chunks)
 
     async def _astream(
         self,
@@ -110,19 +108,15 @@ class ServerModel(Engine):
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
         reader = await arun(self._exchange(messages, stop, kwargs, stream=True))
-        async with aclosing(reader.response):
-            with reader.failures():
-                async for data in reader.response.aiter_bytes():
-                    for chunk in reader.feed(data):
-                        yield chunk
-                for chunk in reader.finish():
-                    yield chunk
+        async with aclosing(reader.achunks()) as chunks:
+            async for chunk in chunks:
+                yield ChatGenerationChunk(message=chunk)
 
     def _complete(
         self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any]
     ) -> Effects[ChatResult]:
         reader = yield from self._exchange(messages, stop, options, stream=False)
-        return ChatResult(generations=[ChatGeneration(message=reader.whole())])
+        return ChatResult(generations=[ChatGeneration(message=(yield from reader.whole()))])
 
     def _exchange(
         self, messages: list[BaseMessage], stop: list[str] | None, options: dict[str, Any], *, stream: bool
@@ -149,7 +143,7 @@ class ServerModel(Engine):
         settings = {"temperature": self.temperature, "top_p": self.top_p, "stop": stop or None}
         body: dict[str, Any] = {"model": self._served_name()}
         body |= {name: value for name, value in settings.items() if value is not None}
-        body |= self.extra_body | options | {"messages": write_messages(messages)}
+        body |= self.extra_body | options
         caps = [source[name] for source in (options, self.extra_body) for name in CAPS if source.get(name) is not None]
         cap = caps[0] if caps else self.max_tokens
         if not isinstance(cap, int) or cap < 1:
@@ -163,6 +157,7 @@ class ServerModel(Engine):
             added["stream_options"] = {"include_usage": True, **(body.pop("stream_options", None) or {})}
         template = body.get("chat_template_kwargs") or {}
         if not thinking:
+            added |= self.thinking_off
             (body if template else added)["chat_template_kwargs"] = {**template, "enable_thinking": False}
         # Beside tools, a constraint silently stops the model from calling them.
         if form and not any(name in body for name in ("tools", *CONSTRAINTS)) and self._enforces(repair):
@@ -170,7 +165,7 @@ class ServerModel(Engine):
         added = {name: value for name, value in added.items() if name not in traits.unsupported}
         may_think = bool(thinking) and template.get("enable_thinking") is not False
         cap = min(cap, traits.output_limit or cap)
-        return ChatRequest(self.model_name, endpoint, traits, body, added, cap, may_think and not repair)
+        return ChatRequest(self.model_name, endpoint, traits, messages, body, added, cap, may_think and not repair)
 
     def _enforces(self, repair: bool) -> bool:
         if self.enforce == "auto":
@@ -228,6 +223,18 @@ class ServerModel(Engine):
         params = super()._get_ls_params(stop, **kwargs)
         params["ls_provider"] = self.provider
         return params
+
+
+class DeepSeekModel(ServerModel):
+    """A model on DeepSeek. langchain-deepseek does not send reasoning back, and DeepSeek then refuses a tool loop."""
+
+    provider: ClassVar[str] = "deepseek"
+    key_variables: ClassVar[tuple[str, ...]] = ("DEEPSEEK_API_KEY",)
+    thinking_off: ClassVar[dict[str, Any]] = {"thinking": THINKING_OFF["thinking"]}
+
+    @staticmethod
+    def _default_url() -> str | None:
+        return os.environ.get("DEEPSEEK_API_BASE") or "https://api.deepseek.com/v1"
 
 
 def _find_key(given: str | SecretStr | None, variables: tuple[str, ...]) -> str | None:

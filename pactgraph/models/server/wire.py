@@ -3,92 +3,113 @@
 import json
 import re
 import uuid
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from langchain_core.messages import (
     AIMessage,
-    AIMessageChunk,
     BaseMessage,
-    HumanMessage,
     InvalidToolCall,
     ToolCall,
     ToolMessage,
     convert_to_openai_messages,
 )
 from langchain_core.messages.ai import UsageMetadata
-from langchain_core.messages.tool import invalid_tool_call, tool_call, tool_call_chunk
+from langchain_core.messages.tool import invalid_tool_call, tool_call
 
-_ROLES = {"human": "user", "system": "system"}
-_LEADING_THOUGHT = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+from pactgraph.base.json_text import parse_json
+from pactgraph.errors import InputError
+from pactgraph.models.attachments import sent_by_user
 
+REASONING = ("reasoning_content", "reasoning")
+SIGNATURE = "extra_content"
+"""Gemini's thought signature, on a message or a tool call."""
+ECHOED = (*REASONING, "reasoning_details", SIGNATURE)
+"""The fields of a reply that its model wants back, beside the results of the tools that it called."""
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What the readers here raise on data of the wrong shape."""
+
+_ECHO = "pactgraph_echo"
+"""In a reply's metadata: its model, its `ECHOED` fields, and the signatures of its calls."""
+_ROLES = {"human": "user", "system": "system"}
+_LEADING_THOUGHT = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 
 class ReportedError(Exception):
     """The server sent an error, the only argument, in the body of a successful response."""
 
 
-def write_messages(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
-    """A tool's message may hold only text, so its images and files follow the reply's results, from the user."""
-    written: list[dict[str, Any]] = []
-    for from_tools, group in groupby(messages, lambda message: isinstance(message, ToolMessage)):
-        attached: list[Any] = []
-        for message in group:
-            blocks = message.content if from_tools and isinstance(message.content, list) else []
-            if media := [b for b in blocks if isinstance(b, dict) and b.get("type") != "text"]:
-                attached += [{"type": "text", "text": f"Attached by the tool {message.name or 'above'}:"}, *media]
-                message = message.model_copy(update={"content": f"{message.text}\n(See the attachment below.)".strip()})
-            written.append(write_message(message))
-        written += [write_message(HumanMessage(attached))] if attached else []
-    return written
+def write_messages(
+    messages: Sequence[BaseMessage], model: str = "", unsupported: Collection[str] = ()
+) -> list[dict[str, Any]]:
+    """Messages as a request holds them. Reasoning is left out, except that of `model`'s own tool calls."""
+    return [
+        _write_reply(message, model, unsupported) if isinstance(message, AIMessage) else _write_message(message)
+        for message in sent_by_user(messages)
+    ]
 
 
-def write_message(message: BaseMessage) -> dict[str, Any]:
-    """A message as a request holds it. Reasoning is left out."""
+def _write_message(message: BaseMessage) -> dict[str, Any]:
     if message.type in _ROLES and isinstance(message.content, str) and not message.name:
         return {"role": _ROLES[message.type], "content": message.content}
-    if isinstance(message, AIMessage):
-        return _write_reply(message)
-    written: dict[str, Any] = convert_to_openai_messages([message])[0]
+    try:
+        written: dict[str, Any] = convert_to_openai_messages([message])[0]
+    except ValueError as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise InputError(f"An attachment cannot be sent to an OpenAI-compatible server. {cause}") from None
     if isinstance(message, ToolMessage):
         written.pop("name", None)  # not in the API, and strict servers refuse it
     return written
 
 
-def _write_reply(message: AIMessage) -> dict[str, Any]:
-    text = _LEADING_THOUGHT.sub("", message.content if isinstance(message.content, str) else message.text)
+def _write_reply(message: AIMessage, model: str, unsupported: Collection[str]) -> dict[str, Any]:
+    whole = message.content if isinstance(message.content, str) else message.text
     if not (message.tool_calls or message.invalid_tool_calls):
-        return {"role": "assistant", "content": text}
+        return {"role": "assistant", "content": _LEADING_THOUGHT.sub("", whole)}
     # An invalid call goes back too, or its result would have no call; without its arguments, which servers parse.
     calls = [(call["id"], call["name"], call["args"]) for call in message.tool_calls]
     calls += [(call["id"], call["name"] or "unknown", {}) for call in message.invalid_tool_calls]
-    written = [
+    written: list[dict[str, Any]] = [
         {"id": id_, "type": "function", "function": {"name": name, "arguments": json.dumps(args, ensure_ascii=False)}}
         for id_, name, args in calls
     ]
-    return {"role": "assistant", "content": text or None, "tool_calls": written}
+    echo = message.response_metadata.get(_ECHO)
+    if not echo or echo["model"] != model:
+        return {"role": "assistant", "content": _LEADING_THOUGHT.sub("", whole) or None, "tool_calls": written}
+    signatures = {} if SIGNATURE in unsupported else dict(echo["signatures"])
+    written = [call | {SIGNATURE: signatures.pop(call["id"])} if call["id"] in signatures else call for call in written]
+    # Gemini looks for the signature on the first call, and an invalid call has lost its place.
+    written.sort(key=lambda call: SIGNATURE not in call)
+    fields = {name: value for name, value in echo["fields"].items() if name not in unsupported}
+    return {"role": "assistant", "content": whole or None, "tool_calls": written, **fields}
 
 
 def read_reply(data: Any, model: str) -> AIMessage:
     if data.get("error"):
         raise ReportedError(data)
-    choice = data["choices"][0]
-    text, reasoning = _read_text(choice["message"])
-    calls = [_read_call(call) for call in choice["message"].get("tool_calls") or ()]
+    if (choice := data["choices"][0]).get("error"):
+        raise ReportedError(choice)
+    message, sent = choice["message"], choice["message"].get("tool_calls") or ()
+    text, reasoning = read_text(message)
+    calls = list(map(_read_call, sent))
+    fields = {name: message[name] for name in ECHOED if message.get(name) is not None}
+    signatures = {call["id"]: raw[SIGNATURE] for call, raw in zip(calls, sent, strict=True) if raw.get(SIGNATURE)}
+    metadata = {"finish_reason": choice.get("finish_reason"), "model_name": data.get("model") or model}
+    if calls or fields:
+        metadata[_ECHO] = {"model": model, "fields": fields, "signatures": signatures}
+    if data.get("system_fingerprint"):
+        metadata["system_fingerprint"] = data["system_fingerprint"]
     return AIMessage(
         content=text,
         additional_kwargs={"reasoning_content": reasoning} if reasoning else {},
         tool_calls=[call for call in calls if call["type"] == "tool_call"],
         invalid_tool_calls=[call for call in calls if call["type"] == "invalid_tool_call"],
-        response_metadata={"finish_reason": choice.get("finish_reason"), "model_name": data.get("model") or model},
+        response_metadata=metadata,
         usage_metadata=read_usage(data.get("usage")),
     )
 
 
-def _read_text(message: dict[str, Any]) -> tuple[str, str]:
+def read_text(message: dict[str, Any]) -> tuple[str, str]:
     """The public text and the reasoning of a message, or of a stream's piece of one."""
     content = message.get("content") or message.get("refusal") or ""
     reasoning = _join(message.get("reasoning") or message.get("reasoning_content"))
@@ -104,10 +125,10 @@ def _join(parts: Any) -> str:
 
 
 def _read_call(call: dict[str, Any]) -> ToolCall | InvalidToolCall:
-    name, arguments = call["function"].get("name") or "", _arguments(call["function"])
+    name, arguments = call["function"].get("name") or "", read_arguments(call["function"])
     id_ = str(call.get("id") or f"call_{uuid.uuid4().hex[:12]}")
     try:
-        args = json.loads(arguments.strip() or "{}", strict=False)
+        args = parse_json(arguments.strip() or "{}", strict=False)
     except ValueError as error:
         return invalid_tool_call(name=name, args=arguments, id=id_, error=f"The arguments are not JSON: {error}.")
     if not isinstance(args, dict):
@@ -115,7 +136,7 @@ def _read_call(call: dict[str, Any]) -> ToolCall | InvalidToolCall:
     return tool_call(name=name, args=args, id=id_)
 
 
-def _arguments(function: dict[str, Any]) -> str:
+def read_arguments(function: dict[str, Any]) -> str:
     arguments = function.get("arguments") or ""
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
@@ -160,86 +181,10 @@ def _count(data: Any, *keys: str) -> int | None:
     return next((int(value) for value in values if isinstance(value, int | float) and 0 <= value < 2**53), None)
 
 
-class StreamReader:
-    """Reads server-sent events. Text passes through as it comes; tool calls and usage wait for `last_chunk`.
-
-    It is written here because servers bend the standard: some omit the blank line after an event, which makes a
-    conforming parser drop the last one, and some report a failure in an `error:` field, which it would ignore.
-    """
-
-    def __init__(self, model: str) -> None:
-        self.finished = False
-        self.event = b""
-        """The latest event, for the message if it cannot be read."""
-        self._model = model
-        self._rest = b""
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
-        self._calls: list[dict[str, Any]] = []
-        self._call_at: dict[Any, dict[str, Any]] = {}
-        self._finish_reason: str | None = None
-        self._usage: Any = None
-
-    def feed(self, data: bytes) -> Iterator[AIMessageChunk]:
-        # Split as bytes: text would also split at U+2028 and its like, which JSON leaves unescaped.
-        *lines, self._rest = (self._rest + data).split(b"\n")
-        for line in lines:
-            kind, _, self.event = line.strip().partition(b":")
-            if kind == b"error":
-                raise ReportedError(json.loads(self.event))
-            if self.event.strip() == b"[DONE]":
-                self.finished = True
-            elif kind == b"data" and self.event and (chunk := self._read_event(json.loads(self.event))):
-                yield chunk
-
-    def reply(self) -> AIMessage:
-        """The whole reply so far."""
-        message = {"content": "".join(self._text), "reasoning": "".join(self._reasoning), "tool_calls": self._calls}
-        choice = {"message": message, "finish_reason": self._finish_reason}
-        return read_reply({"choices": [choice], "usage": self._usage}, self._model)
-
-    def _read_event(self, event: dict[str, Any]) -> AIMessageChunk | None:
-        if event.get("error"):
-            raise ReportedError(event)
-        self._model = event.get("model") or self._model
-        if read_usage(event.get("usage")):
-            self._usage = event["usage"]  # a running total, where it is repeated
-        if not event.get("choices") or (choice := event["choices"][0]).get("index"):
-            return None
-        if choice.get("finish_reason"):
-            self._finish_reason, self.finished = choice["finish_reason"], True
-        delta = choice.get("delta") or {}
-        for piece in delta.get("tool_calls") or ():
-            self._extend_call(piece)
-        text, reasoning = _read_text(delta)
-        if not text and not reasoning:
-            return None
-        self._text.append(text)
-        self._reasoning.append(reasoning)
-        return AIMessageChunk(content=text, additional_kwargs={"reasoning_content": reasoning} if reasoning else {})
-
-    def _extend_call(self, piece: dict[str, Any]) -> None:
-        call, function = self._call_at.get(piece.get("index")), piece.get("function") or {}
-        # Some servers give every call the same index, or none: a name under a new id starts a call too.
-        if call is None or (function.get("name") and piece.get("id") and piece["id"] != call["id"]):
-            call = self._call_at[piece.get("index")] = {"id": piece.get("id"), "function": {"arguments": ""}}
-            self._calls.append(call)
-        call["function"]["name"] = function.get("name") or call["function"].get("name")
-        call["function"]["arguments"] += _arguments(function)
-
-
-def last_chunk(reply: AIMessage, *, with_text: bool) -> AIMessageChunk:
-    """The end of a stream: what `reply` holds besides its text, or all of it if nothing has been streamed."""
-    calls = [(call["id"], call["name"], json.dumps(call["args"])) for call in reply.tool_calls]
-    # LangChain completes cut-off JSON in a chunk, and the tool would run on half its arguments. The prefix stops that.
-    calls += [(call["id"], call["name"] or "", f"invalid: {call['args']}") for call in reply.invalid_tool_calls]
-    return AIMessageChunk(
-        content=reply.content if with_text else "",
-        additional_kwargs=reply.additional_kwargs if with_text else {},
-        tool_call_chunks=[
-            tool_call_chunk(id=id_, name=name, args=args, index=n) for n, (id_, name, args) in enumerate(calls)
-        ],
-        response_metadata=reply.response_metadata,
-        usage_metadata=reply.usage_metadata,
-        chunk_position="last",
-    )
+def usage_only(body: bytes) -> AIMessage | None:
+    """What a response that holds no reply says that it cost."""
+    try:
+        usage = read_usage(parse_json(body).get("usage"))
+    except MALFORMED:
+        return None
+    return AIMessage("", usage_metadata=usage) if usage else None

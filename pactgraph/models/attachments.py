@@ -1,0 +1,39 @@
+"""Images and files in a request: where an API takes them, and what to say when a model does not."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
+
+NOT_TAKEN = "The request had images or files attached. Use a model that reads their kind, or leave them out"
+
+_ABOUT_ATTACHMENTS = re.compile(r"image|multi-?modal|\bvision\b|mmproj|audio|\bpdf\b|content.{0,30}string", re.I)
+_TEXT = ("text", "thinking", "reasoning")
+
+
+def attached(message: BaseMessage) -> list[Any]:
+    """What a user's or a tool's message holds besides text."""
+    if isinstance(message.content, str) or not isinstance(message, HumanMessage | ToolMessage):
+        return []
+    return [block for block in message.content if isinstance(block, dict) and block.get("type") not in _TEXT]
+
+
+def sent_by_user(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """In Chat Completions a tool's message holds only text, so its attachments follow the results, from the user."""
+    moved: list[BaseMessage] = []
+    for from_tools, group in groupby(messages, lambda message: isinstance(message, ToolMessage)):
+        blocks: list[Any] = []
+        for message in group:
+            if from_tools and (media := attached(message)):
+                blocks += [{"type": "text", "text": f"Attached by the tool {message.name or 'above'}:"}, *media]
+                message = message.model_copy(update={"content": f"{message.text}\n(See the attachment below.)".strip()})
+            moved.append(message)
+        moved += [HumanMessage(blocks)] if blocks else []
+    return moved
+
+
+def are_blamed(said: str, messages: Sequence[BaseMessage]) -> bool:
+    """Whether a refusal of these messages, in these words, is about their attachments."""
+    return any(map(attached, messages)) and bool(_ABOUT_ATTACHMENTS.search(said))
