@@ -4,7 +4,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from pactgraph.protocols.labels import find_json
+from pydantic_core import from_json
+
+from pactgraph.protocols.labels import as_text, find_json, json_objects
+
+ANSWER_HINT = "The answer for the user. Leave it empty unless you were asked for it and have it."
 
 _SPECIAL = re.compile(r"([\\.+*?()|\[\]{}^$])")
 
@@ -111,6 +115,21 @@ class Form:
                 rest = before
         return any(field.is_full(value) for field, value in values)
 
+    def as_lines(self, text: str, *, cut_off: bool = False) -> str:
+        """A reply that is this form's JSON object, as the labelled lines that it stands for. Any other, as it is."""
+        written = _whole_object(text, cut_off=cut_off)
+        if not self.fields or self.fields[0].name not in written:
+            return text
+        values = {name: as_text(value) for name, value in written.items()}
+        parts = [
+            (field.label, values[field.name])
+            for field in self.fields
+            if values.get(field.name) or (field.name in values and not field.optional)
+        ]
+        parts += [(name, value) for name, value in values.items() if all(name != f.name for f in self.fields)]
+        forged = re.compile(rf"\n(?=[ \t]*+({'|'.join(re.escape(f.label) for f in self.fields)}):)", re.IGNORECASE)
+        return "\n".join(f"{label}: " + forged.sub("\n> ", value) for label, value in parts).strip()
+
     def json_schema(self) -> dict[str, Any]:
         """The reply as a JSON object. Strict servers want every key, so an optional field is left empty."""
         return {
@@ -119,6 +138,18 @@ class Form:
             "required": [field.name for field in self.fields],
             "additionalProperties": False,
         }
+
+
+def _whole_object(text: str, *, cut_off: bool) -> dict[str, Any]:
+    """The JSON object that is all of `text`, or as much of one as the token cap left."""
+    start, end, value = next(json_objects(text), (-1, 0, {}))
+    if start == 0:
+        return value if end == len(text) else {}
+    try:
+        partial = from_json(text, allow_partial="trailing-strings") if cut_off else None
+    except ValueError:
+        return {}
+    return partial if isinstance(partial, dict) else {}
 
 
 def _literal(text: str) -> str:

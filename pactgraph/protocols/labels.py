@@ -110,7 +110,7 @@ def parse_reply(
     text = text.replace("\r\n", "\n").strip()
     lines = text.split("\n")
     blocks, unclosed = _code_blocks(lines)
-    opening = next(_objects(text), None) if text.startswith("{") else None
+    opening = next(json_objects(text), None) if text.startswith("{") else None
     hidden = {n for block in blocks for n in block[1:]}
     if opening and not opening[0]:
         hidden.update(range(text.count("\n", 0, opening[1]) + 1))
@@ -175,7 +175,7 @@ def defuse_value(text: str, *, keep: Collection[str] = ()) -> str:
 
 def find_json(text: str) -> list[dict[str, Any]]:
     """The outermost JSON objects in `text`, fenced or not."""
-    return [value for _, _, value in _objects(text)]
+    return [value for _, _, value in json_objects(text)]
 
 
 def _label(line: str, number: int) -> _Label | None:
@@ -271,7 +271,7 @@ def _enclosed(text: str, asked: Sequence[str], quoted: Collection[str], *, answe
             return True
         return bool(parsed.fields) and not (before and (after or "answer" not in parsed.fields))
 
-    for start, end, value in _objects(text):
+    for start, end, value in json_objects(text):
         before, after = text[:start].strip(), text[end:].strip()
         if after.startswith(("```", "~~~")) and (fence := _OPENS_JSON.search(before[-40:])):
             before, after = before.removesuffix(fence[0]).strip(), after.lstrip(after[0]).strip()
@@ -301,7 +301,7 @@ def _read_object(value: dict[str, Any], asked: Sequence[str], *, answers: bool) 
     fields: dict[str, str] = {}
     others = []
     for key, item in value.items():
-        name, text = spellings.get(names[key]), _as_text(item)
+        name, text = spellings.get(names[key]), as_text(item)
         if name and name in known and name not in fields:
             fields[name] = text
         elif text or not name:
@@ -309,7 +309,7 @@ def _read_object(value: dict[str, Any], asked: Sequence[str], *, answers: bool) 
     return ParsedReply(fields, after="\n".join(others))
 
 
-def _objects(text: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
+def json_objects(text: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
     """Where each outermost JSON object starts and ends, and its value."""
     at, wasted = 0, 0
     # A broken object may cost a pass over the rest of the text. After a few such passes, it is left as text.
@@ -337,7 +337,8 @@ def _with_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return value
 
 
-def _as_text(item: Any) -> str:
+def as_text(item: Any) -> str:
+    """A JSON value as the text of a field."""
     if item is None or isinstance(item, str):
         return _trimmed(well_formed(item or ""))
     if isinstance(item, list) and all(isinstance(part, str) for part in item):

@@ -6,7 +6,7 @@ from pactgraph.errors import InputError
 from pactgraph.message import PactMessage
 from pactgraph.protocols import aids, evidence
 from pactgraph.protocols.base import EdgeProtocol, TurnView, labelled
-from pactgraph.protocols.form import Field, Form
+from pactgraph.protocols.form import ANSWER_HINT, Field, Form
 from pactgraph.protocols.labels import FIELDS
 from pactgraph.protocols.reply import Reply, parse_handoff
 
@@ -17,7 +17,6 @@ _HINTS = {
     "result": "is your finished work, as long as its reader needs",
 }
 _QUOTE = "quotes, word for word, the whole sentences of your {sources} that you rely on"
-_ANSWER = "The answer for the user. Leave it empty unless you were asked for it and have it."
 _LONGEST_CHOICE = 2000
 """A longer sentence would swell the grammar, and could use up the token cap."""
 
@@ -62,7 +61,7 @@ class Pact(EdgeProtocol):
         if view.small_model:
             return aids.form(self.fields, view, self._choices(view) if "state" in self.fields and view.evidence else ())
         # The answer has its key in every turn, as a server caches a prompt behind its JSON schema.
-        answer = Field("final_answer", "Final Answer", optional=view.answering != "must", description=_ANSWER)
+        answer = Field("final_answer", "Final Answer", optional=view.answering != "must", description=ANSWER_HINT)
         return Form((*(Field(name, name.title()) for name in self.fields), answer))
 
     def project(self, reply: Reply, view: TurnView) -> PactMessage:

@@ -12,7 +12,7 @@ from pactgraph.errors import InputError
 from pactgraph.message import PactMessage, register_result_type
 from pactgraph.protocols import aids
 from pactgraph.protocols.base import Answering, EdgeProtocol, Route, TurnView
-from pactgraph.protocols.form import Field, Form
+from pactgraph.protocols.form import ANSWER_HINT, Field, Form
 from pactgraph.protocols.labels import ParsedReply, parse_reply
 from pactgraph.protocols.reply import Reply, answer_begun, implied_answer, stated_answer
 from pactgraph.protocols.typed import ResultType
@@ -132,7 +132,34 @@ class ReplyFormat:
 
     @cached_property
     def _form(self) -> Form | None:
-        return self.protocol.form(self.view)
+        """The protocol's form, with a field for the answer that the turn asks for."""
+        form, answering = self.protocol.form(self.view), self.view.answering
+        if form is None or answering == "no":
+            return form
+        if any(each.name == "final_answer" or each.label.lower() == "final answer" for each in form.fields):
+            return form
+        answer = Field("final_answer", "Final Answer", optional=answering == "may", description=ANSWER_HINT)
+        return Form((*form.fields, answer))
+
+    def as_read_by(self, protocol: EdgeProtocol, reply: Reply) -> Reply:
+        """The reply in labelled lines, also where a server has enforced the form as JSON."""
+        form = self._form
+        if form is None or reply.value is not None:
+            return reply
+        # The built-in reader takes JSON, in which no line of a value can pass for a label.
+        if {each.name for each in form.fields} <= {*protocol._asked_fields, "final_answer"}:
+            return reply
+        if not reply.text.startswith("{"):
+            return replace(reply, text=reply.text.removesuffix("\nFinal Answer:"))
+        if "json" in protocol.instructions(self.view).lower():
+            return reply
+        return replace(reply, text=form.as_lines(reply.text, cut_off=reply.cut_off))
+
+    def _project(self, protocol: EdgeProtocol, reply: Reply) -> PactMessage:
+        message = protocol.project(self.as_read_by(protocol, reply), self.view)
+        if not isinstance(message, PactMessage):
+            raise InputError(f"{type(protocol).__name__}.project must return a PactMessage, not {message!r:.60}.")
+        return message
 
     @property
     def _in_prose(self) -> bool:
@@ -144,7 +171,7 @@ class ReplyFormat:
         if reply.direct:
             return PactMessage(result=reply.text)
         if id(reply) not in self._projections:
-            self._projections[id(reply)] = reply, self.protocol.project(reply, self.view)
+            self._projections[id(reply)] = reply, self._project(self.protocol, reply)
         return self._projections[id(reply)][1]
 
     def _value(self, reply: Reply) -> BaseModel | str | None:
@@ -167,6 +194,10 @@ class ReplyFormat:
         if reply.direct:
             return reply.text or None
         parsed, required = self._parsed(reply.text), self.view.answering == "must"
+        if "answer" not in parsed.fields and reply.text.startswith("{"):
+            # The object may be cut off, or have a key of the protocol's own for the answer.
+            reply = self.as_read_by(self.protocol, reply)
+            parsed = self._parsed(reply.text)
         answer = stated_answer(parsed, required=required)
         if not self._in_prose:
             return answer or (implied_answer(reply.text, self.view.quoted_labels) if required else None)
@@ -179,19 +210,19 @@ class ReplyFormat:
         if self._form is None:
             return reply.text
         message = self._projected(reply)
-        return reply.text if message.malformed else message.text or reply.text
+        return ("" if message.malformed else message.text) or self.as_read_by(self.protocol, reply).text
 
     def _chat_message(self, protocol: EdgeProtocol, reply: Reply, answer: str) -> PactMessage:
         """The run keeps what the user is not shown: a lead-in, or fields that the model wrote all the same."""
         parsed = self._parsed(reply.text)
         if parsed.fields.keys() - {"answer"}:
-            return protocol.project(reply, self.view).model_copy(update={"malformed": False})
+            return self._project(protocol, reply).model_copy(update={"malformed": False})
         return PactMessage(result=answer if answer.startswith(parsed.before) else reply.text)
 
     def _message(self, protocol: EdgeProtocol, replies: Replies, answer: str | None) -> PactMessage:
         first, final, value = replies.first, replies.final, self._value(replies.final)
         sent_bare = final.value is not None and first.value is None
-        if sent_bare and not (framed := protocol.project(first, self.view)).malformed:
+        if sent_bare and not (framed := self._project(protocol, first)).malformed:
             message = framed
         elif final.direct:
             message = self._projected(final)
@@ -202,9 +233,7 @@ class ReplyFormat:
         elif protocol is self.protocol and protocol not in replies.rewritten:
             message = self._projected(final)
         else:
-            message = protocol.project(replies.rewritten.get(protocol, final), self.view)
-        if not isinstance(message, PactMessage):
-            raise InputError(f"{type(protocol).__name__}.project must return a PactMessage, not {message!r:.60}.")
+            message = self._project(protocol, replies.rewritten.get(protocol, final))
         fields: dict[str, Any] = {"answer": answer, "malformed": message.malformed or isinstance(value, str)}
         form = self.form()
         if form and any(each.max_chars or each.max_lines for each in form.fields) and form.was_cut(final.text):

@@ -166,7 +166,7 @@ def think(spec: AgentSpec, context: TurnContext, loop: AgentLoop, reply_format: 
     rewritten = {}
     for route in context.routes(loop.tools.goto) if spec.rewriters and reply_format.can_be_rewritten(final) else ():
         if route.readers and (client := spec.rewriters.get(route.protocol)):
-            request = route.protocol.rewrite_prompt(final, reply_format.view)
+            request = route.protocol.rewrite_prompt(reply_format.as_read_by(route.protocol, final), reply_format.view)
             rewritten[route.protocol] = (yield from loop.ask_other(client, request)) or final
     return Thought(Replies(first, final, rewritten, streamed), reply_format, loop.outcome())
 
