@@ -15,7 +15,10 @@ from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.protocols.labels import defuse, defuse_value
 from pactgraph.task import Conflict, Edit, Step, TaskState, TaskUpdate
 
-CALL_TOOLS_FIRST = "First call any tools that you need, and wait for their results."
+CALL_TOOLS_FIRST = (
+    "First call any tools that you need, and wait for their results. "
+    "Write your message only after that, and never make up a tool's result."
+)
 """Without it, a model takes the request for a reply to mean at once, and makes up what its tools would say."""
 TOOLS_ARE_OVER = "You have used all your tool calls for this turn. Reply with what you have."
 CALLS_LEFT_OUT = "(Your earlier tool calls in this turn took effect, but were left out to fit your context.)"
