@@ -35,6 +35,7 @@ PRESETS = {
 
 _PARTNER = "You each hold different documents, and the question may need facts from both. Share what helps."
 _DEBATER = "Work out the answer. Weigh the others' answers, and change yours only if theirs are better."
+_VOTED_ON = "Equal final answers count as one in a vote, so give your reasons before yours, and not in it."
 _WORKER = "Do the task that you are given, from your documents if you have any."
 ROLES = {
     "dialogue": {"a": _PARTNER, "b": _PARTNER},
@@ -52,7 +53,9 @@ _ANSWERERS = {"dialogue": ("a", "b"), "pipeline": ("solver",), "debate": tuple("
 
 def for_answering(instructions: str, model: BaseChatModel | str | None) -> str:
     """The instructions of a role that answers. A tiny model rambles unless it is told to be brief."""
-    return f"{instructions} {SHORT_ANSWERS}" if is_small(load_model(model)) else instructions
+    if is_small(load_model(model)):
+        return f"{instructions} {SHORT_ANSWERS}"
+    return f"{instructions} {_VOTED_ON}" if instructions == _DEBATER else instructions
 
 
 def preset(

@@ -27,7 +27,7 @@ RELEASED_PROMPTS = {
 """The prompts' versions in d98d84a: of an eval, each `--paper` study, next steps, and the supervisor. Never edit."""
 
 PROMPTS = {
-    "eval": "42249527ceaa335f",
+    "eval": "3a86c6d0e16e5891",
     "main": "115d37367b8979a8",
     "strategies": "c91ac24dbee4ab04",
     "fields": "115d37367b8979a8",
@@ -48,6 +48,7 @@ NO_LONGER_BRIEF = (
 )
 """How the presets' instructions end now. In the release, and for a tiny model still, `BRIEF` follows."""
 BRIEF = " Keep a final answer to a few words."
+ADDED_FOR_DEBATERS = " Equal final answers count as one in a vote, so give your reasons before yours, and not in it."
 
 
 def pinned(name):
@@ -62,6 +63,7 @@ def released_prompts():
     def as_released(data=b"", **options):
         for name, version in PROMPTS.items():
             data = bytes(data).replace(version.encode(), RELEASED_PROMPTS[name].encode())
+        data = data.replace(ADDED_FOR_DEBATERS.encode(), b"") if b'["instructions", ' in data else data
         for end in NO_LONGER_BRIEF if b'["instructions", ' in data else ():
             data = data.replace(f'{end}"'.encode(), f'{end}{BRIEF}"'.encode())
         return sha256(data, **options)
