@@ -1,5 +1,6 @@
 """Models from LangChain's providers, and asking them to cache."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -61,11 +62,20 @@ def _in_its_terms(kind: str, settings: dict[str, Any]) -> dict[str, Any]:
         settings |= body.pop("options", {}) | body
         if "max_tokens" in settings:
             settings["num_predict"] = settings.pop("max_tokens")
-        if "timeout" in settings:
-            settings["client_kwargs"] = {"timeout": settings.pop("timeout"), **settings.get("client_kwargs", {})}
+        client = {"auth": _without_truncation, "timeout": settings.pop("timeout", None)}
+        settings["client_kwargs"] = client | (settings.get("client_kwargs") or {})
         if unknown := sorted(settings.keys() - ChatOllama.model_fields.keys()):
             raise InputError(f"An ollama: model has no setting {unknown[0]}. Use ChatOllama's names, such as num_ctx.")
     return settings
+
+
+def _without_truncation(request: Any) -> Any:
+    """Have Ollama refuse a prompt that does not fit. Its client has no such setting, but `auth` may edit a request."""
+    if not request.url.path.endswith("/api/chat"):
+        return request
+    headers = {name: value for name, value in request.headers.items() if name != "content-length"}
+    body = json.loads(request.content) | {"truncate": False}
+    return type(request)(request.method, request.url, headers=headers, json=body, extensions=request.extensions)
 
 
 def as_model_error(model: str, error: BaseException, messages: Sequence[BaseMessage] = ()) -> ModelError:

@@ -22,6 +22,7 @@ from pactgraph.models.dialects import Dialect
 from pactgraph.models.engine import Engine
 from pactgraph.models.finish import CONTEXT_FULL, check_finished, served_before
 from pactgraph.models.hosted import CACHE, as_model_error, caches_on_request, mark_stable
+from pactgraph.models.scripted import ScriptedModel
 from pactgraph.models.server import ServerModel
 from pactgraph.models.small import announce_aids, is_small
 from pactgraph.models.truncation import check_read_whole
@@ -187,7 +188,7 @@ class ModelClient:
 
     def check_thinking(self, request: Request, message: AIMessage) -> None:
         """Warn, once, of a model that thinks when it is asked not to."""
-        if request.thinking or self._warned_of_thinking:
+        if request.thinking or self._warned_of_thinking or isinstance(self.model, ScriptedModel):
             return
         if read_reply(message).reasoning or (read_usage(message) or Usage()).reasoning_tokens:
             self._warned_of_thinking = True

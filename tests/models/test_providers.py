@@ -179,7 +179,7 @@ def test_a_tool_loop_that_ollama_truncates_is_shortened_and_asked_again(loop, ca
         """Look something up."""
         return "word " * 6000
 
-    with served_by("ollama") as (model, mock):
+    with served_by("ollama", spec="ollama:old") as (model, mock):
         out = solo(model, tools=[look], **loop).invoke(QUESTION)
     assert out["answer"] == "391"
     assert len(json.dumps(mock.bodies[-1]).split()) < 4096
@@ -187,8 +187,18 @@ def test_a_tool_loop_that_ollama_truncates_is_shortened_and_asked_again(loop, ca
     assert "did not read all of it" in caplog.text and "num_ctx" in caplog.text
 
 
+def test_ollama_is_asked_to_refuse_what_it_would_truncate(ask):
+    def look(what: str) -> str:
+        """Look something up."""
+        return "word " * 4100
+
+    with served_by("ollama") as (model, mock):
+        assert ask(solo(model, tools=[look]))["answer"] == "391"
+    assert all(sum(len(m.get("content", "").split()) for m in body["messages"]) < 4096 for body in mock.bodies)
+
+
 def test_documents_that_ollama_would_truncate_are_an_error():
-    with served_by("ollama") as (model, _), pytest.raises(ContextError, match="does not fit"):
+    with served_by("ollama", spec="ollama:old") as (model, _), pytest.raises(ContextError, match="does not fit"):
         solo(model, documents=["word " * 6000]).invoke(QUESTION)
     with served_by("ollama", num_ctx=8000) as (model, _):
         assert solo(model, documents=["word " * 6000]).invoke(QUESTION)["answer"] == "391"

@@ -259,7 +259,7 @@ def constrained_passes(first_reply, ask=WAYS["invoke"], first=None, **fields):
 @pytest.mark.parametrize(
     ("enforce", "expected"),
     [
-        ("auto", [False, True, True]),
+        ("auto", [False, True, False]),
         ("always", [True, True, True]),
         ("repair", [False, True, False]),
         ("never", [False, False, False]),

@@ -74,7 +74,7 @@ def test_a_model_that_thinks_gets_the_regex_only_on_repairs(name, tokenizer):
 
 def test_without_tokenize_it_is_any_server():
     with StubServer() as stub:
-        assert constraints(stub) == [None, "json_schema", "json_schema"]
+        assert constraints(stub) == [None, "json_schema", None]
     assert stub.paths.count("/tokenize") == 1
 
 

@@ -146,12 +146,15 @@ class Mock:
         return {"output": {"message": {"role": "assistant", "content": [said]}}, **ended}
 
     def ollama(self, body):
-        """A prompt over `num_ctx` loses its first messages, with no sign but its count."""
+        """A prompt over `num_ctx` loses its first messages, with no sign but its count. "old" always does so."""
         if body.get("think") and body["model"] == "plain":
             return Raw(400, {"error": '"plain" does not support thinking'})
         thinks = body.get("think") is not False and body["model"] != "plain"
-        self.answers(body, thinks)
         sizes = [len(m.get("content", "").split()) for m in body["messages"]]
+        refuses = body.get("truncate") is False and body["model"] != "old"
+        if refuses and sum(sizes) > body["options"].get("num_ctx", 4096):
+            return Raw(400, {"error": "the input length exceeds the context length"})
+        self.answers(body, thinks)
         while sum(sizes) > body["options"].get("num_ctx", 4096) and len(sizes) > 2:
             del sizes[1]
         message = {"role": "assistant", "content": ANSWER, **({"thinking": THOUGHT} if thinks else {})}
