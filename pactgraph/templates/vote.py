@@ -23,7 +23,7 @@ def normalise(answer: str) -> str:
     text = " ".join("".join(map(_plain_character, text)).split())
     if option := _OPTION.fullmatch(text):
         return option[1] or option[2]
-    bare = text.strip(" " + "".join(set(filter(_is_punctuation, text)) - set("-.%#"))).rstrip(".")
+    bare = text.strip(" " + "".join(set(filter(_is_punctuation, text)) - set("-.%#\\"))).rstrip(".")
     bare = bare.strip("{}() ") if len(bare) < 1000 else ""
     if _NUMBER.fullmatch(bare):
         return str(Fraction(bare.replace(",", "")))
