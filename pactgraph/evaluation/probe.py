@@ -51,7 +51,12 @@ class _Recorder(ScriptedModel):
         form = kwargs.get("form")
         shape = form and [form.regex(), form.json_schema()]
         self.asked.append([[(message.type, message.text) for message in messages], shape, kwargs.get("thinking")])
-        return super()._generate(messages, *args, **kwargs)
+        result = super()._generate(messages, *args, **kwargs)
+        if kwargs.get("thinking") is False:
+            # Or the user would be warned of a model that thinks when it is asked not to.
+            message = result.generations[0].message
+            message.content = message.text.rpartition("</think>")[2]
+        return result
 
 
 @cache
