@@ -45,7 +45,7 @@ class TurnJournal:
         self.restored: dict[str, list[Any]] = defaultdict(list)
         """What earlier runs of the node added."""
         self.moved_on = False
-        """Set it once the turn is past where it stopped: no answer given so far can be meant for what follows."""
+        """Whether the turn is past where it last paused. An answer without an id is then not meant for what follows."""
         self._node = config["configurable"]
         self._saver = self._node.get(_SAVER)
         self._stored_at: Any = None
@@ -68,6 +68,7 @@ class TurnJournal:
             self._count = UUID(str(batch)).int
             for key, value in entries:
                 self.restored[key].append(value)
+                self.moved_on = key != "paused"
 
     def add(self, key: str, value: Any) -> None:
         if self._saver:

@@ -70,6 +70,8 @@ class Request:
     """Whether the tool loop is over."""
     stable: int = 0
     """How many characters after the system prompt are the same in every request of this agent."""
+    bound: Sequence[Any] = ()
+    """The tools themselves, where their schemas leave something out."""
 
     def texts(self) -> list[str]:
         asking = [m for m in self.messages if isinstance(m, AIMessage) and m.tool_calls]
@@ -254,7 +256,7 @@ class ModelClient:
         if not request.tools:
             return model
         try:
-            return model.bind_tools(request.tools)
+            return model.bind_tools(request.bound or request.tools)
         except NotImplementedError:
             raise InputError(f"The model {self.name} cannot call tools. Use one that implements bind_tools.") from None
 

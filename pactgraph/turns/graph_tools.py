@@ -16,7 +16,7 @@ from langgraph.types import Command
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects
 from pactgraph.turns import mending
-from pactgraph.turns.tool_results import CallResult, extended, make_fit, tool_error
+from pactgraph.turns.tool_results import CallResult, extended, tool_error
 from pactgraph.turns.tools import TEAM_KEYS, ToolWork, in_order, traced
 
 CALLS = "__pactgraph_calls"
@@ -74,8 +74,8 @@ class GraphCalls:
 
     def call(self, request: Any, execute: Callable[[Any], Any]) -> Effects[Any]:
         messages = request.state.get("messages", ()) if isinstance(request.state, dict) else ()
-        asked = next((message.id for message in reversed(messages) if isinstance(message, AIMessage)), None)
-        reply = f"call {self.work.steps}.{asked}.{len(messages)}"
+        asked = next((message for message in reversed(messages) if isinstance(message, AIMessage)), AIMessage(""))
+        reply = f"call {self.work.steps}.{asked.id}.{len(messages)}"
         key = f"{reply}.{request.tool_call['id']}"
         self.running[key] = True
         try:
@@ -83,11 +83,11 @@ class GraphCalls:
             for earlier in _calls_before(request, messages):
                 while self.running.get(f"{reply}.{earlier}", time.monotonic() < deadline):
                     yield from effects.sleep(0.002)
-            return (yield from self._call(key, request, execute))
+            return (yield from self._call(key, request, execute, len(asked.tool_calls) or 1))
         finally:
             self.running[key] = False
 
-    def _call(self, key: str, request: Any, execute: Callable[[Any], Any]) -> Effects[Any]:
+    def _call(self, key: str, request: Any, execute: Callable[[Any], Any], calls: int) -> Effects[Any]:
         work, call = self.work, request.tool_call
         if isinstance(request.state, dict):
             state = {**work.seen_state(), **request.state}
@@ -101,7 +101,7 @@ class GraphCalls:
         # A command to the parent leaves the graph, and is unpacked there.
         inside = [item for item in _listed(output) if not (isinstance(item, Command) and item.graph)]
         result = CallResult.of(call, inside)
-        make_fit(result.message, work.context.name, self.tools.limit)
+        work.fit(result.message, self.tools.limit, calls)
         writes = [write for write in result.writes if write[0] in work.context.graph.keys and write[0] not in TEAM_KEYS]
         self.record(key, CallResult(result.message, writes=writes))
         yield from work.journal.save()
@@ -131,6 +131,7 @@ class GraphCalls:
             messages = update.get("messages") if isinstance(update, dict) else None
             if isinstance(messages, list) and messages and isinstance(messages[-1], AIMessage):
                 reply = messages[-1] = mending.mended(messages[-1], self.tools.signatures)
+                messages += mending.results_of_unreadable(reply)
                 return bool(reply.tool_calls or not (reply.invalid_tool_calls or mending.was_dropped(reply)))
         return True
 

@@ -289,14 +289,15 @@ class ModelLoop(AgentLoop):
         while self._rounds < rounds and failures < mending.TRIES:
             *earlier, last = self._shown()
             messages = [*earlier, extended(last, mending.CALL_AGAIN) if refused else last]
-            generation = yield from self._call_with_tools(replace(request, messages=messages, tools=self._schemas))
+            with_tools = replace(request, messages=messages, tools=self._schemas, bound=self._toolbox.bound)
+            generation = yield from self._call_with_tools(with_tools)
             if generation is None or mending.was_dropped(generation.message):
                 failures, refused = failures + 1, True
                 continue
             asked = generation.message
             if not (asked.tool_calls or asked.invalid_tool_calls):
                 return generation.reply
-            results = yield from self.tools.run(self._toolbox, asked)
+            results = yield from self.tools.run(self._toolbox, self.window.prompt.messages[1:], asked)
             failures, refused = 0 if results else failures + 1, False
             self._rounds += 1
             direct = all(call["name"] in self._toolbox.direct for call in asked.tool_calls)

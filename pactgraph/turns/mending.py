@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, InvalidToolCall, ToolCall
+from langchain_core.messages import AIMessage, InvalidToolCall, ToolCall, ToolMessage
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 from pactgraph.models import tool_calls
@@ -39,6 +39,14 @@ def is_refused_call(error: BaseException) -> bool:
 def was_dropped(message: AIMessage) -> bool:
     """Whether the provider says that in the reply, from which it has removed the call."""
     return not message.tool_calls and bool(_REFUSED.search(str(message.response_metadata.get("finish_reason"))))
+
+
+def results_of_unreadable(message: AIMessage) -> list[ToolMessage]:
+    """Providers refuse a request in which a call has no result."""
+    return [
+        ToolMessage(f"Error: {CALL_AGAIN}", tool_call_id=bad["id"], name=bad["name"], status="error")
+        for bad in message.invalid_tool_calls
+    ]
 
 
 def holds_a_call(text: str, tools: Signatures) -> bool:

@@ -12,6 +12,10 @@ from pactgraph.base.text import redacted, well_formed
 from pactgraph.task import TaskUpdate
 from pactgraph.turns.folding import clipped
 
+_CHARS_PER_TOKEN = 3
+_SHORT = 2000
+"""Characters. To cut a result below this would leave the model little to go on, so the budget may end the run."""
+_FETCHED = ("http:", "https:", "data:", "gs:", "s3:")
 _log = logging.getLogger("pactgraph")
 
 
@@ -24,8 +28,8 @@ class CallResult:
     goto: Sequence[Any] = ()
 
     @classmethod
-    def of(cls, call: ToolCall, output: Any, earlier: Sequence[BaseMessage] = ()) -> "CallResult":
-        """`output` is a message, a `Command`, a state update, or a list of those. It may repeat `earlier` messages."""
+    def of(cls, call: ToolCall, output: Any) -> "CallResult":
+        """`output` is a message, a `Command`, a state update, or a list of those. It may repeat the history."""
         messages: list[BaseMessage] = []
         writes, goto = [], []
         for item in output if isinstance(output, list) else [output]:
@@ -37,12 +41,13 @@ class CallResult:
                     messages += convert_to_messages(value if isinstance(value, list) else [value])
                 else:
                     writes.append((key, value))
+        asked = (n for n, m in enumerate(messages, 1) for c in getattr(m, "tool_calls", ()) if c["id"] == call["id"])
+        messages = messages[max(asked, default=0) :]
         results = [message for message in messages if isinstance(message, ToolMessage)]
-        own = [result for result in results if result.tool_call_id == call["id"]]
-        if not (own := own or [result for result in results if result not in earlier]):
-            own = [ToolMessage(_without_a_message(goto, writes), tool_call_id="")]
+        own = [result for result in results if result.tool_call_id == call["id"]] or results
+        own = own or [ToolMessage(_without_a_message(goto, writes), tool_call_id="")]
         own[-1].tool_call_id, own[-1].name = call["id"] or "", own[-1].name or call["name"]
-        others = [each for each in messages if isinstance(each, HumanMessage | SystemMessage) and each not in earlier]
+        others = [each for each in messages if isinstance(each, HumanMessage | SystemMessage)]
         return cls(own[-1], others, writes, goto)
 
     def stored(self, can_store: Callable[[Any], bool]) -> dict[str, Any]:
@@ -66,27 +71,28 @@ def _without_a_message(goto: Sequence[Any], writes: Sequence[tuple[str, Any]]) -
     return f"The tool {' and '.join(did) or 'returned nothing'}."
 
 
-def make_fit(result: ToolMessage, agent: str, limit: int | None) -> None:
-    """Take the secrets out of an error, and cut text past the user's limit. Images and files stay whole."""
-    texts = _texts(result)
-    size = sum(map(len, texts))
-    if limit and size > limit:
-        _log.warning(
-            "%s's tool %s returned %d characters, which were cut to max_tool_result=%d.",
-            agent,
-            result.name,
-            size,
-            limit,
-        )
+def make_fit(result: ToolMessage, agent: str, limit: int | None, tokens_left: int | None) -> None:
+    """Take the secrets out of an error, and cut text past the user's limit or budget. Images and files stay whole."""
+    if not isinstance(result.content, str):
+        result.content = list(map(_readable, result.content))
+    whole = text_of(result)
+    text, why = well_formed(redacted(whole) if result.status == "error" else whole), f"max_tool_result={limit}"
+    if tokens_left is not None and min(len(text), limit or len(text)) > max(_CHARS_PER_TOKEN * tokens_left, _SHORT):
+        # Whole, it would end the run. This takes a third of what is left, as every later call reads it again.
+        limit, why = max(tokens_left, _SHORT), "what the budget has room for"
+    if limit and len(text) > limit:
+        _log.warning("%s's tool %s returned %d characters, which were cut to %s.", agent, result.name, len(text), why)
+        text = clipped(text, limit)
+    if text != whole:
+        result.content = [{"type": "text", "text": text}, *media] if (media := media_of(result)) else text
 
-    def fitted(text: str) -> str:
-        text = well_formed(redacted(text) if result.status == "error" else text)
-        return clipped(text, limit) if limit else text
 
-    if isinstance(result.content, str):
-        result.content = fitted(result.content)
-    elif (text := fitted(text_of(result))) != text_of(result) and (result.status == "error" or size > (limit or 0)):
-        result.content = [{"type": "text", "text": text}, *media_of(result)]
+def _readable(block: Any) -> Any:
+    """An MCP server may link to a resource at an address that no provider can fetch."""
+    url = block.get("url") if isinstance(block, dict) and block.get("type") in ("file", "image") else None
+    if isinstance(url, str) and not url.lower().startswith(_FETCHED):
+        return {"type": "text", "text": f"(A link to {url})"}
+    return block
 
 
 def text_of(result: BaseMessage) -> str:

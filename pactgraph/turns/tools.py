@@ -52,6 +52,8 @@ class Toolbox:
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise InputError(f"{agent.name} has two tools named {repeated[0]!r}. Give each its own name.")
         self.schemas = [*map(convert_to_openai_tool, agent.tools), *agent.provider_tools]
+        # Only the provider's own package knows what to make of a tool's extras.
+        self.bound = [*agent.tools, *agent.provider_tools] if any(tool.extras for tool in agent.tools) else ()
         self.signatures = mending.signatures(self.schemas)
         self.in_order = in_order(agent.tools)
         self.direct = {tool.name for tool in agent.tools if tool.return_direct}
@@ -139,16 +141,15 @@ class ToolWork:
         else:
             self.state[key] = value
 
-    def run(self, toolbox: Toolbox, asked: AIMessage) -> Effects[list[ToolMessage]]:
+    def run(self, toolbox: Toolbox, prompt: Sequence[BaseMessage], asked: AIMessage) -> Effects[list[ToolMessage]]:
         """Run the calls in `asked`. Every call gets a result, even one whose arguments could not be read."""
-        earlier, calls = list(self.exchange), asked.tool_calls
+        earlier, calls = [*prompt, *self.exchange], asked.tool_calls
         self.exchange.append(asked)
         one_by_one = any(call["name"] in toolbox.in_order for call in calls)
         results: list[CallResult] = []
         for together in [[call] for call in calls] if one_by_one or not calls else [calls]:
             results += yield from self._run_together(toolbox, earlier, asked, together)
-        for bad in asked.invalid_tool_calls:
-            self.exchange.append(ToolMessage(f"Error: {mending.CALL_AGAIN}", tool_call_id=bad["id"], status="error"))
+        self.exchange += mending.results_of_unreadable(asked)
         for other in (other for result in results for other in result.others):
             self.exchange.append(other)
             self.media += media_of(other)
@@ -171,8 +172,8 @@ class ToolWork:
                 output = yield from effects.invoke(toolbox.node, given, config)
             except ParentCommand as handoff:
                 output = handoff.args[0]
-            done[keys[n]] = result = CallResult.of(calls[n], output, earlier)
-            make_fit(result.message, self.context.name, toolbox.limit)
+            done[keys[n]] = result = CallResult.of(calls[n], output)
+            self.fit(result.message, toolbox.limit, len(asked.tool_calls))
             journal.add(keys[n], result.stored(journal.can_store))
             yield from journal.save()
 
@@ -182,6 +183,11 @@ class ToolWork:
             self.keep(call["name"], done[key].message)
             self.apply(key, done[key])
         return [done[key] for key in keys]
+
+    def fit(self, result: ToolMessage, limit: int | None, calls: int) -> None:
+        """Prepare one of a reply's `calls` results for the model."""
+        budget = self.context.run.budget
+        make_fit(result, self.context.name, limit, budget.room() // calls if budget.limits else None)
 
     def keep(self, name: str, message: ToolMessage) -> None:
         self.exchange.append(message)

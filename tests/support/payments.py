@@ -6,7 +6,7 @@ from langgraph.types import interrupt
 from members import results, several
 from scripts import pact
 
-from pactgraph import Agent, ScriptedModel, pipeline
+from pactgraph import Agent, ScriptedModel, debate, pipeline
 
 
 def note(line):
@@ -28,3 +28,11 @@ def clerk(messages):
 
 
 team = pipeline([Agent("a", tools=[pay])], model=ScriptedModel(clerk))
+
+
+def desk(name):
+    asks = several("pay", "account", f"{name}1", f"{name}2")
+    return Agent(name, tools=[pay], model=ScriptedModel(lambda sent: pact(answer="done") if results(sent) else asks))
+
+
+desks = debate([desk("a"), desk("b")], turns=1)
