@@ -43,7 +43,7 @@ nav:
   - concepts.md
   - Build a team: [teams.md, tools.md, graphs.md, templates.md, protocols.md, evidence.md, models.md]
   - See the tokens: [ledger.md, tracing.md, report.md]
-  - Fit into an app: [migrating.md, langchain.md, chat.md, failures.md, durable.md]
+  - Fit into an app: [migrating.md, langchain.md, chat.md, failures.md, durable.md, production.md]
   - Work on files: [workspace.md, nodes.md]
   - Compare teams: [eval.md, datasets.md, paper.md]
   - Speak only when it helps: [selector.md, diagnose.md, next-steps.md]

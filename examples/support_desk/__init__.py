@@ -1,0 +1,1 @@
+"""A support desk behind FastAPI. docs/production.md explains it."""
