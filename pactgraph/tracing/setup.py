@@ -175,7 +175,7 @@ def _exporters(url: str | None, format: str | None) -> dict[str, tuple[str, Any]
         )
     listed = [] if url or format else [name for name in _listed("OTEL_TRACES_EXPORTER") if name != "none"]
     names = listed or [_FORMATS.get(format, format) if format else default]
-    made = {
+    made: dict[str, tuple[str, Any]] = {
         name: _zipkin(url) if name == "zipkin" else _otlp("TRACES", url) for name in ("otlp", "zipkin") if name in names
     }
     for name in names:
