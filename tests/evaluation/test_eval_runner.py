@@ -94,7 +94,7 @@ def test_servers_must_hold_the_same_model(capsys):
         lambda patch: patch.setitem(presets.ROLES["pipeline"], "critic", "Be kind."),
         lambda patch: patch.setitem(reply_format.ASKS, "may", "Go on."),
         lambda patch: patch.setattr(reply_format, "REPAIR", "Again."),
-        lambda patch: patch.setattr(pact, "_ACTION_WITH_DOCUMENTS", pact._ACTION),
+        lambda patch: patch.setattr(pact, "_QUOTE", "quotes your {sources}"),
     ],
 )
 def test_the_prompts_version_follows_the_prompts(change, monkeypatch):

@@ -165,7 +165,9 @@ def breaks(old, new, place=""):
 
 @pytest.mark.parametrize(("path", "released"), pinned("signatures").items(), ids=list(pinned("signatures")))
 def test_a_name_keeps_its_signatures(path, released):
-    assert breaks(released, described(find(path), inherited=True)) == []
+    found = breaks(released, described(find(path), inherited=True))
+    # A stored format's version rises by design. test_stored_formats.py shows that the earlier one still opens.
+    assert [fault for fault in found if not fault.startswith(" version was field: 1, and is field: ")] == []
 
 
 def test_returned_objects_keep_their_members(tmp_path):
