@@ -47,10 +47,12 @@ def test_help_imports_neither_langgraph_nor_torch():
         assert not imported & {"langgraph", "langchain_core", "torch", "pydantic"}
 
 
-def test_the_turns_the_answer_and_the_edges_are_shown(run):
+def test_the_turns_the_answer_and_the_edges_are_shown(run, server):
+    quoting, inventing = server.reply, pact("a fact", state="The crew was from Mars.", answer="Bergen")
+    server.reply = lambda body: quoting(body) if len(server.requests) == 1 else inventing
     status, out, err = run("pact", *DOCS, "Where?")
     assert (status, err) == (0, "")
-    assert out.index("1. a → b") < out.index("Source  voyage") < out.index("2. b → a") < out.index("Answer: Bergen")
+    assert out.index("1. a → b") < out.index("Source  voyage") < out.index("2. b → a") < out.index("\nAnswer: Bergen")
     assert "State was not found" in out
     assert "Read tokens" in out
 
