@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import pairwise
 
+from pactgraph.base.longest_first import LongestFirstMatcher
 from pactgraph.base.matching import LineMatcher
 
 _Hunk = tuple[int, int, tuple[str, ...]]
@@ -61,7 +61,7 @@ def merge_lines(base: str, ours: str, theirs: str) -> str | None:
 
 def _hunks(old: list[str], changed: str) -> list[_Hunk]:
     new = changed.splitlines(keepends=True)
-    matcher = SequenceMatcher(None, old, new, autojunk=len(old) > 2000)
+    matcher = LongestFirstMatcher(old, new, autojunk=len(old) > 2000)
     return [(i, j, tuple(new[k:m])) for tag, i, j, k, m in matcher.get_opcodes() if tag != "equal"]
 
 

@@ -1,9 +1,11 @@
 """The line diff: always correct, the shortest on small edits, and with work that grows linearly."""
 
+from difflib import SequenceMatcher
 from random import Random
 
 import pytest
 
+from pactgraph.base.longest_first import LongestFirstMatcher
 from pactgraph.base.matching import LineMatcher
 
 
@@ -74,3 +76,38 @@ def test_the_work_for_each_line_is_bounded(kinds, edit):
     Line.looks = 0
     LineMatcher(old, new).get_opcodes()
     assert Line.looks < 400 * len(old)
+
+
+def edited(random, size):
+    """A text with rare and common lines and repeated passages, and a version with passages replaced or copied."""
+    kinds, common = random.choice([2, 3, 10, 60, 500]), random.choice([0, 0.3, 0.9])
+
+    def some(count):
+        return [str(random.randrange(2 if random.random() < common else kinds)) for _ in range(count)]
+
+    old = (some(random.choice([size, size, 7])) * size)[:size]
+    new = old[:]
+    for _ in range(random.randrange(12)):
+        at, source = random.randint(0, len(new)), random.randint(0, size)
+        new[at : at + random.randrange(9)] = random.choice([some(random.randrange(5)), old[source : source + 20]])
+    return old, new if random.random() < 0.9 else some(size)
+
+
+def changes(matcher):
+    return [code for code in matcher.get_opcodes() if code[0] != "equal"]
+
+
+def test_the_merge_finds_exactly_the_changes_that_difflib_finds():
+    """Stored threads are replayed through the merge, so another result would change their files."""
+    random = Random(0)
+    for size in [*range(30)] * 20 + [230] * 40:
+        (old, new), autojunk = edited(random, size), size > 200
+        wanted = changes(SequenceMatcher(None, old, new, autojunk))
+        assert changes(LongestFirstMatcher(old, new, autojunk=autojunk)) == wanted
+
+
+def test_the_merge_does_not_search_repeated_lines_again_for_each_change():
+    old, new = ([*map(Line, text)] for text in texts(8000, 300, "every tenth changed"))
+    Line.looks = 0
+    changes(LongestFirstMatcher(old, new, autojunk=True))
+    assert Line.looks < 40 * len(old)
