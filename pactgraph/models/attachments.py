@@ -20,6 +20,11 @@ def attached(message: BaseMessage) -> list[Any]:
     return [block for block in message.content if isinstance(block, dict) and block.get("type") not in _TEXT]
 
 
+def link(url: str) -> dict[str, str]:
+    """Text in place of an attachment that the model cannot fetch."""
+    return {"type": "text", "text": f"(A link to {url})"}
+
+
 def sent_by_user(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """In Chat Completions a tool's message holds only text, so its attachments follow the results, from the user."""
     moved: list[BaseMessage] = []
@@ -27,7 +32,9 @@ def sent_by_user(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         blocks: list[Any] = []
         for message in group:
             if from_tools and (media := attached(message)):
-                blocks += [{"type": "text", "text": f"Attached by the tool {message.name or 'above'}:"}, *media]
+                blocks.append({"type": "text", "text": f"Attached by the tool {message.name or 'above'}:"})
+                # The API takes a file's content, but not its address.
+                blocks += [link(b["url"]) if b.get("type") == "file" and "url" in b else b for b in media]
                 message = message.model_copy(update={"content": f"{message.text}\n(See the attachment below.)".strip()})
             moved.append(message)
         moved += [HumanMessage(blocks)] if blocks else []

@@ -119,7 +119,7 @@ def _marked(text: str, names: Collection[str]) -> tuple[str, list[Attempt]] | No
 def _blocks(text: str, names: Collection[str]) -> Iterator[tuple[int, str, int]]:
     """The start, body and end of each marked call. The end tag is optional: models often stop without it."""
     # A reply in JSON may quote a call in one of its strings.
-    at = _value_end(text, _past_space(text, 0)) or 0
+    at, balanced = _value_end(text, _past_space(text, 0)) or 0, True
     while opened := _OPEN_OR_CODE.search(text, at):
         at = opened.end()
         if opened["code"]:
@@ -128,8 +128,10 @@ def _blocks(text: str, names: Collection[str]) -> Iterator[tuple[int, str, int]]
         named = _NAME_FIRST.match(text, start)
         if not (_LOOKS_LIKE_A_CALL.match(text, start) or (named and known_name(named[1], names) in names)):
             continue
-        # A tag inside an argument's text ends nothing.
-        value_end = _value_end(text, named.end() if named else start)
+        # A tag inside an argument's text ends nothing. A value that never closes may be searched to the end: once only.
+        value = named.end() if named else start
+        value_end = _value_end(text, value) if balanced else None
+        balanced &= bool(value_end) or not text.startswith(("{", "["), value)
         ended = _END.search(text, value_end or start)
         if ended and ended["function"]:
             stop, after = ended.start(), _END.match(text, _past_space(text, ended.end()))

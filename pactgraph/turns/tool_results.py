@@ -9,6 +9,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, To
 from langgraph.types import Command, Send
 
 from pactgraph.base.text import redacted, well_formed
+from pactgraph.models.attachments import link
 from pactgraph.task import TaskUpdate
 from pactgraph.turns.folding import clipped
 
@@ -91,7 +92,7 @@ def _readable(block: Any) -> Any:
     """An MCP server may link to a resource at an address that no provider can fetch."""
     url = block.get("url") if isinstance(block, dict) and block.get("type") in ("file", "image") else None
     if isinstance(url, str) and not url.lower().startswith(_FETCHED):
-        return {"type": "text", "text": f"(A link to {url})"}
+        return link(url)
     return block
 
 

@@ -239,5 +239,7 @@ def traced(work: ToolWork, key: str, request: Any, execute: Callable[[Any], Any]
             if charges := usage.charges():
                 work.spent[key] += charges
                 work.journal.add("spent", (key, [charge.model_dump(mode="json") for charge in charges]))
+        if isinstance(result, ToolMessage) and result.status == "error":
+            make_fit(result, context.name, None, None)  # The trace gets no secret either.
         trace.returned(span, result)
     return result

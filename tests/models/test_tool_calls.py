@@ -1,9 +1,11 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pactgraph.models import tool_calls
 from pactgraph.models.tool_calls import parse, read_arguments
 
 NAMES = ["depth", "area"]
@@ -129,3 +131,16 @@ def test_an_arguments_text_arrives_whole(value):
 @pytest.mark.parametrize("written", [ARGS, json.dumps(ARGS), json.dumps(json.dumps(ARGS)), f"```json\n{ARGS}\n```"])
 def test_arguments_are_decoded(written):
     assert read_arguments(written) == {"lake": "Vann"}
+
+
+@pytest.mark.parametrize("loop", ["functools[{", '<tool_call>{\\"', "<tool_call>[", f"<tool_call>{CALL}"])
+def test_a_looping_reply_is_not_searched_again_for_each_call(loop, monkeypatch):
+    def finditer(text, start):
+        for token in brackets.finditer(text, start):
+            searched.append(len(text) - token.start() if token[0] == '"' else len(token[0]))
+            yield token
+
+    searched, brackets = [], tool_calls._BRACKET
+    monkeypatch.setattr(tool_calls, "_BRACKET", SimpleNamespace(finditer=finditer))
+    parse(loop * 300, NAMES)
+    assert sum(searched) < 4 * len(loop * 300)

@@ -17,8 +17,9 @@ def depth(berth: int) -> str:
 @server.tool(structured_output=False)
 def chart() -> list:
     """The harbour's chart."""
-    link = ResourceLink(type="resource_link", name="tides", uri="file:///tides.pdf", mimeType="application/pdf")
-    return ["The chart of 2024.", Image(data=b"chart", format="png"), link]
+    places = "file:///tides.pdf", "https://harbour.invalid/rules.pdf"
+    links = [ResourceLink(type="resource_link", name="more", uri=uri, mimeType="application/pdf") for uri in places]
+    return ["The chart of 2024.", Image(data=b"chart", format="png"), *links]
 
 
 if __name__ == "__main__":

@@ -46,5 +46,5 @@ def test_text_errors_images_and_links_reach_a_model_server_within_one_session():
         assert depth["content"] == "Berth 4 is 12 m deep."
         assert "api_key=***" in error["content"]
         assert "The chart of 2024." in chart["content"]
-        assert "file:///tides.pdf" in json.dumps(body)
+        assert all(link in json.dumps(body) for link in ("file:///tides.pdf", "https://harbour.invalid/rules.pdf"))
         assert {"type": "image_url", "image_url": {"url": "data:image/png;base64,Y2hhcnQ="}} in attached["content"]

@@ -229,6 +229,8 @@ def test_a_result_is_cut_before_it_takes_the_whole_budget(kind, caplog):
     [
         Raw(400, {"error": {"message": "This model's maximum context length is 8192 tokens."}}),
         Raw(400, {"error": {"message": "Too long.", "code": "context_length_exceeded"}}),
+        Raw(400, {"error": {"message": "Invalid content: string too long.", "code": "string_above_max_length"}}),
+        Raw(413, "<html><title>413 Request Entity Too Large</title></html>"),
     ],
 )
 def test_a_result_that_the_server_refuses_is_cut(kind, refusal, caplog):
