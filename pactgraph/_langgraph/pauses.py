@@ -8,7 +8,8 @@ So each tool call runs as a task of an inner graph, which gives it an interrupt 
 import copy
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypedDict, TypeVar
@@ -54,6 +55,7 @@ class TurnJournal:
         self._count = 0
         self._lock = threading.Lock()
         self._asked_by_release: list[Interrupt] = []
+        self._positions: dict[str, int] = {}
 
     def open(self) -> Effects[None]:
         if not (self._saver and self._node.get(_RESUMING)):
@@ -91,6 +93,15 @@ class TurnJournal:
         except (TypeError, ValueError):
             return False
 
+    @contextmanager
+    def asking(self, position: int) -> Iterator[None]:
+        """Around a reply's call, so that questions come in the calls' order. LangGraph's differs from run to run."""
+        try:
+            yield
+        except GraphInterrupt as paused:
+            self._positions |= {asked.id: position for asked in paused.args[0]}
+            raise
+
     def step(self, number: int, run: Callable[[dict[str, Any]], Effects[T]], **answers: Any) -> Effects[T]:
         """Run the turn's inner graph of that number. `run` is given the keys to add to its `configurable`."""
         scratchpad = replace(self._node[_SCRATCHPAD], subgraph_counter=lambda: number, get_null_resume=self._answer)
@@ -106,6 +117,7 @@ class TurnJournal:
         except GraphInterrupt as paused:
             yield from self._pause()
             if not (answers := self._answer_to_release(paused)):
+                paused.args = (tuple(sorted(paused.args[0], key=lambda asked: self._positions.get(asked.id, 0))),)
                 raise
         finally:
             self._held.clear()

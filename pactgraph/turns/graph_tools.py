@@ -83,7 +83,9 @@ class GraphCalls:
             for earlier in _calls_before(request, messages):
                 while self.running.get(f"{reply}.{earlier}", time.monotonic() < deadline):
                     yield from effects.sleep(0.002)
-            return (yield from self._call(key, request, execute, len(asked.tool_calls) or 1))
+            position = next((n for n, call in enumerate(asked.tool_calls) if call["id"] == request.tool_call["id"]), 0)
+            with self.work.journal.asking(position):
+                return (yield from self._call(key, request, execute, len(asked.tool_calls) or 1))
         finally:
             self.running[key] = False
 

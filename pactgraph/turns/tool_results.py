@@ -32,7 +32,8 @@ class CallResult:
     def of(cls, call: ToolCall, output: Any) -> "CallResult":
         """`output` is a message, a `Command`, a state update, or a list of those. It may repeat the history."""
         messages: list[BaseMessage] = []
-        writes, goto = [], []
+        writes: list[tuple[str, Any]] = []
+        goto: list[Any] = []
         for item in output if isinstance(output, list) else [output]:
             if isinstance(item, Command):
                 goto += item.goto if isinstance(item.goto, list | tuple) else [item.goto]

@@ -169,7 +169,8 @@ class ToolWork:
             given = {**state, "messages": [*earlier, asked.model_copy(update={"tool_calls": [calls[n]]})]}
             config = merge_configs(config, {"configurable": {WORK: self, _CALL: keys[n]}})
             try:
-                output = yield from effects.invoke(toolbox.node, given, config)
+                with journal.asking(n):
+                    output = yield from effects.invoke(toolbox.node, given, config)
             except ParentCommand as handoff:
                 output = handoff.args[0]
             done[keys[n]] = result = CallResult.of(calls[n], output)

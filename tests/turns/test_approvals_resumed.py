@@ -192,3 +192,14 @@ def test_a_turn_whose_state_was_edited_asks_again(kind, pay, paid):
     team.invoke({"question": "q"}, THREAD)
     team.update_state(THREAD, {"messages": []})
     assert (list(ids(team.invoke(Command(resume="yes"), THREAD))), paid) == (["y"], [])
+
+
+@every_kind
+def test_questions_are_listed_in_the_order_of_the_calls(ask, kind, pay):
+    accounts = list("fcadeb")
+    team = pipeline([member(kind, ScriptedModel([several("pay", "account", *accounts)]), [pay])])
+    team.checkpointer = InMemorySaver()
+    asked = ids(ask(team, "q", THREAD))
+    assert list(asked) == accounts
+    ask(team, Command(resume={asked["f"]: "no"}), THREAD)
+    assert [each.value for each in team.get_state(THREAD).interrupts] == accounts[1:]
