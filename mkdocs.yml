@@ -41,6 +41,7 @@ nav:
   - index.md
   - tutorial.md
   - concepts.md
+  - Spend less: [lean.md]
   - Build a team: [teams.md, tools.md, graphs.md, templates.md, protocols.md, evidence.md, models.md]
   - See the tokens: [ledger.md, tracing.md, report.md]
   - Fit into an app: [migrating.md, langchain.md, chat.md, failures.md, durable.md, production.md]

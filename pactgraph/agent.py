@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Sequence
 from inspect import isfunction
 from textwrap import shorten
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, tool
 from pydantic import BaseModel
 
@@ -37,6 +38,11 @@ class Agent:
         max_tool_rounds: After this many rounds of tool calls in a turn, the agent must write its message.
         max_tool_result: Cut the text of a tool's result to this many characters, and say so to the model and in the
             log. By default only a result that does not fit in the model's context is cut.
+        reading_budget: How many tokens of its documents it reads at first, the best matches for the question. It
+            reads on if they lack the answer. `"auto"` is a third of them, from 500 to 2,000 tokens. By default it
+            reads all of them in every turn.
+        retriever: A LangChain retriever that finds passages for it, within the reading budget.
+        reader_model: The model that goes through documents too large for one prompt. By default, its own.
 
     Example:
         >>> from pactgraph import Agent
@@ -58,6 +64,9 @@ class Agent:
         description: str = "",
         max_tool_rounds: int = 10,
         max_tool_result: int | None = None,
+        reading_budget: int | Literal["auto"] | None = None,
+        retriever: Runnable[str, Any] | None = None,
+        reader_model: BaseChatModel | str | None = None,
     ) -> None:
         self.name = check_name(name)
         self.instructions = instructions
@@ -74,6 +83,13 @@ class Agent:
         self.result_type = result_type
         self.middleware = tuple(middleware)
         self.description = description
+        if retriever is not None and not isinstance(retriever, Runnable):
+            raise InputError(f"retriever must be a LangChain retriever, not {retriever!r:.60}.")
+        self.retriever = retriever
+        self.reader_model = None if reader_model is None else load_model(reader_model)
+        if reading_budget not in (None, "auto"):
+            check_positive('reading_budget, unless it is "auto",', reading_budget)
+        self.reading_budget = reading_budget or ("auto" if retriever or reader_model else None)
         self.has_tools = bool(tools or any(getattr(layer, "tools", None) for layer in self.middleware))
 
     def __repr__(self) -> str:

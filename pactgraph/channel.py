@@ -19,7 +19,7 @@ VERSION = 2
 """The format of a write, as checkpoints and saved runs store it. Version 2 only adds fields to version 1."""
 
 History = Literal["all", "last", "round", "inbox"]
-Stop = Literal["answered", "turn_limit", "budget"]
+Stop = Literal["answered", "turn_limit", "budget", "not_found"]
 
 
 class Fold(Record):
@@ -38,6 +38,25 @@ class Failure(Record):
 
     agent: str
     error: str
+
+
+class Coverage(Record):
+    """What an agent read of the documents in one turn, where it did not simply read all of its own."""
+
+    held: int = 0
+    """The characters of all the documents that the team's agents choose from."""
+    read: dict[str, int] = Field(default_factory=dict)
+    """The characters of each passage, by a key that holds none of its text."""
+    left_out: int = 0
+    """How many of the sentences that its readers quoted did not fit in its prompt."""
+    steps: int = 0
+    """How many times it has read on this question."""
+    whole: bool = False
+    """Whether the question is about all of the documents."""
+    finished: bool = True
+    """Whether it has read all that it will for this question."""
+    asked: bool = True
+    """Whether it was asked for the answer."""
 
 
 class Turn(Record):
@@ -73,6 +92,7 @@ class Turn(Record):
     """The sender's own, or those that it went on without if it is a team."""
     instructions: tuple[str, ...] = ()
     """For a question, a digest of each system message that its chat held."""
+    coverage: Coverage | None = None
 
     @field_validator("version", mode="before")
     @classmethod
@@ -223,9 +243,27 @@ class Channel(Record):
         return tuple(failure for turn in self.current for failure in turn.failures)
 
     @property
+    def unread(self) -> float | None:
+        """The share of the documents that nobody read for the latest question. None if no agent chose what to read."""
+        covered = [turn.coverage for turn in self.current if turn.coverage and turn.coverage.held]
+        read = {key: size for each in covered for key, size in each.read.items()}
+        return max(0.0, 1 - sum(read.values()) / max(each.held for each in covered)) if covered else None
+
+    @property
     def turns_taken(self) -> int:
         """How many turns the latest question has had. Those taken in parallel count as one."""
         return self.turns[-1].number - self.turns[self._asked_at].number if self._asked_at >= 0 else self.next_turn
+
+
+def how_much_was_read(channel: Channel) -> str:
+    """In words for a person. Empty if no agent chose what to read."""
+    if (unread := channel.unread) is None:
+        return ""
+    # A percentage that rounds neither a little to none nor most to all.
+    share = "Under 1%" if unread < 0.01 else "Over 99%" if 0.99 < unread < 1 else f"{unread:.0%}"
+    left_out = sum(turn.coverage.left_out for turn in channel.current if turn.coverage)
+    dropped = f" Of the sentences that the readers quoted, {left_out:,} did not fit in the prompt." if left_out else ""
+    return (f"{share} of the documents was left unread." if unread else "All of the documents were read.") + dropped
 
 
 def reduce_channel(state: Channel | Mapping[str, Any] | None, writes: Sequence[Any]) -> Channel:

@@ -1,6 +1,6 @@
-"""The papers' methods, as rows of a table. All share the same roles, so that only the way of talking differs."""
+"""`lean`, and the papers' methods. Those share the same roles, so that only the way of talking differs."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
 from langgraph.store.base import BaseStore
@@ -31,6 +31,7 @@ PRESETS = {
     "textmas": Preset(None, "full", "all"),
     "coa": Preset(None, "conclusion", "last"),
     "debate": Preset("debate", "conclusion", "round"),
+    "lean": Preset(None, "numbered", "all"),
 }
 
 _PARTNER = "You each hold different documents, and the question may need facts from both. Share what helps."
@@ -48,6 +49,17 @@ ROLES = {
     "debate": dict.fromkeys("abcd", _DEBATER),
     "supervisor": {"lead": "Have your workers find what the question needs.", "a": _WORKER, "b": _WORKER},
 }
+_LEAN_ROLES = {
+    "dialogue": dict.fromkeys("ab", ""),
+    "pipeline": {
+        "solver": "",
+        "critic": "Say what is wrong or missing in the first answer.",
+        "refiner": "Give a better answer that meets the criticism.",
+    },
+    "debate": dict.fromkeys("abcd", "Change your answer only if another's is better."),
+    "supervisor": ROLES["supervisor"],
+}
+"""Short, as they are paid for on every call."""
 _ANSWERERS = {"dialogue": ("a", "b"), "pipeline": ("solver",), "debate": tuple("abcd"), "supervisor": ("lead",)}
 
 
@@ -74,12 +86,15 @@ def preset(
     keep_going: bool = False,
     store: BaseStore | None = None,
     context_schema: type[Any] | None = None,
+    reading_budget: int | Literal["auto"] | None = None,
+    reader_model: BaseChatModel | str | None = None,
+    pooled: bool | None = None,
 ) -> Team:
-    """The team for `pact`, `textmas`, `coa` or `debate`, with `documents` shared out among its agents.
+    """The team for `lean`, `pact`, `textmas`, `coa` or `debate`, with `documents` given to its agents.
 
     Args:
         name: The method. It sets the agents' roles, and the defaults of `template`, `protocol` and `history`.
-        documents: Texts, paths, (title, text) pairs or `Document`s. Each agent holds its share in private.
+        documents: Texts, paths, (title, text) pairs or `Document`s.
         model: A LangChain chat model, or a string as for `load_model`.
         template: `dialogue`, `pipeline`, `debate`, `supervisor`, or your own as `file.py:name`.
         protocol: What crosses each edge.
@@ -92,6 +107,9 @@ def preset(
         keep_going: Whether to go on without an agent or a nested team that fails. `channel.failures` then names it.
         store: A LangGraph store, for tools and functions.
         context_schema: The type of the `context` that a run is given, as in LangGraph.
+        reading_budget: Each agent's, as for `Agent`. `lean` has `"auto"` by default, and the others read everything.
+        reader_model: The model that goes through documents too large for one prompt.
+        pooled: Whether each agent holds all of the documents, as in `lean`, and not a share of them in private.
 
     Example:
         >>> from pactgraph import ScriptedModel, preset
@@ -105,11 +123,20 @@ def preset(
     usual = row.template or ("dialogue" if held else "pipeline")
     template = template or usual
     cast = template if template in ROLES else usual
-    roles = ROLES[cast] | {role: for_answering(ROLES[cast][role], model) for role in _ANSWERERS[cast]}
-    hands = deal(held, [role for role in roles if role != "lead"])
+    lean = name == "lean"
+    pooled = lean if pooled is None else pooled
+    if lean:
+        # With nothing to keep the documents apart, a second speaker would have nothing to add.
+        roles = {"reader": ""} if pooled and cast == "dialogue" else _LEAN_ROLES[cast]
+    else:
+        roles = ROLES[cast] | {role: for_answering(ROLES[cast][role], model) for role in _ANSWERERS[cast]}
+    holders = [role for role in roles if role != "lead"]
+    hands = dict.fromkeys(holders, held) if pooled else deal(held, holders)
+    reading = {"reading_budget": reading_budget or ("auto" if lean else None), "reader_model": reader_model}
     return arrange(
         template,
-        [Agent(role, instructions, documents=hands.get(role, ())) for role, instructions in roles.items()],
+        [Agent(role, instructions, documents=hands.get(role, ()), **reading) for role, instructions in roles.items()],  # type: ignore[arg-type]
+        lean=lean or None,
         model=model,
         protocol=protocol or row.protocol,
         history=history or row.history,

@@ -45,7 +45,7 @@ class Run(Record):
 
     team: str = ""
     answer: str = ""
-    stop: Literal["answered", "turn_limit", "budget", "paused", "interrupted", "error"]
+    stop: Literal["answered", "turn_limit", "budget", "not_found", "paused", "interrupted", "error"]
     error: str = ""
     channel: Channel
 
@@ -71,6 +71,7 @@ class Run(Record):
             "error": self.error,
             "messages": [message.model_dump(mode="json") for message in messages],
             **({"decisions": decisions} if decisions else {}),
+            **({} if self.channel.unread is None else {"unread": self.channel.unread}),
             "failures": [failure.model_dump() for failure in self.channel.failures],
             "task": self.channel.task.model_dump(mode="json"),
             **self.channel.ledger.model_dump(mode="json"),

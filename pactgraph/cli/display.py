@@ -11,7 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from pactgraph.base.text import printable, redacted
-from pactgraph.channel import Turn
+from pactgraph.channel import Turn, how_much_was_read
 from pactgraph.decision import Decision
 from pactgraph.ledger import Ledger
 from pactgraph.message import USER, PactMessage
@@ -24,6 +24,7 @@ _DIFF = {"+": "green", "-": "red"}
 _STOPS = {
     "turn_limit": "Stopped at the turn limit. Raise it with --turns.",
     "budget": "Stopped at the token budget. Raise it with --budget.",
+    "not_found": "The answer was not found in the documents.",
     "interrupted": "Interrupted. These are the turns and tokens so far.",
     "paused": "Paused. These are the turns and tokens so far.",
     "error": "The run failed. These are the turns and tokens so far.",
@@ -57,6 +58,8 @@ class Display:
             self.results.print(Text("Stopped by a limit that the team sets itself.", "yellow"), end="\n\n")
         elif run.stop in _STOPS:
             self.results.print(Text(_STOPS[run.stop], "yellow"), end="\n\n")
+        if summary := how_much_was_read(run.channel):
+            self.results.print(Text(summary), end="\n\n")
         for failure in run.channel.failures if run.stop not in ("error", "interrupted") else ():
             self.results.print(
                 _text(f"The team went on without {failure.agent}: {failure.error}", "yellow"), end="\n\n"

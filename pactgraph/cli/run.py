@@ -17,7 +17,7 @@ SUMMARY = "ask a team a question, and see the tokens on each edge"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("team", metavar="TEAM", help="pact, textmas, coa, debate, or file.py:name")
+    parser.add_argument("team", metavar="TEAM", help="lean, pact, textmas, coa, debate, or file.py:name")
     parser.add_argument("question", metavar="QUESTION", nargs="?", help="read from standard input if left out")
     parser.add_argument(
         "--doc",
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--protocol",
         metavar="P",
-        help="pact, pact:FIELD,FIELD, full, concise, conclusion, summary, artifact, or file.py:name",
+        help="pact, pact:FIELD,FIELD, numbered, full, concise, conclusion, summary, artifact, or file.py:name",
     )
     parser.add_argument("--history", metavar="H", help="all, last, round or inbox")
     parser.add_argument("--turns", metavar="N", type=positive, help="the limit on turns; parallel ones count as one")
@@ -40,6 +40,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--keep-going", action="store_true", help="go on without an agent that fails, and say so")
     parser.add_argument("--out", metavar="RUN.json", type=Path, help="save the run, even if it breaks off")
     parser.add_argument("--json", action="store_true", help="print the run as JSON")
+    group = parser.add_argument_group("reading less")
+    group.add_argument(
+        "--reading-budget",
+        metavar="TOKENS",
+        type=_reading_budget,
+        help="what an agent reads at first: a number, or auto",
+    )
+    group.add_argument("--reader-model", metavar="SPEC", help="the model that goes through what one prompt cannot hold")
+    group.add_argument("--lean", action="store_true", help="call only the agents of your team that the question needs")
     group = parser.add_argument_group("selector")
     group.add_argument("--policy", metavar="FILE", type=Path, help="use each edge as this file from `calibrate` says")
     group.add_argument("--kind", metavar="KIND", help="the kind of task, where the policy tells kinds apart")
@@ -103,6 +112,10 @@ def execute(args: argparse.Namespace) -> int:
     if live.failure:
         raise live.failure
     return 0
+
+
+def _reading_budget(text: str) -> int | str:
+    return text if text == "auto" else positive(text)
 
 
 def _check_options(args: argparse.Namespace) -> None:

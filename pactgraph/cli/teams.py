@@ -26,14 +26,18 @@ def build_team(args: argparse.Namespace, documents: Sequence[Document]) -> tuple
         "template": args.template,
         "keep_going": args.keep_going or None,
         "early_stop": False if args.no_early_stop else None,
+        "reading_budget": args.reading_budget,
+        "reader_model": chosen_model(args, args.reader_model) if args.reader_model else None,
     }
     settings: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if ".py" not in args.team:
         if args.team not in PRESETS:
             raise InputError(f"Unknown preset {args.team!r}. Choose one of: {', '.join(PRESETS)}; or file.py:name.")
+        if args.lean and args.team != "lean":
+            raise InputError(f"{args.team} is a paper's method, and stays as it is. Run the preset lean instead.")
         return preset(args.team, documents=documents, **settings, **_selector(args, None)), {}
     found = load_object(args.team)
-    settings |= _selector(args, found)
+    settings |= _selector(args, found) | ({"lean": True} if args.lean else {})
     if own_model(found) and "model" in settings and args.model is None:
         raise InputError(f"{args.team} sets its own model. To change the model's settings, give --model as well.")
     team = remade(found, args.team, settings, has_documents=bool(documents))

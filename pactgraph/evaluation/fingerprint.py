@@ -61,6 +61,7 @@ def _plain(value: Any) -> Any:
             ],
             [list(protocols.items()) for protocols in (graph._edge_protocols, graph._branch_protocols)],
             *([graph.selector] if graph.selector else []),
+            *(["lean", graph._arrangement.settings.get("check")] if graph._lean and graph._arrangement else []),
             *(["keep_going"] if graph.keep_going else []),
             *([] if graph._arrangement or graph.rules == TeamRules() else [vars(graph.rules)]),
         ]

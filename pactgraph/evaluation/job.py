@@ -53,7 +53,8 @@ class TeamJob:
         fault = score = support = None
         task = {KIND: item.kind, QUESTION: as_asked(item)}
         try:
-            team, given = self.spec.build(item.documents, model, self.seed if self.sends_seed else None)
+            seed = self.seed if self.sends_seed else None
+            team, given = self.spec.build(item.documents, model, seed, split=bool(item.support))
             async for values in team.astream(
                 {**given, "question": item.question},
                 {"callbacks": [calls], "configurable": {"pactgraph_fold": False, **task}},

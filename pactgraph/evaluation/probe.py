@@ -65,9 +65,17 @@ def prompts_version(study: Study | None = None) -> str:
 
 
 def template_version(team: Team) -> str:
-    """For a template with prompts of its own. No preset uses it, so a change to it concerns only its teams."""
-    arrangement, spec = team.source._arrangement, "pact,template=supervisor,turns=3"
-    return _probe([TeamSpec.of(spec, spec)]) if arrangement and arrangement.template == "supervisor" else ""
+    """For the parts with prompts of their own, so that a change to one concerns only the teams that use it."""
+    graph = team.source
+    specs = (
+        ["pact,template=supervisor,turns=3"]
+        if graph._arrangement and graph._arrangement.template == "supervisor"
+        else []
+    )
+    reads = any(getattr(member, "reading_budget", None) for member in graph._members.values())
+    if reads or graph._lean or graph.protocol.name == "numbered":
+        specs += ["lean", "lean,pooled=true,reading_budget=10", "lean,template=debate,turns=2"]
+    return _probe(TeamSpec.of(spec, spec) for spec in specs) if specs else ""
 
 
 def _probe(entrants: Iterable[TeamSpec]) -> str:

@@ -31,7 +31,8 @@ SOLOS = {"solo": slice(None), "solo-half": slice(None, None, 2)}
 
 _SOLO = "Answer the question, from your documents if you have any."
 _SELECTING = ("policy", "allow_raw", "stronger", "kind")
-_OVERRIDES = ("template", "protocol", "history", "turns", "early_stop", "budget", *_SELECTING)
+_READING = ("reading_budget", "reader_model", "pooled", "lean")
+_OVERRIDES = ("template", "protocol", "history", "turns", "early_stop", "budget", *_READING, *_SELECTING)
 # Not at every comma: `protocol=pact:state,result` has one of its own.
 _BEFORE_OVERRIDE = re.compile(r"\s*,\s*(?=[\w-]+\s*=)")
 
@@ -79,9 +80,17 @@ class TeamSpec:
             )
 
     def build(
-        self, documents: tuple[Document, ...], model: BaseChatModel | None, seed: int | None = None
+        self,
+        documents: tuple[Document, ...],
+        model: BaseChatModel | None,
+        seed: int | None = None,
+        *,
+        split: bool = True,
     ) -> tuple[Team, dict[str, Any]]:
-        """The team, and what to give it besides the question. Without a `seed`, models are left as they are."""
+        """The team, and what to give it besides the question. Without a `seed`, models are left as they are.
+
+        `split` says that the data set keeps its evidence apart, so that `lean` does too.
+        """
         settings = dict(self.overrides)
         if "protocol" in settings:
             settings["protocol"] = as_protocol(self._found(settings["protocol"]))
@@ -89,6 +98,10 @@ class TeamSpec:
         settings["model"] = self._sampling(load_model(model or own_model(found)), seed)
         if selecting := {name: settings.pop(name) for name in (*_SELECTING, "calibrating") if name in settings}:
             settings["selector"] = self._selector(own_selector(found), selecting, settings["model"])
+        if "reader_model" in settings:
+            settings["reader_model"] = self._sampling(_sampling_as(settings["model"], settings["reader_model"]), seed)
+        if misplaced := settings.keys() & ({"lean"} if isinstance(found, str) and found in PRESETS else {"pooled"}):
+            raise InputError(f"The team {self.name} has no setting {misplaced.pop()!r}.")
         if not isinstance(found, str):
             return self._own(found, settings, documents, seed)
         if found in SOLOS:
@@ -99,7 +112,9 @@ class TeamSpec:
             template = settings.get("template") or PRESETS[found].template or ("dialogue" if documents else None)
             if self.study and template == "dialogue":
                 settings = {**self.study.dialogue, **settings}
-            team = _with_halves(preset(found, documents=documents, **settings), documents)
+            pooled = settings.pop("pooled", found == "lean" and not split)
+            team = preset(found, documents=documents, pooled=pooled, **settings)
+            team = team if pooled else _with_halves(team, documents)
         return as_in_paper(team) if self.study else team, {}
 
     @property
@@ -110,9 +125,7 @@ class TeamSpec:
         """Made once, so that its file is read once and it warns once."""
         if not self._made:
             if isinstance(spec := selecting.get("stronger"), str):
-                names = ("max_tokens", "temperature", "top_p")
-                shared = {name: getattr(model, name) for name in names if getattr(model, name, None) is not None}
-                selecting["stronger"] = load_model(spec, **shared)
+                selecting["stronger"] = _sampling_as(model, spec)
             self._made.append(own._changed(**selecting))
         return self._made[0]
 
@@ -153,6 +166,12 @@ def seeded(model: BaseChatModel, seed: int | None) -> BaseChatModel:
     return model.model_copy(update={"seed": own + seed}) if "seed" in type(model).model_fields else model
 
 
+def _sampling_as(model: BaseChatModel, spec: str) -> BaseChatModel:
+    """The model that `spec` names, with the cap and the sampling of `model`."""
+    names = ("max_tokens", "temperature", "top_p")
+    return load_model(spec, **{name: getattr(model, name) for name in names if getattr(model, name, None) is not None})
+
+
 def _digest_files(base: str, overrides: Mapping[str, Any]) -> str:
     paths = [Path(each.rpartition(":")[0]) for each in (base, overrides.get("protocol", "")) if ".py" in each]
     paths += [Path(overrides["policy"])] if isinstance(overrides.get("policy"), str) else []
@@ -164,11 +183,11 @@ def _override(pair: str, spec: str) -> tuple[str, Any]:
     key = key.replace("-", "_")
     if key not in _OVERRIDES:
         raise InputError(f"Unknown setting {key!r} in the team {spec!r}. Choose from: {', '.join(_OVERRIDES)}.")
-    if key in ("early_stop", "allow_raw"):
+    if key in ("early_stop", "allow_raw", "pooled", "lean"):
         if value.lower() not in ("true", "false"):
             raise InputError(f"In the team {spec!r}, {key} must be true or false.")
         return key, value.lower() == "true"
-    if key in ("turns", "budget"):
+    if key in ("turns", "budget", "reading_budget") and (key, value) != ("reading_budget", "auto"):
         if not value.isdecimal() or int(value) < 1:
             raise InputError(f"In the team {spec!r}, {key} must be a whole number of at least 1.")
         return key, int(value)

@@ -18,7 +18,7 @@ from pactgraph.agent import Agent, GraphAgent, describe_member
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects, EffectsRunnable, inline
 from pactgraph.errors import InputError
-from pactgraph.graph.agent_node import loop_for
+from pactgraph.graph.agent_node import inquiry_for, loop_for
 from pactgraph.graph.function_node import function_turn
 from pactgraph.graph.io_nodes import ANSWER, QUESTION, give_answer, take_question
 from pactgraph.graph.routes import leading_protocol, reachable, routes_from
@@ -116,6 +116,10 @@ def _add_turns(graph: GraphDefinition, wired: WiredGraph, members: Members, edge
                 {r.protocol: ModelClient(load_model(r.protocol.model)) for r in routes[name] if r.protocol.model},
                 not isinstance(member, GraphAgent) and client_for(own_model).small,
             )
+            if name in graph._reply_formats and member.reading_budget and (member.documents or member.retriever):
+                raise InputError(f"{name} gives orders, so it cannot have a reading budget. Give it to a worker.")
+            if name not in graph._reply_formats:
+                agent = replace(agent, start_inquiry=inquiry_for(member, agent.protocol, graph, client_for))
             if selection and name in selection.clients and (model := to_escalate_to(selection.selector)):
                 start_loop, small = loop_for(member, partial(client_for, model)), client_for(model).small
                 agent = replace(agent, stronger=replace(agent, start_loop=start_loop, small_model=small))
@@ -137,6 +141,7 @@ def _graph_spec(
 ) -> GraphSpec:
     raw = [RAW] if graph.selector and graph.selector.allow_raw else []
     ways_out = [answering for name in routes if (answering := _answering(edges[name])) != "no"]
+    formats = graph._reply_formats
     by_default = ways_out == ["must"] and graph.rules == TeamRules()
     return GraphSpec(
         default=graph.protocol,
@@ -148,10 +153,13 @@ def _graph_spec(
         turns=graph.turns,
         nodes=tuple(routes),
         keys=tuple(graph.channels),
-        dealt_to=tuple(members) if graph._deals_documents else (),
+        dealt_to=tuple(name for name in members if graph._deals_documents and not (graph._lean and name in formats)),
         holders=frozenset(name for name, member in members.items() if _holds_documents(member)),
         rules=graph.rules,
         answer_ends_run=by_default if graph.rules.answer_ends_run is None else graph.rules.answer_ends_run,
+        chosen_from={name: m.documents for name, m in members.items() if isinstance(m, Agent) and m.reading_budget},
+        lean=graph._lean,
+        revisits=graph._revisits,
     )
 
 
@@ -166,7 +174,7 @@ def _inheriting(member: Agent | Team, graph: GraphDefinition) -> Agent | Team:
 
 def _holds_documents(member: Agent | Team) -> bool:
     if isinstance(member, Agent):
-        return bool(member.documents)
+        return bool(member.documents or member.retriever)
     return any(map(_holds_documents, member.source._members.values()))
 
 

@@ -8,7 +8,7 @@ from langgraph.types import Command
 
 from pactgraph._langgraph.runtime import is_streamed, read_state, tasks_in_step
 from pactgraph.base.text import well_formed
-from pactgraph.channel import Channel, Turn
+from pactgraph.channel import Channel, Turn, how_much_was_read
 from pactgraph.document import as_documents
 from pactgraph.errors import InputError, PactError
 from pactgraph.graph import chat
@@ -55,6 +55,8 @@ def give_answer(config: RunnableConfig, *, rules: TeamRules, deferred: list[str]
     if not answer and channel.failures and stop != "budget":
         last = channel.failures[-1]
         raise PactError(f"The team has no answer without {last.agent}, which failed. {last.error}")
+    if not answer and stop == "answered" and _not_found(channel):
+        stop = "not_found"
     update: dict[str, Any] = {"answer": answer, "stop": stop}
     text = answer or why_no_answer(channel, stop)
     if is_streamed(config) and not run_context(config).inner:
@@ -65,7 +67,14 @@ def give_answer(config: RunnableConfig, *, rules: TeamRules, deferred: list[str]
     return update
 
 
+def _not_found(channel: Channel) -> bool:
+    looked = [turn for turn in channel.current if turn.coverage]
+    return bool(looked) and not any(message.cut_off for message in looked[-1].messages)
+
+
 def why_no_answer(channel: Channel, stop: str) -> str:
+    if stop == "not_found":
+        return f"The answer was not found in the documents. {how_much_was_read(channel)}".strip()
     if stop != "answered":
         return f"The team stopped without an answer ({stop.replace('_', ' ')})."
     last = next((turn.messages[0] for turn in reversed(channel.current) if turn.messages), None)

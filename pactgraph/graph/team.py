@@ -57,6 +57,10 @@ class GraphDefinition(StateGraph[Any, Any, Any, Any]):
     _deals_documents: bool
     _routes_on_output = False
     """Whether routers take the node's output. LangGraph copies the whole state for one that takes the state."""
+    _lean = False
+    """Whether every agent holds all of the input's documents, and an answer must rest on the documents."""
+    _revisits = False
+    """Whether an agent that needs to read on gets another turn for it, so that a teammate may go first."""
     _arrangement: Arrangement | None = None
 
 

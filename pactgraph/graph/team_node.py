@@ -6,7 +6,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects
-from pactgraph.channel import Channel, Failure, Turn
+from pactgraph.channel import Channel, Coverage, Failure, Turn
 from pactgraph.decision import Decision
 from pactgraph.graph.io_nodes import why_no_answer
 from pactgraph.ledger import Charge, seen_from_outside
@@ -45,6 +45,7 @@ def team_turn(team: Runnable[Any, Any], context: TurnContext, decisions: TurnDec
         charges=_charges(inner, context),
         failures=tuple(Failure(agent=qualify((context.name,), f.agent), error=f.error) for f in inner.failures),
         history=context.node.history,
+        coverage=Coverage() if output["stop"] == "not_found" else None,
         decisions=tuple(_from_outside(decision, context) for decision in inner.decisions),
     )
     spent = any(budget.emptied for budget in context.run.budget.limits)

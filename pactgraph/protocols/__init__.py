@@ -5,10 +5,12 @@ from collections.abc import Callable
 from pactgraph.errors import InputError
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.protocols.baselines import Artifact, Concise, Conclusion, Full, Summary
+from pactgraph.protocols.numbered import Numbered
 from pactgraph.protocols.pact import Pact
 
 PROTOCOLS: dict[str, Callable[[], EdgeProtocol]] = {
     "pact": Pact,
+    "numbered": Numbered,
     "full": Full,
     "concise": Concise,
     "conclusion": Conclusion,

@@ -93,6 +93,10 @@ class EdgeProtocol:
         """
         return ""
 
+    def _ask(self, view: TurnView) -> str:
+        """The last words of the prompt, if they are not the usual ones."""
+        return ""
+
     def form(self, view: TurnView) -> Form | None:
         """The shape to enforce on the reply, where the engine can."""
         return None

@@ -84,6 +84,8 @@ class ReplyFormat:
 
     def ask(self) -> str:
         """The last words of the prompt."""
+        if own := self.protocol._ask(self.view):
+            return own
         if self.view.chat:
             return CHAT_ASKS[self.view.answering]
         return aids.ask(self.view) if self.view.small_model else ASKS[self.view.answering]
@@ -207,7 +209,7 @@ class ReplyFormat:
 
     def _conclusion(self, reply: Reply) -> str:
         """What stands for an answer that was not labelled: the Result of a reply in form, or else all of the reply."""
-        if self._form is None:
+        if self._form is None and "state" not in self.protocol._asked_fields:
             return reply.text
         message = self._projected(reply)
         return ("" if message.malformed else message.text) or self.as_read_by(self.protocol, reply).text

@@ -1,5 +1,6 @@
 """What a run was asked, how it ended, and its totals."""
 
+from pactgraph.channel import how_much_was_read
 from pactgraph.report.figures import RunFigures
 from pactgraph.report.markup import Html, fields, html, joined, name, prose, tag
 from pactgraph.report.sources import histories_of, models_of, protocols_of
@@ -8,6 +9,7 @@ STOPS = {
     "answered": "Answered",
     "turn_limit": "Stopped at the turn limit",
     "budget": "Stopped at the token budget",
+    "not_found": "Not found in the documents",
     "paused": "Paused for a reply",
     "interrupted": "Interrupted",
     "error": "Failed",
@@ -33,6 +35,7 @@ def outcome(figures: RunFigures) -> Html:
         fields(
             ("Question", html(prose(questions[-1]), earlier if len(questions) > 1 else None) if questions else ""),
             ("Answer", tag("div.answer", prose(run.answer)) if run.answer else tag("small", "none")),
+            ("Reading", how_much_was_read(run.channel)),
             ("Error", tag("div.error", prose(run.error)) if run.error else ""),
             ("Failed turns", html(failed)),
         ),

@@ -13,12 +13,12 @@ from langgraph.types import Checkpointer
 from pactgraph.base.effects import inline
 from pactgraph.channel import History
 from pactgraph.graph.team import Team
-from pactgraph.message import PactMessage
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.protocols.rules import TeamRules
 from pactgraph.selector.selector import SelectorLike
+from pactgraph.templates import lean_debate
 from pactgraph.templates.common import Member, start_graph
-from pactgraph.templates.vote import vote
+from pactgraph.templates.vote import count_votes
 
 
 def debate(
@@ -35,6 +35,7 @@ def debate(
     keep_going: bool = False,
     store: BaseStore | None = None,
     context_schema: type[Any] | None = None,
+    lean: bool = False,
 ) -> Team:
     """Let the agents answer in parallel and revise, then take the majority of their last answers.
 
@@ -51,6 +52,7 @@ def debate(
         keep_going: Whether to go on without an agent or a nested team that fails. `channel.failures` then names it.
         store: A LangGraph store, for tools and functions.
         context_schema: The type of the `context` that a run is given, as in LangGraph.
+        lean: Whether to start with the first two agents alone, and to stop as soon as the answers agree.
 
     Example:
         >>> from pactgraph import Agent, ScriptedModel, debate
@@ -72,16 +74,16 @@ def debate(
         keep_going=keep_going,
         store=store,
         context_schema=context_schema,
+        lean=lean,
     )
+    if lean:
+        lean_debate.wire(graph, names)
+        return graph.compile(checkpointer, name=name, store=store)
 
     def onward(others: list[str], state: dict[str, Any], config: RunnableConfig) -> list[str] | str:
         return END if state["channel"].turns_taken >= turns else others
 
-    def count_votes(messages: Sequence[PactMessage]) -> str:
-        latest = {message.sender: message.answer for message in messages if message.answer}
-        return vote([latest[agent] for agent in names if agent in latest])
-
-    graph.rules = TeamRules(may_answer=lambda *_: "must", choose_answer=count_votes)
+    graph.rules = TeamRules(may_answer=lambda *_: "must", choose_answer=partial(count_votes, names))
     for agent in names:
         others = [other for other in names if other != agent] or names
         graph.add_edge(START, agent)

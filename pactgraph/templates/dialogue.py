@@ -13,10 +13,12 @@ from langgraph.types import Checkpointer
 from pactgraph._langgraph.runtime import read_state
 from pactgraph.base.effects import inline
 from pactgraph.channel import Channel, History
+from pactgraph.errors import InputError
 from pactgraph.graph.team import Team
 from pactgraph.protocols.base import Answering, EdgeProtocol
 from pactgraph.protocols.rules import TeamRules
 from pactgraph.selector.selector import SelectorLike
+from pactgraph.templates import lean_dialogue
 from pactgraph.templates.common import Member, listed, start_graph
 
 
@@ -35,6 +37,7 @@ def dialogue(
     keep_going: bool = False,
     store: BaseStore | None = None,
     context_schema: type[Any] | None = None,
+    lean: bool = False,
 ) -> Team:
     """Let the agents speak in rotation until one answers.
 
@@ -52,6 +55,8 @@ def dialogue(
         keep_going: Whether to go on without an agent or a nested team that fails. `channel.failures` then names it.
         store: A LangGraph store, for tools and functions.
         context_schema: The type of the `context` that a run is given, as in LangGraph.
+        lean: Whether the agent with the best match opens, and only those who are needed speak. `turns` is then four
+            for each agent by default.
 
     Example:
         >>> from pactgraph import Agent, ScriptedModel, dialogue
@@ -61,7 +66,7 @@ def dialogue(
         >>> out["answer"], out["channel"].turns_taken
         ('Bergen', 2)
     """
-    turns = 2 * len(listed(agents)) if turns is None else turns
+    turns = (lean_dialogue.TURNS_EACH if lean else 2) * len(listed(agents)) if turns is None else turns
     graph, names = start_graph(
         "dialogue",
         agents,
@@ -74,8 +79,14 @@ def dialogue(
         keep_going=keep_going,
         store=store,
         context_schema=context_schema,
+        lean=lean,
         early_stop=early_stop,
     )
+    if lean:
+        if not early_stop:
+            raise InputError("A lean dialogue stops as soon as it can, so it cannot go without the early stop.")
+        lean_dialogue.wire(graph, names)
+        return graph.compile(checkpointer, name=name, store=store)
 
     def may_answer(agent: str, channel: Channel, holders: frozenset[str]) -> Answering:
         heard = channel.speakers - {agent}

@@ -1,5 +1,6 @@
 """Find a template by name or a user's own team in its file, and make a team again with other settings."""
 
+import copy
 import importlib.util
 import inspect
 import sys
@@ -7,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pactgraph.agent import Agent
+from pactgraph.agent import Agent, GraphAgent
 from pactgraph.base.text import describe
 from pactgraph.errors import InputError
 from pactgraph.graph.builder import PactGraph, copy_of
@@ -42,6 +43,10 @@ def load_object(reference: str) -> Any:
 def arrange(template: str, agents: Sequence[Member], *, early_stop: bool = True, **settings: Any) -> Team:
     """Apply a template, given by name or as `file.py:name`. Settings that are None take the template's defaults."""
     settings = {name: value for name, value in settings.items() if value is not None}
+    if template != "pipeline":
+        settings.pop("check", None)
+    if template not in ("dialogue", "debate", "pipeline"):
+        settings.pop("lean", None)
     if template in TEMPLATES:
         return TEMPLATES[template](agents, **settings, **({"early_stop": early_stop} if template == "dialogue" else {}))
     if ".py" not in template:
@@ -73,6 +78,8 @@ def remade(
 ) -> Team:
     """A team, a `PactGraph` or a list of agents, compiled with the `given` settings and `each` applied to members."""
     settings = dict(given)
+    if reading := {key: settings.pop(key) for key in ("reading_budget", "reader_model") if key in settings}:
+        return remade(found, name, settings, has_documents=has_documents, each=lambda m: _reading(each(m), **reading))
     if isinstance(found, Agent | list | tuple):
         agents = [each(agent) for agent in ([found] if isinstance(found, Agent) else found)]
         has_documents = has_documents or any(getattr(agent, "documents", None) for agent in agents)
@@ -87,8 +94,20 @@ def remade(
         return arrange(settings.pop("template", template), list(map(each, members)), **{**arranged, **settings})
     if "template" in settings or "early_stop" in settings:
         raise InputError(f"{name} has its own edges, so a template and the early stop do not apply to it.")
+    if "lean" in settings:
+        raise InputError(f"{name} has its own edges, so --lean does not apply to it. It can take --reading-budget.")
     vars(graph).update(settings, _members={node: each(member) for node, member in graph._members.items()})
     return graph.compile(name=found.name, store=found.store) if isinstance(found, Team) else graph.compile()
+
+
+def _reading(member: Any, reading_budget: Any = None, reader_model: Any = None) -> Any:
+    """A member with these settings, if it is one that can take them."""
+    if not isinstance(member, Agent) or isinstance(member, GraphAgent):
+        return member
+    other = copy.copy(member)
+    other.reading_budget = reading_budget or member.reading_budget or "auto"
+    other.reader_model = reader_model or member.reader_model
+    return other
 
 
 def takes_documents(team: Team) -> bool:

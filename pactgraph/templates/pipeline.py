@@ -1,6 +1,6 @@
 """Setting B: each agent speaks once, in order, and the last one answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,9 +10,11 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
 from pactgraph.channel import History
+from pactgraph.errors import InputError
 from pactgraph.graph.team import Team
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.selector.selector import SelectorLike
+from pactgraph.templates import lean_pipeline
 from pactgraph.templates.common import Member, listed, start_graph
 
 
@@ -30,6 +32,8 @@ def pipeline(
     keep_going: bool = False,
     store: BaseStore | None = None,
     context_schema: type[Any] | None = None,
+    lean: bool = False,
+    check: Callable[[str], bool | str] | None = None,
 ) -> Team:
     """Run the agents in order. The last one answers.
 
@@ -46,6 +50,8 @@ def pipeline(
         keep_going: Whether to go on without an agent or a nested team that fails. `channel.failures` then names it.
         store: A LangGraph store, for tools and functions.
         context_schema: The type of the `context` that a run is given, as in LangGraph.
+        lean: Whether the first agent answers, and the others are called only if that answer fails a check.
+        check: For a lean pipeline. It takes the first answer, and returns True, or False or what is wrong with it.
 
     Example:
         >>> from pactgraph import Agent, ScriptedModel, pipeline
@@ -67,7 +73,14 @@ def pipeline(
         keep_going=keep_going,
         store=store,
         context_schema=context_schema,
+        lean=lean,
+        check=check,
     )
-    for sender, receiver in pairwise([START, *names, END]):
-        graph.add_edge(sender, receiver)
+    if check and not (lean and callable(check) and min(turns, len(names)) > 1):
+        raise InputError("check is a function, for a pipeline with lean=True and at least two turns.")
+    if lean and min(turns, len(names)) > 1:
+        lean_pipeline.wire(graph, names, check)
+    else:
+        for sender, receiver in pairwise([START, *names, END]):
+            graph.add_edge(sender, receiver)
     return graph.compile(checkpointer, name=name, store=store)

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 
+from pactgraph.message import PactMessage
+
 _NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|[-+]?\.\d+")
 _FRACTION = re.compile(r"(-?)(?:(\d+) ?/ ?([1-9]\d*)|\\[dt]?frac\{(\d+)\}\{([1-9]\d*))")
 _DRESSING = re.compile(r"\\(?:boxed|text|mathrm)\b|[$*`]")
@@ -52,3 +54,9 @@ def vote(answers: Sequence[str]) -> str:
     ballots = [(normalise(answer), answer) for answer in answers if answer.strip()]
     counts = Counter(key for key, _ in ballots)
     return max(ballots, key=lambda ballot: counts[ballot[0]], default=("", ""))[1]
+
+
+def count_votes(voters: Sequence[str], messages: Sequence[PactMessage]) -> str:
+    """The vote on each voter's last answer."""
+    latest = {message.sender: message.answer for message in messages if message.answer}
+    return vote([latest[voter] for voter in voters if voter in latest])

@@ -55,6 +55,10 @@ class GraphSpec:
     """Those with documents of their own."""
     rules: TeamRules
     answer_ends_run: bool
+    chosen_from: Mapping[str, tuple[Document, ...]]
+    """The agents that have a reading budget, each with its own documents."""
+    lean: bool
+    revisits: bool
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,8 @@ class RunContext:
     shown: dict[tuple[str, bool], str] = field(default_factory=dict)
     """A cache of messages as rendered for prompts."""
     exchanges: prompt.Exchanges = field(default_factory=dict)
+    libraries: list[Any] = field(default_factory=list)
+    """Those of the input's documents, which are kept while the run lasts."""
     opened_by_template: set[str] = field(default_factory=set)
     """See `Caller`. It is kept for one run, so that no run's result depends on another's."""
 
@@ -222,7 +228,14 @@ class TurnContext:
     def dealt(self) -> dict[str, tuple[Document, ...]]:
         """Each agent's share of the input's documents."""
         documents = self.state.get("documents") if self.graph.dealt_to else None
+        if documents and self.graph.lean:
+            return dict.fromkeys(self.graph.dealt_to, as_documents(documents))
         return deal(as_documents(documents), self.graph.dealt_to) if documents else {}
+
+    @property
+    def has_documents(self) -> bool:
+        """Whether anyone in the team does."""
+        return bool(self.graph.holders or self.dealt or self.assignment[1])
 
     @cached_property
     def assignment(self) -> tuple[str, tuple[Document, ...]]:

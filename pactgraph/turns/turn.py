@@ -2,14 +2,15 @@
 
 decide    Is the turn taken at all? A team may have a selector: a policy that can skip or shorten a message, spare
           the sender's call, give the reader a stronger model, or have it start afresh from the task state.
-read      Choose the messages that the agent may see (its window), and lay out its prompt.
+read      Choose the messages that the agent may see (its window) and its passages, and lay out its prompt.
 think     Call its model and tools in private, and have a reply that misses the format repaired once. A prompt that
-          overflows the context is folded: older messages give way to a snapshot of the task.
+          overflows the context is folded: older messages give way to a snapshot of the task. An agent with a reading
+          budget reads on, and is asked again, while it lacks the answer.
 project   Make one message of the reply for each protocol that leaves the agent.
 write     Sign the messages, and hand them to the channel with what the turn cost.
 
-Each step takes values and returns a value, under a frozen `TurnContext`. Only the `AgentLoop` inside `think` changes
-as it goes. Functions and nested teams take turns too: they share `run_node` and `sign`.
+Each step takes values and returns a value, under a frozen `TurnContext`. Only the `AgentLoop` and the `Inquiry`
+change as they go. Functions and nested teams take turns too: they share `run_node` and `sign`.
 
 A function that returns `Effects` is a generator that yields whatever blocks, so that it serves sync and async runs
 alike. Read `yield from` as `await`.
@@ -18,6 +19,7 @@ alike. Read `yield from` as `await`.
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -34,6 +36,7 @@ from pactgraph.errors import ContextError, InputError
 from pactgraph.ledger import Reading
 from pactgraph.message import USER, PactMessage
 from pactgraph.protocols.base import EdgeProtocol, TurnView
+from pactgraph.protocols.numbered import Numbered, Numbering
 from pactgraph.protocols.reply import Reply
 from pactgraph.protocols.reply_format import CUT_OFF, Projection, Replies, ReplyFormat
 from pactgraph.protocols.typed import ResultType
@@ -42,6 +45,7 @@ from pactgraph.turns.budget import BudgetSpent
 from pactgraph.turns.client import ModelClient
 from pactgraph.turns.context import NodeSpec, TurnContext, Unfinished
 from pactgraph.turns.decisions import Selection, TurnDecisions
+from pactgraph.turns.inquiry import Inquiry
 from pactgraph.turns.loop import AgentLoop, LoopOutcome
 from pactgraph.turns.streaming import AnswerFeed, reply_id
 from pactgraph.turns.window import Window
@@ -68,6 +72,8 @@ class AgentSpec:
     """For the protocols that have a model of their own, as `Summary` can."""
     small_model: bool = False
     """Whether its model gets the aids for tiny models."""
+    start_inquiry: Callable[[TurnContext], Inquiry] | None = None
+    """Only an agent that chooses what to read, or must cite what it read, has one."""
     stronger: "AgentSpec | None" = None
     """The same agent on the model that a selector escalates to."""
 
@@ -111,18 +117,25 @@ def run_node(
 def agent_turn(spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None) -> Effects[Any]:
     if decisions and decisions.escalated:
         spec = spec.stronger or spec
-    window, reply_format = read(spec, context, decisions)
-    loop = spec.start_loop(context, window)
+    inquiry = spec.start_inquiry(context) if spec.start_inquiry and context.has_documents else None
+    loop = None
     try:
-        thought = yield from think(spec, context, loop, reply_format)
-        projection = project(context, thought)
-        return write(context, decisions, projection, thought.outcome)
+        if inquiry:
+            yield from inquiry.begin(partial(read, spec, context, decisions, inquiry))
+        window, reply_format = read(spec, context, decisions, inquiry)
+        loop = spec.start_loop(context, window)
+        thought = yield from think(spec, context, loop, reply_format, inquiry)
+        projection = project(context, thought, inquiry)
+        return write(context, decisions, projection, thought.outcome, inquiry)
     except BaseException as error:
-        context.abandon(error, loop.outcome().charges, loop.outcome().update)
+        charges, update = (loop.outcome().charges, loop.outcome().update) if loop else ((), None)
+        context.abandon(error, charges + (inquiry.charges if inquiry else ()), update)
         raise
 
 
-def read(spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None) -> tuple[Window, ReplyFormat]:
+def read(
+    spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None, inquiry: Inquiry | None
+) -> tuple[Window, ReplyFormat]:
     """What the model is shown, and what it is asked to write."""
     agent, channel = spec.agent, context.channel
     window = Window.open(context)
@@ -130,14 +143,16 @@ def read(spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None)
         window = window.refreshed(decisions.since)
     task, documents = context.assignment
     in_chat = bool(channel.asked.origin)  # The question came from a chat message, and has its id.
+    # A reply in a chat follows no protocol, unless it is typed or must cite its sources.
+    in_prose = in_chat and not (agent.result_type or (inquiry and inquiry.standard.must_cite))
     view = TurnView(
         sender=context.name,
         question=f"{channel.question}\n{task}".strip(),
         received=tuple(message for _, message in window.selected if message.sender != USER),
-        documents=agent.documents + documents,
+        documents=inquiry.documents if inquiry else agent.documents + documents,
         has_tools=agent.has_tools,
         answering=context.answering,
-        chat=in_chat and context.answering != "no" and context.gives_the_answer and not agent.result_type,
+        chat=in_prose and context.answering != "no" and context.gives_the_answer,
         small_model=spec.small_model,
     )
     reply_format = spec.reply_format(
@@ -146,18 +161,30 @@ def read(spec: AgentSpec, context: TurnContext, decisions: TurnDecisions | None)
     # A growing window shows every message but no snapshot of the task, which is where others see the conflicts.
     own_conflicts = [each for each in channel.task.conflicts if window.growing and context.name in each.authors]
     asks = [*map(prompt.render_conflict, own_conflicts), task, decisions.ask if decisions else ""]
-    asks += [prompt.CALL_TOOLS_FIRST if agent.has_tools else "", reply_format.ask()]
+    asks += [prompt.CALL_TOOLS_FIRST] if agent.has_tools else []
+    asks.append(inquiry.ask(reply_format) if inquiry else reply_format.ask())
     system = prompt.system_text(context.name, list(spec.teammates), agent.instructions, reply_format.instructions())
-    return replace(window, system=system, documents=view.documents, ask="\n\n".join(filter(None, asks))), reply_format
+    window = replace(window, system=system, documents=view.documents, ask="\n\n".join(filter(None, asks)))
+    if isinstance(spec.protocol, Numbered) and not reply_format.gives_orders:
+        numbering = Numbering(view.documents, view.received)
+        window = replace(window, documents=numbering.documents, renumbered=numbering.messages)
+    return window, reply_format
 
 
-def think(spec: AgentSpec, context: TurnContext, loop: AgentLoop, reply_format: ReplyFormat) -> Effects[Thought]:
+def think(
+    spec: AgentSpec, context: TurnContext, loop: AgentLoop, reply_format: ReplyFormat, inquiry: Inquiry | None
+) -> Effects[Thought]:
     """Make every call of the turn. None of them is seen by another agent."""
-    try:
-        first = yield from loop.run(reply_format, spec.agent.max_tool_rounds, _answer_feed(context, reply_format))
+
+    def ask(reply_format: ReplyFormat) -> Effects[tuple[Reply, ReplyFormat]]:
+        feed = _answer_feed(context, reply_format, inquiry)
+        reply = yield from loop.run(reply_format, spec.agent.max_tool_rounds, feed)
         if results := tuple(loop.tools.results):
             reply_format = replace(reply_format, view=replace(reply_format.view, tool_results=results))
-        first = first or (yield from loop.follow_up(reply_format, prompt.TOOLS_ARE_OVER))
+        return reply or (yield from loop.follow_up(reply_format, prompt.TOOLS_ARE_OVER)), reply_format
+
+    try:
+        first, reply_format = yield from (inquiry.pursue(loop, reply_format, ask) if inquiry else ask(reply_format))
     except BudgetSpent:
         return Thought(None, reply_format, loop.outcome())
     streamed = bool(context.run.answer.sent)
@@ -171,12 +198,13 @@ def think(spec: AgentSpec, context: TurnContext, loop: AgentLoop, reply_format: 
     return Thought(Replies(first, final, rewritten, streamed), reply_format, loop.outcome())
 
 
-def _answer_feed(context: TurnContext, reply_format: ReplyFormat) -> AnswerFeed | None:
+def _answer_feed(context: TurnContext, reply_format: ReplyFormat, inquiry: Inquiry | None) -> AnswerFeed | None:
     """What streams the answer to the user. A typed result may yet need a repair, so it waits until it is whole."""
     live = context.answering != "no" and context.gives_the_answer and not reply_format.result_type
     if not (live and is_streamed(context.config)):
         return None
-    return AnswerFeed(context.run.answer, reply_id(context.channel), reply_format.answer_so_far)
+    so_far = partial(inquiry.standard.answer_so_far, reply_format) if inquiry else reply_format.answer_so_far
+    return AnswerFeed(context.run.answer, reply_id(context.channel), so_far)
 
 
 def _repaired(loop: AgentLoop, reply_format: ReplyFormat, reply: Reply) -> Effects[Reply]:
@@ -193,7 +221,7 @@ def _repaired(loop: AgentLoop, reply_format: ReplyFormat, reply: Reply) -> Effec
     return reply_format.better(reply, repair)
 
 
-def project(context: TurnContext, thought: Thought) -> Projection:
+def project(context: TurnContext, thought: Thought, inquiry: Inquiry | None) -> Projection:
     """The messages, each with the task updates that the agent's tools made."""
     replies, outcome = thought.replies, thought.outcome
     if replies is None:
@@ -212,12 +240,21 @@ def project(context: TurnContext, thought: Thought) -> Projection:
         return message.model_copy(update=fields)
 
     projection = thought.reply_format.project(replies, context.routes(outcome.goto))
+    if inquiry:
+        projection = inquiry.standard.applied(thought.reply_format, replies, projection)
     return replace(projection, messages=[(route, finished(message)) for route, message in projection.messages])
 
 
-def write(context: TurnContext, decisions: TurnDecisions | None, projection: Projection, outcome: LoopOutcome) -> Any:
+def write(
+    context: TurnContext,
+    decisions: TurnDecisions | None,
+    projection: Projection,
+    outcome: LoopOutcome,
+    inquiry: Inquiry | None,
+) -> Any:
     """The node's output: the turn for the channel, and whatever the tools wrote to the rest of the state."""
-    if outcome.out_of_budget and not outcome.charges:
+    charges = outcome.charges + (inquiry.charges if inquiry else ())
+    if outcome.out_of_budget and not charges:
         return node_output(None, "budget")
     turn = sign(
         context,
@@ -225,11 +262,12 @@ def write(context: TurnContext, decisions: TurnDecisions | None, projection: Pro
         projection,
         outcome.readings,
         outcome.tool_results,
-        charges=outcome.charges,
+        charges=charges,
         history=context.node.history,
         ask=outcome.window.ask,
         fold=outcome.window.fold,
         counts=outcome.call_counts,
+        coverage=inquiry.coverage if inquiry else None,
     )
     output = node_output(turn, "budget" if outcome.out_of_budget else None, outcome.state, outcome.goto)
     # Each write to a key with a reducer needs a command of its own, or only the last would count.

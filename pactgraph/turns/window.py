@@ -1,6 +1,6 @@
 """What an agent's model is shown in one turn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from pactgraph.document import Document
 from pactgraph.message import USER, PactMessage
 from pactgraph.protocols import history
 from pactgraph.protocols.base import EdgeProtocol
+from pactgraph.protocols.numbered import Numbered
 from pactgraph.turns import folding
 from pactgraph.turns.context import TurnContext
 from pactgraph.turns.prompt import Prompt, build_prompt, outline_task, render_message, render_task
@@ -26,6 +27,8 @@ class Window:
     """The questions and messages that the history lets the agent read, less those that were folded away."""
     system: str = ""
     documents: Sequence[Document] = ()
+    renumbered: Mapping[str, PactMessage] | None = None
+    """Where sentences are numbered: what stands for each message that quotes some, by its id."""
     ask: str = ""
     snapshot: str = ""
     """Words that stand for what is not shown. They come just before `ask`."""
@@ -56,14 +59,14 @@ class Window:
     @cached_property
     def prompt(self) -> Prompt:
         if not self.folded_at:
-            return self._laid_out(self.selected, self.context.show, self.snapshot)
+            return self._laid_out(self.selected, self._show, self.snapshot)
         before = {message.id: message for turn, message in self.selected if turn.number < self.folded_at}
         asked = next((message for message in reversed(before.values()) if message.sender == USER), None)
 
         def show(message: PactMessage, own: bool) -> str:
             if message is asked:
                 return _question(message, self.clip)
-            text = self.context.show(message, own)
+            text = self._show(message, own)
             return folding.clipped(text, self.clip) if message.id in before else text
 
         return self._laid_out(self.selected, show, self.snapshot)
@@ -98,6 +101,11 @@ class Window:
         recorded = fold if self.growing else fold.model_copy(update={"snapshot": ""})
         return replace(self, selected=selected, snapshot=fold.snapshot, fold=recorded)._keeping(fold, channel.next_turn)
 
+    def _show(self, message: PactMessage, own: bool) -> str:
+        if self.renumbered and message.id in self.renumbered:
+            return render_message(self.renumbered[message.id], Numbered(), own=own)
+        return self.context.show(message, own)
+
     def _keeping(self, fold: Fold, number: int) -> "Window":
         kept = set(fold.kept)
         selected = [pair for pair in self.selected if pair[0].number >= number or pair[0].id in kept]
@@ -105,7 +113,9 @@ class Window:
 
     def _laid_out(self, selected: folding.Selected, show: Callable[[PactMessage, bool], str], snapshot: str) -> Prompt:
         name, closing, made = self.context.name, [snapshot, self.ask], self.context.run.exchanges
-        return build_prompt(name, self.system, self.documents, selected, show, closing, replay=self.growing, made=made)
+        # Shown its own message as its earlier reply, a model would copy sentences in place of naming them.
+        replay = self.growing and not (self.renumbered or name in self.context.graph.chosen_from)
+        return build_prompt(name, self.system, self.documents, selected, show, closing, replay=replay, made=made)
 
 
 def _question(message: PactMessage, clip: int) -> str:

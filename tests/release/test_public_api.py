@@ -8,7 +8,8 @@ import pactgraph
 
 TEMPLATE = "agents * model protocol history turns budget selector checkpointer name keep_going store context_schema"
 SIGNATURES = {
-    "Agent": "name instructions * model tools documents history result_type middleware description max_tool_rounds",
+    "Agent": "name instructions * model tools documents history result_type middleware description max_tool_rounds "
+    "max_tool_result reading_budget retriever reader_model",
     "PactGraph": "state_schema context_schema * model protocol history turns budget selector rules keep_going",
     "TeamRules": "* may_answer stop_when choose_answer answer_ends_run",
     "Pact": "fields * shortlist cutoff",
@@ -17,16 +18,17 @@ SIGNATURES = {
     "Form": "fields",
     "Reply": "text reasoning cut_off",
     "TurnView": "sender question received documents tool_results has_tools answering",
-    "dialogue": f"{TEMPLATE} early_stop",
-    "pipeline": TEMPLATE,
-    "debate": TEMPLATE,
+    "dialogue": f"{TEMPLATE} early_stop lean",
+    "pipeline": f"{TEMPLATE} lean check",
+    "debate": f"{TEMPLATE} lean",
     "supervisor": TEMPLATE,
     "as_tool": "agent * name description model protocol",
     "Workspace": "folder",
     "plan_tools": "",
     "write_report": "runs path * prices currency",
     "Prices": "* input output cached cache_write",
-    "preset": "name * documents model template protocol history turns early_stop budget selector checkpointer",
+    "preset": "name * documents model template protocol history turns early_stop budget selector checkpointer "
+    "keep_going store context_schema reading_budget reader_model pooled",
     "enable_tracing": "url * format content agent_services ui",
     "evaluate": "dataset teams * data model limit seeds concurrency out progress paper ray",
     "rewrite_history": "messages * mode keep keep_tools",
@@ -42,7 +44,7 @@ ATTRIBUTES = {
     "PactMessage": "id turn sender to action state result update "
     "answer protocol grounded source citations malformed cut_off text",
     "Citation": "sentence document place label",
-    "Channel": "messages task ledger question decisions turns_taken conclusions speakers answers failures",
+    "Channel": "messages task ledger question decisions turns_taken conclusions speakers answers failures unread",
     "Policy": "rules message_tokens thrift models stronger notes load save",
     "Measure": "ledger run",
     "Ledger": "usage edges agents models split",

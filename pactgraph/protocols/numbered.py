@@ -1,0 +1,136 @@
+"""PACT by number: the sender names its sentences, and pactgraph writes the State. Nothing can be misquoted."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from pactgraph.document import Document
+from pactgraph.message import Citation, PactMessage
+from pactgraph.protocols import evidence
+from pactgraph.protocols.base import EdgeProtocol, TurnView, labelled
+from pactgraph.protocols.reply import Reply, parse_handoff
+from pactgraph.protocols.search_line import without_search
+
+_BRIEF = "Write only what your teammates need."
+_STATE = '"State:" and the numbers of the sentences that {purpose}'
+_TOOLS = " To rely on a tool's result, quote it there word for word instead."
+ASKS = {
+    "no": f"Start with {_STATE.format(purpose='you rely on')}. Do not copy them.",
+    "must": f'Write {_STATE.format(purpose="prove the answer")}, then a line with "Final Answer:" and the answer.',
+}
+ONLY_NUMBERS = f"Write only {_STATE.format(purpose='give any part of what the question needs')}."
+
+_ONE = r"[\[(#]?\d{1,6}[\])]?"
+_SPAN = re.compile(rf"({_ONE})(?: ?[-–—] ?({_ONE}))?")
+_LIST = re.compile(rf"(?:sentences? )?\[?(?:{_ONE}(?: ?[-–—] ?{_ONE})?(?:[ ,;、，&]|and )*+)++\]?\.?", re.IGNORECASE)
+_MARKED = re.compile(r"(?<!\w)\[(\d{1,6}(?: ?[-–,] ?\d{1,6})*+)\]")
+_NOTHING = re.compile(r"\W*(none|nothing|n/?a)?\W*", re.IGNORECASE)
+_OWN_MARK = re.compile(r"(?<!\w)\[(\d+)\]")
+
+
+class Numbering:
+    """The sentences that a sender may quote, counted from 1: its documents', and then those that it was quoted."""
+
+    def __init__(self, documents: Iterable[Document], received: Iterable[PactMessage] = ()) -> None:
+        self._sources = list(documents)
+        self._positions: list[list[evidence.Position]] = []
+        self._known: set[tuple[str, str]] = set()
+        self.documents = tuple(self._marked(d, document) for d, document in enumerate(self._sources))
+        """As the sender reads them."""
+        self.messages = {message.id: self._renumbered(message) for message in received if message.citations}
+        """The same for messages, by id. A sentence that the prompt already has is left out of them."""
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def quote(self, numbers: Iterable[range]) -> evidence.Quoted | None:
+        """A number that no sentence has quotes nothing, and neither does a range that ends in one."""
+        known = (n for span in dict.fromkeys(numbers) if span.start >= 1 and span.stop <= len(self) + 1 for n in span)
+        return evidence.quote(self._sources, [position for n in known for position in self._positions[n - 1]])
+
+    def _marked(self, d: int, document: Document) -> Document:
+        parts = []
+        for n, sentence in enumerate(evidence.sentences(document.text)):
+            mark = self._add(document.title, sentence.text, [(d, n)]) if sentence.quotable else ""
+            parts += [_unmarked(sentence.before), mark, _unmarked(sentence.text)]
+        return document.model_copy(update={"text": "".join(parts)})
+
+    def _renumbered(self, message: PactMessage) -> PactMessage:
+        new = [each for each in message.citations if (each.document, each.sentence) not in self._known]
+        lines = []
+        for title, citations in groupby(new, key=lambda citation: citation.document):
+            lines.append(" ".join([*([f"{title}:"] if title else []), *map(self._heard, citations)]))
+        return message.model_copy(update={"state": "\n".join(lines), "source": ""})
+
+    def _heard(self, citation: Citation) -> str:
+        self._sources.append(as_source(citation))
+        whole = [(len(self._sources) - 1, n) for n in range(len(evidence.sentences(citation.sentence)))]
+        return self._add(citation.document, citation.sentence, whole) + _unmarked(citation.sentence)
+
+    def _add(self, title: str, sentence: str, positions: list[evidence.Position]) -> str:
+        self._known.add((title, sentence))
+        self._positions.append(positions)
+        return f"[{len(self)}]"
+
+
+class Numbered(EdgeProtocol):
+    """The sender's sentences are numbered, and its State is those that it names. It needs no constrained decoding."""
+
+    name = "numbered"
+
+    @property
+    def _asked_fields(self) -> tuple[str, ...]:
+        return ("state",)
+
+    def instructions(self, view: TurnView) -> str:
+        return "" if view.documents else _BRIEF
+
+    def _ask(self, view: TurnView) -> str:
+        if not (view.documents or any(message.citations for message in view.received)):
+            return ""
+        return ASKS["no" if view.answering == "no" else "must"] + _TOOLS * view.has_tools
+
+    def project(self, reply: Reply, view: TurnView) -> PactMessage:
+        numbering = Numbering(view.documents, view.received)
+        if not (len(numbering) or view.evidence):
+            return PactMessage(result=reply.text)
+        text, search = without_search(reply.text)
+        parsed = parse_handoff(text, ("state",), view.quoted_labels, view.answering)
+        written = parsed.fields.get("state")
+        if written is None and _LIST.fullmatch(parsed.before.partition("\n")[0].strip()):
+            written, parsed = parsed.before, parsed._replace(before="")
+        first, _, rest = (written or "").partition("\n")
+        if _LIST.fullmatch(first.strip()) or (_NOTHING.fullmatch(first) and not _MARKED.search(rest)):
+            state, found = "", numbering.quote(_spans(first))
+        else:
+            # It wrote sentences after all. Numbers beside them, or in its answer, still say which it means.
+            state, rest = written or "", ""
+            marks = " ".join(_MARKED.findall(state if written else text))
+            found = numbering.quote(_spans(marks)) if marks else evidence.find(state, view.evidence, view.received)
+        result = parsed.fields.get("result", "") or re.sub(r"(?i)^\s*result:", "", rest).strip()
+        return PactMessage(
+            action=parsed.fields.get("action", "") if search is None else f"Search: {search}",
+            result=parsed.around(result),
+            grounded=found is not None,
+            malformed=written is None and search is None and not found,
+            **(found._asdict() if found else {"state": state}),
+        )
+
+    def render(self, message: PactMessage) -> str:
+        return labelled(message) if message.action or message.state else message.text
+
+
+def as_source(citation: Citation) -> Document:
+    """A quoted sentence as a document, so that whoever quotes it again cites its first place."""
+    return Document(title=citation.document, text=citation.sentence, place=citation.place, first_line=None)
+
+
+def _spans(text: str) -> Iterator[range]:
+    for first, last in _SPAN.findall(text):
+        start, end = (int(number.strip("[](#)")) for number in (first, last or first))
+        yield range(start, end + 1)
+
+
+def _unmarked(text: str) -> str:
+    """A text's own footnote marks would pass for numbers."""
+    return _OWN_MARK.sub(r"(\1)", text) if "[" in text else text

@@ -1,0 +1,1 @@
+"""Choosing what to read of an agent's documents. No model is called here."""

@@ -1,0 +1,37 @@
+"""Tell a question about the whole, such as a summary, a count or a comparison of many, from one about a fact.
+
+These words only save a call. In any other wording or language, the model asks for the whole itself.
+"""
+
+import re
+from collections.abc import Sequence
+
+from pactgraph.reading.library import Library, Query
+
+_ABOUT_THE_WHOLE = re.compile(
+    r"(?i)\b(summar(y|ies|i[sz]e)|overview|tl;?dr|(main|key) (points|themes|ideas|findings|takeaways)|list (all|every)"
+    r"|(all|each|every|these)( of)?( the| these| my| our)? (document|file|report|contract|page|note)s?"
+    r"|zusammenfass\w+|fasse|résume[rz]?|resum(e|en|o|ir) (el|la|los|las|de|dos?|os?|est\w+)|riassu\w+|кратко)\b"
+    r"|总结|摘要|概括|要約|요약"
+)
+_ABOUT_MANY = re.compile(
+    r"(?i)\b(how (many|often)|count|number of|in total|compare|comparison|rank|all|each|every"
+    r"|wie viele|vergleich\w*|combien|comparez|cuánt[oa]s|quant[oaie]s?|сколько)\b|多少|いくつ"
+)
+_AS_GOOD = 0.6
+_SMALL = 8
+"""Documents within this many budgets are cheap enough to read whole when the question names only some."""
+
+
+def whole(library: Library, query: Query, budget: int) -> Sequence[int] | None:
+    """The passages that a question about the whole must read. None if it is about a fact."""
+    if not _ABOUT_THE_WHOLE.search(query.question):
+        if not _ABOUT_MANY.search(query.question):
+            return None
+        # "How many days is the notice?" singles out a passage. A count matches more of them alike than fit.
+        ranked, best = library.ranked(query), library.best(query, budget)
+        left_out = [score for n, score in ranked.items() if n not in best]
+        if ranked and max(left_out, default=0) < _AS_GOOD * max(ranked.values()):
+            return None
+    named = library.named_in(query.question) if library.tokens > _SMALL * budget else ()
+    return named or range(len(library.passages))

@@ -1,0 +1,80 @@
+import pytest
+
+from pactgraph import Agent, Document, Reply, ScriptedModel, TurnView, pipeline
+from pactgraph.protocols.numbered import Numbered, Numbering
+
+LEASE = Document(title="lease", text="Rent is due monthly. Pets are not allowed [3]. Notice is 30 days.", place="p. 2")
+RENT, NOTICE = "Rent is due monthly.", "Notice is 30 days."
+
+
+def project(text, answering="no"):
+    return Numbered().project(Reply(text), TurnView("a", documents=(LEASE,), answering=answering))
+
+
+def test_sentences_are_numbered_and_footnotes_cannot_pass_for_numbers():
+    assert Numbering([LEASE]).documents[0].text == f"[1]{RENT} [2]Pets are not allowed (3). [3]{NOTICE}"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "State: 1, 3",
+        "State: [3], [1].",
+        "**State:** 1 and 3",
+        "1, 3",
+        "State: sentences 1; 3",
+        "State: ١، ٣".replace("،", ","),
+        '{"state": "1, 3"}',
+        '{"state": [1, 3]}',
+        "State: [1] Rent is due weekly. [3] No notice is needed.",
+        "State:\n- [1] Rent\n- [3] Notice",
+        "State: 1, 3, 99",
+        f"State: {RENT} {NOTICE}",
+    ],
+)
+def test_the_state_is_the_named_sentences_in_their_own_words(reply):
+    message = project(reply)
+    assert (message.state, message.grounded) == (f"{RENT} […] {NOTICE}", True)
+    assert [citation.label for citation in message.citations] == ["lease, p. 2"] * 2
+
+
+@pytest.mark.parametrize("reply", ["State: 4", "State: 0", "State: 1-999999", "State: none", "State: 1 dog is fine."])
+def test_a_number_that_does_not_exist_grounds_nothing(reply):
+    message = project(reply)
+    assert (message.grounded, message.citations, message.malformed) == (False, (), False)
+
+
+def test_the_rest_of_the_reply_is_kept():
+    message = project("State: 1-2\n## Plan\nAsk about pets.\nSearch: deposit")
+    assert (len(message.citations), message.result, message.action) == (
+        2,
+        "## Plan\nAsk about pets.",
+        "Search: deposit",
+    )
+
+
+def test_a_search_line_within_an_answer_is_text():
+    model = ScriptedModel("State: 1\nFinal Answer: Steps\nSearch: the lease")
+    out = pipeline([Agent("a", documents=[LEASE])], model=model, protocol="numbered").invoke({"question": "How?"})
+    assert out["answer"] == "Steps\nSearch: the lease"
+
+
+def test_a_receiver_cites_what_it_was_quoted_with_its_first_place():
+    model = ScriptedModel({"a": "State: 3", "b": "State: 1\nFinal Answer: 30 days"})
+    team = pipeline([Agent("a", documents=[LEASE]), Agent("b")], model=model, protocol="numbered")
+    out = team.invoke({"question": "How long is the notice?"})
+    assert out["answer"] == "30 days" and out["channel"].messages[1].citations == out["channel"].messages[0].citations
+    assert f"[1]{NOTICE}" in model.requests[1][-1].text and RENT not in model.requests[1][-1].text
+
+
+@pytest.mark.parametrize("reply", ["State: 9\nFinal Answer: 90 days", "Final Answer: 90 days", "State: none\n90 days"])
+def test_an_answer_that_rests_on_no_sentence_is_not_given(reply):
+    team = pipeline([Agent("a", documents=[LEASE])], model=ScriptedModel(reply), protocol="numbered")
+    out = team.invoke({"question": "How long is the notice?"})
+    assert (out["answer"], out["stop"]) == ("", "not_found")
+    assert "90 days" in out["channel"].messages[0].text
+
+
+def test_without_documents_nothing_needs_citing():
+    out = pipeline([Agent("a")], model=ScriptedModel("391"), protocol="numbered").invoke({"question": "17 * 23?"})
+    assert (out["answer"], out["stop"]) == ("391", "answered")

@@ -1,0 +1,169 @@
+from random import Random
+
+import pytest
+from careful_reader import QUESTION, TWO_HOPS, among, careful, filler, prompts
+
+from pactgraph import Agent, InputError, ScriptedModel, debate, dialogue, pipeline, preset
+from pactgraph.templates.agreement import agree
+
+CHAINS = {
+    "two hops": (TWO_HOPS, QUESTION),
+    "three hops": (
+        {"x": TWO_HOPS["Halcyon Tern"], "y": "Greywater belongs to Ostrand.", "z": "Ostrand is near Bergen."},
+        QUESTION,
+    ),
+    "no shared word": ({"x": "That vessel came from Bergen."}, QUESTION),
+    "summary": ({"q1": "Sales rose.", "q2": "Costs fell.", "q3": "Staff left."}, "Write a summary."),
+}
+
+
+def lean_dialogue(hands, model):
+    agents = [Agent(f"a{n}", documents=hand, reading_budget=200) for n, hand in enumerate(hands)]
+    return dialogue(agents, model=model, protocol="numbered", lean=True)
+
+
+def senders(out):
+    return [message.sender for message in out["channel"].messages]
+
+
+@pytest.mark.parametrize("agents", [2, 5])
+@pytest.mark.parametrize("chain", CHAINS)
+def test_evidence_that_is_dealt_at_random_is_found(chain, agents):
+    facts, question = CHAINS[chain]
+    for seed in range(3):
+        random, hands = Random(seed), [[] for _ in range(agents)]
+        for document in among(facts, 30, seed):
+            random.choice(hands).append(document)
+        out = lean_dialogue(hands, careful(facts)).invoke({"question": question})
+        assert out["answer"] == "Bergen", seed
+        assert {citation.sentence for citation in out["channel"].messages[-1].citations} == set(facts.values())
+
+
+def test_the_best_match_opens_and_those_who_hold_nothing_useful_stay_silent():
+    tern, yard = ([*filler(5, seed=n), fact] for n, fact in enumerate(TWO_HOPS.items()))
+    model = careful(TWO_HOPS)
+    out = lean_dialogue([filler(5, seed=7), yard, filler(5, seed=8), tern], model).invoke({"question": QUESTION})
+    assert (out["answer"], senders(out)) == ("Bergen", ["a3", "a1"])
+    assert "Bergen" not in prompts(model)[0] and out["channel"].unread > 0.9
+
+
+def test_only_quoted_sentences_leave_an_agent():
+    hands = [
+        [("Halcyon Tern", f"{TWO_HOPS['Halcyon Tern']} The Tern's code is 4417.")],
+        [("Greywater", TWO_HOPS["Greywater"])],
+    ]
+    model = careful(TWO_HOPS)
+    out = lean_dialogue(hands, model).invoke({"question": QUESTION})
+    assert "4417" in prompts(model)[0] and "4417" not in prompts(model)[1] + out["channel"].model_dump_json()
+
+
+def test_a_dialogue_ends_when_nothing_is_left_to_read():
+    out = lean_dialogue([filler(6), filler(6, seed=1)], careful(TWO_HOPS)).invoke({"question": QUESTION})
+    assert (out["answer"], out["stop"], out["channel"].unread) == ("", "not_found", 0)
+
+
+@pytest.mark.parametrize("template", ["dialogue", "pipeline", "debate"])
+def test_the_input_s_documents_are_not_kept_apart(template):
+    model = careful(TWO_HOPS)
+    out = preset("lean", model=model, template=template).invoke(
+        {"question": QUESTION, "documents": among(TWO_HOPS, 20)}
+    )
+    assert (out["answer"], len(model.requests)) == ("Bergen", 2 if template == "debate" else 1)
+
+
+@pytest.mark.parametrize("template", ["dialogue", "pipeline", "debate"])
+def test_no_shape_answers_by_a_guess(template):
+    out = preset("lean", documents=filler(3), model=ScriptedModel("Final Answer: Lisbon"), template=template).invoke(
+        {"question": QUESTION}
+    )
+    assert (out["answer"], out["stop"]) == ("", "not_found")
+
+
+def test_a_lean_team_under_pact_takes_no_ungrounded_answer():
+    model = ScriptedModel("Action: I read.\nState: It is from Lisbon.\nResult: Lisbon.\nFinal Answer: Lisbon")
+    out = dialogue([Agent("a", documents="The Tern is a ship.")], model=model, lean=True).invoke({"question": QUESTION})
+    assert out["stop"] == "not_found"
+
+
+def lean_debate(script, **settings):
+    model = ScriptedModel(script)
+    team = debate([Agent(name) for name in "abcd"], model=model, protocol="conclusion", lean=True, **settings)
+    return team.invoke({"question": "What is 17 * 23?"}), model
+
+
+def test_a_debate_ends_when_two_independent_answers_agree():
+    out, model = lean_debate({"a": "Final Answer: 391", "b": "Final Answer: **391.0**"})
+    assert (out["answer"], out["stop"], senders(out)) == ("391", "answered", ["a", "b", "tally"])
+    assert out["channel"].messages[-1].text == "The answers agree." and "391" not in "".join(prompts(model))
+
+
+def test_a_debate_grows_when_they_differ():
+    right = "Final Answer: 391"
+    out, model = lean_debate({"a": "Final Answer: 381", "b": right, "c": right, "d": right})
+    assert (out["answer"], len(model.requests)) == ("391", 6)
+
+
+def test_a_debate_without_agreement_ends_in_a_vote():
+    out, model = lean_debate({name: f"Final Answer: {n // 2}" for n, name in enumerate("abcd", 1)}, turns=3)
+    assert (out["answer"], out["stop"], len(model.requests)) == ("1", "answered", 10)
+
+
+@pytest.mark.parametrize(("verdict", "calls"), [("Yes.", 3), ("No", 7)])
+def test_a_referee_says_whether_prose_agrees(verdict, calls):
+    first, second = "Final Answer: The product comes to 391 exactly.", "Final Answer: Multiplying them gives you 391."
+    out, model = lean_debate({"a": first, "b": second, "c": first, "d": first, "referee": verdict})
+    assert (out["answer"], len(model.requests)) == ("The product comes to 391 exactly.", calls)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("The lease ends in March 2027.", "In short, the lease ends in March 2027", True),
+        ("The tenant may keep small pets.", "The tenant may not keep small pets.", None),
+        ("Plan Alpha costs less than plan Beta.", "Plan Beta costs less than plan Alpha.", None),
+        ("Sales rose sharply last year overall.", "Sales fell sharply last year overall.", None),
+        ("York", "New York", None),
+        ("Bergen", "Oslo", False),
+    ],
+)
+def test_words_alone_decide_only_what_they_can(first, second, same):
+    assert agree(first, second) is same
+
+
+def test_a_pipeline_whose_first_answer_passes_makes_one_call():
+    model = ScriptedModel("Final Answer: 391")
+    out = preset("lean", model=model).invoke({"question": "What is 17 * 23?"})
+    assert (out["answer"], out["stop"], len(model.requests)) == ("391", "answered", 1)
+
+
+@pytest.mark.parametrize("history", ["all", "last", "inbox"])
+def test_the_critic_is_told_why_the_first_answer_failed(history):
+    model = ScriptedModel({"solver": "Final Answer: 381", "critic": "Add again.", "refiner": "Final Answer: 391"})
+    agents = [Agent("solver"), Agent("critic"), Agent("refiner")]
+    team = pipeline(
+        agents,
+        model=model,
+        protocol="conclusion",
+        history=history,
+        lean=True,
+        check=lambda a: int(a) % 17 == 0 or "17 does not divide it.",
+    )
+    out = team.invoke({"question": "What is 17 * 23?"})
+    assert (out["answer"], out["stop"], senders(out)) == ("391", "answered", ["solver", "check", "critic", "refiner"])
+    assert "381" in prompts(model)[1] and "17 does not divide it." in prompts(model)[1]
+
+
+@pytest.mark.parametrize("first", ["Hard to say.", "I am not sure.\nFinal Answer: 381", "Final Answer: unknown"])
+def test_the_usual_check_wants_a_sure_answer(first):
+    model = ScriptedModel({"solver": first, "critic": "Add.", "refiner": "Final Answer: 391"})
+    assert preset("lean", model=model).invoke({"question": "What is 17 * 23?"})["answer"] == "391"
+
+
+def test_a_check_needs_a_lean_pipeline():
+    with pytest.raises(InputError, match="lean=True"):
+        pipeline([Agent("a"), Agent("b")], model=ScriptedModel(""), check=bool)
+
+
+def test_a_nested_team_that_finds_nothing_says_so():
+    inner = preset("lean", documents=filler(2), model=careful(TWO_HOPS))
+    assert pipeline([inner]).invoke({"question": QUESTION})["stop"] == "not_found"
