@@ -39,7 +39,7 @@ def relayed(spec, replies):
 
 @contextmanager
 def watched(spec, replies):
-    """A local model, of which the token ids of each prompt and reply are kept."""
+    """A local model, of which each reply is kept, with a count of the tokens that its network was given and chose."""
     from pactgraph.models.local.decoding import Decoding
 
     run = Decoding.run
@@ -48,7 +48,7 @@ def watched(spec, replies):
         prompt = len(self._tokens)
         decoded = run(self, emit)
         ids = self._tokens[prompt:]
-        replies.append({"prompt_tokens": prompt, "token_ids": ids, "text": self._weights.decode(ids)})
+        replies.append({"prompt_tokens": prompt, "completion_tokens": len(ids), "text": self._weights.decode(ids)})
         return decoded
 
     with pytest.MonkeyPatch.context() as patch:

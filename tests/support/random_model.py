@@ -18,7 +18,7 @@ def run_python(code, **env):
     )
 
 
-def save_random_model(tmp_path, template=TEMPLATE, tags=(), special=(), dtype="float32", window=None):
+def save_random_model(tmp_path, template=TEMPLATE, tags=(), special=(), dtype="float32", window=None, context=1000):
     torch = pytest.importorskip("torch")
     transformers = pytest.importorskip("transformers")
     import tokenizers
@@ -38,7 +38,7 @@ def save_random_model(tmp_path, template=TEMPLATE, tags=(), special=(), dtype="f
         num_hidden_layers=2,
         num_attention_heads=4,
         num_key_value_heads=2,
-        max_position_embeddings=1000,
+        max_position_embeddings=context,
         sliding_window=window,
         initializer_range=0.3,
         eos_token_id=tokenizer.eos_token_id,

@@ -27,11 +27,11 @@ class Calls(BaseCallbackHandler):
 
 
 def counted(replies):
-    """Calls, input tokens and output tokens, from a server's raw responses or a local model's token ids."""
+    """Calls, input tokens and output tokens, from a server's raw responses or a local model's records."""
 
     def sizes(reply):
         if isinstance(reply, dict):
-            return reply["prompt_tokens"], len(reply["token_ids"])
+            return reply["prompt_tokens"], reply["completion_tokens"]
         return [int(re.findall(rf'"{kind}_tokens": ?(\d+)', reply)[-1]) for kind in ("prompt", "completion")]
 
     return len(replies), *map(sum, zip(*map(sizes, replies), strict=True))

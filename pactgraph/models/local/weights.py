@@ -133,7 +133,8 @@ def _placement(stored: object) -> tuple[str, torch.dtype]:
         return "cuda", torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
     if torch.backends.mps.is_available():
         return "mps", torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float16
-    native = getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16")  # Older torch does not say.
+    # Older versions of torch do not say.
+    native = hasattr(torch.cpu, "get_capabilities") and torch.cpu.get_capabilities().get("avx512_bf16")
     return "cpu", torch.bfloat16 if native and stored == torch.bfloat16 else torch.float32
 
 
