@@ -42,7 +42,7 @@ nav:
   - tutorial.md
   - concepts.md
   - Spend less: [lean.md]
-  - Build a team: [teams.md, tools.md, graphs.md, templates.md, protocols.md, evidence.md, models.md]
+  - Build a team: [teams.md, documents.md, tools.md, graphs.md, templates.md, protocols.md, evidence.md, models.md]
   - See the tokens: [ledger.md, tracing.md, report.md]
   - Fit into an app: [migrating.md, langchain.md, chat.md, failures.md, durable.md, production.md]
   - Work on files: [workspace.md, nodes.md]

@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field, ValidationError, computed_field, field_v
 
 from pactgraph.base.record import Record
 from pactgraph.decision import Decision
+from pactgraph.document import Skipped
 from pactgraph.ledger import Charge, Ledger
 from pactgraph.message import USER, PactMessage
 from pactgraph.task import TaskState, apply_updates
@@ -90,6 +91,8 @@ class Turn(Record):
     """Whether the sender was not called. Any message is then its raw context, and not its own words."""
     failures: tuple[Failure, ...] = ()
     """The sender's own, or those that it went on without if it is a team."""
+    skipped: tuple[Skipped, ...] = ()
+    """The files that could not be read: the team's for a question, and else those that the sender opened."""
     instructions: tuple[str, ...] = ()
     """For a question, a digest of each system message that its chat held."""
     coverage: Coverage | None = None
@@ -231,6 +234,11 @@ class Channel(Record):
         """One message for each turn on the latest question. Its `answer` is the turn's final answer, or its result."""
         spoken = (turn for turn in self.current if turn.messages and not turn.spared)
         return tuple(turn.messages[0].model_copy(update={"answer": turn.conclusion}) for turn in spoken)
+
+    @property
+    def skipped(self) -> tuple[Skipped, ...]:
+        """The files that the latest question went without, wholly or in part, each with its `file` and `cause`."""
+        return tuple(dict.fromkeys(each for turn in self.turns[max(self._asked_at, 0) :] for each in turn.skipped))
 
     @property
     def answers(self) -> dict[str, str]:

@@ -73,6 +73,7 @@ class Run(Record):
             **({"decisions": decisions} if decisions else {}),
             **({} if self.channel.unread is None else {"unread": self.channel.unread}),
             "failures": [failure.model_dump() for failure in self.channel.failures],
+            "skipped": [each.model_dump() for each in self.channel.skipped],
             "task": self.channel.task.model_dump(mode="json"),
             **self.channel.ledger.model_dump(mode="json"),
             "turns": [turn.as_write() for turn in self.channel.turns],

@@ -20,6 +20,7 @@ from pactgraph.turns.prompt import render_task, render_update
 
 _PATIENCE = 30
 _OPENING = 40
+_SKIPPED = 20
 _DIFF = {"+": "green", "-": "red"}
 _STOPS = {
     "turn_limit": "Stopped at the turn limit. Raise it with --turns.",
@@ -64,6 +65,10 @@ class Display:
             self.results.print(
                 _text(f"The team went on without {failure.agent}: {failure.error}", "yellow"), end="\n\n"
             )
+        if skipped := run.channel.skipped:
+            lines = [" ".join(f"Skipped {each.file}: {each.cause}".split()) for each in skipped[:_SKIPPED]]
+            more = f"\nAnd {len(skipped) - _SKIPPED:,} more, which --json lists." if len(skipped) > _SKIPPED else ""
+            self.results.print(_text("\n".join(lines) + more, "yellow"), end="\n\n")
         ledger = run.channel.ledger
         for table in (_edges(ledger), _agents(ledger)):
             if table.rows:

@@ -21,11 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("question", metavar="QUESTION", nargs="?", help="read from standard input if left out")
     parser.add_argument(
         "--doc",
-        metavar="FILE",
+        metavar="FILE_OR_FOLDER",
         type=Path,
         action="append",
         default=[],
-        help="a text file to share out; repeatable",
+        help="documents: text, PDF, Word, HTML, CSV or spreadsheets; repeatable",
     )
     parser.add_argument("--template", metavar="T", help="dialogue, pipeline, debate, supervisor or file.py:name")
     parser.add_argument(
@@ -67,12 +67,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from pactgraph.document import Document
+    from pactgraph.document import as_documents
 
     if args.question is None and args.trace and not re.fullmatch(r"\S+:\S+", args.trace):
         # `--trace` takes an optional URL, so it swallows a question that follows it.
         args.question, args.trace = args.trace, ""
-    documents = [Document.from_file(path) for path in args.doc]
+    documents = as_documents(args.doc)
     _check_options(args)
 
     from pactgraph.checkpoints import store_at
@@ -119,6 +119,8 @@ def _reading_budget(text: str) -> int | str:
 
 
 def _check_options(args: argparse.Namespace) -> None:
+    from pactgraph.formats import is_saved_run
+
     if args.thread is not None:
         if args.checkpoint is None:
             raise InputError("--thread names a run in a checkpoint. Give --checkpoint as well.")
@@ -131,6 +133,9 @@ def _check_options(args: argparse.Namespace) -> None:
         for what, path in [*(("document", path) for path in args.doc), ("policy", args.policy)]:
             if path and path.exists() and args.out.exists() and args.out.samefile(path):
                 raise InputError(f"--out would overwrite the {what} {args.out}. Choose another name.")
+        inside = any(args.out.resolve().is_relative_to(path.resolve()) for path in args.doc)
+        if inside and args.out.is_file() and not is_saved_run(args.out):
+            raise InputError(f"--out would overwrite the document {args.out}. Choose another name.")
 
 
 def _question(args: argparse.Namespace) -> str | None:

@@ -1,11 +1,10 @@
 """From a command's options to a compiled team."""
 
 import argparse
-from collections.abc import Sequence
 from typing import Any
 
 from pactgraph.cli.options import chosen_model
-from pactgraph.document import Document
+from pactgraph.document import Documents
 from pactgraph.errors import InputError
 from pactgraph.graph.team import Team
 from pactgraph.presets import PRESETS, preset
@@ -14,7 +13,7 @@ from pactgraph.protocols.history import check_history
 from pactgraph.templates.loading import load_object, own_model, own_selector, remade, takes_documents
 
 
-def build_team(args: argparse.Namespace, documents: Sequence[Document]) -> tuple[Team, dict[str, Any]]:
+def build_team(args: argparse.Namespace, documents: Documents) -> tuple[Team, dict[str, Any]]:
     """The team, and what to give it besides the question."""
     protocol = load_object(args.protocol) if args.protocol and ".py" in args.protocol else args.protocol
     options = {
@@ -43,7 +42,7 @@ def build_team(args: argparse.Namespace, documents: Sequence[Document]) -> tuple
     team = remade(found, args.team, settings, has_documents=bool(documents))
     if documents and not takes_documents(team):
         raise InputError(f"{args.team} cannot take --doc: it has no agents, or a `documents` key of its own.")
-    return team, {"documents": [document.model_dump() for document in documents]} if documents else {}
+    return team, {"documents": documents.as_input()} if documents else {}
 
 
 def _selector(args: argparse.Namespace, found: Any) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from pactgraph._langgraph.runtime import read_state
 from pactgraph.agent import Agent, GraphAgent, describe_member
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects, EffectsRunnable, inline
+from pactgraph.document import Skipped
 from pactgraph.errors import InputError
 from pactgraph.graph.agent_node import inquiry_for, loop_for
 from pactgraph.graph.function_node import function_turn
@@ -178,6 +179,11 @@ def _holds_documents(member: Agent | Team) -> bool:
     return any(map(_holds_documents, member.source._members.values()))
 
 
+def _skipped(graph: GraphDefinition) -> Iterable[Skipped]:
+    for member in graph._members.values():
+        yield from getattr(member.documents, "skipped", ()) if isinstance(member, Agent) else _skipped(member.source)
+
+
 def _answering(receivers: Iterable[str]) -> Answering:
     onward = set(receivers)
     return "must" if onward <= {END} else "may" if END in onward else "no"
@@ -187,8 +193,10 @@ def _add_ends(graph: GraphDefinition, wired: WiredGraph, edges: Edges) -> None:
     """Put the question node after START and the answer node before END, and let a stopped run leave every loop."""
     deferred = [name for name, spec in graph.nodes.items() if spec.defer]
 
+    skipped = tuple(dict.fromkeys(_skipped(graph)))
+
     def question(state: Any, config: RunnableConfig) -> Any:
-        return take_question(config, deals_documents=graph._deals_documents)
+        return take_question(config, deals_documents=graph._deals_documents, skipped=skipped)
 
     def answer(state: Any, config: RunnableConfig) -> Any:
         return give_answer(config, rules=graph.rules, deferred=deferred)

@@ -13,6 +13,7 @@ from pactgraph.base import effects
 from pactgraph.base.effects import Effects
 from pactgraph.base.text import estimate_tokens
 from pactgraph.channel import Channel
+from pactgraph.document import Skipped
 from pactgraph.errors import InputError
 from pactgraph.ledger import Charge, Reading, reads_of
 from pactgraph.message import USER, PactMessage
@@ -69,11 +70,14 @@ def _sign(context: TurnContext, decisions: TurnDecisions | None, output: Any, go
         raise InputError(f"The node {name} put a {type(message).__name__} under 'channel'. Put one PactMessage there.")
     # A message that is passed on still names its old readers, which are not this sender's choice.
     message = message.model_copy(update={"to": (), "update": None}) if message.id else message
-    readings = _received(context)
+    readings, skipped = _received(context), rest.get("skipped")
+    # A node that reads files tells the channel of those that it could not. Any other value is the user's own state.
+    ours = isinstance(skipped, tuple) and bool(skipped) and all(isinstance(each, Skipped) for each in skipped)
+    skipped = rest.pop("skipped") if ours else ()
     charges = (Charge(agent=name, reads=reads_of(readings)),)
     try:
         projection = Projection(context.forward(message, goto), message.answer or message.text)
-        turn = sign(context, decisions, projection, readings, charges=charges)
+        turn = sign(context, decisions, projection, readings, charges=charges, skipped=skipped)
         return {**rest, "channel": turn.as_write()}
     except (PydanticSerializationError, TypeError) as error:
         raise InputError(f"The node {name} sent a result that is not text, JSON or a pydantic model: {error}") from None

@@ -9,7 +9,7 @@ from langgraph.types import Command
 from pactgraph._langgraph.runtime import is_streamed, read_state, tasks_in_step
 from pactgraph.base.text import well_formed
 from pactgraph.channel import Channel, Turn, how_much_was_read
-from pactgraph.document import as_documents
+from pactgraph.document import Skipped, as_documents
 from pactgraph.errors import InputError, PactError
 from pactgraph.graph import chat
 from pactgraph.message import USER, PactMessage
@@ -21,11 +21,13 @@ QUESTION = "__question__"
 ANSWER = "__answer__"
 
 
-def take_question(config: RunnableConfig, *, deals_documents: bool) -> Command[Any]:
+def take_question(config: RunnableConfig, *, deals_documents: bool, skipped: tuple[Skipped, ...]) -> Command[Any]:
     state = read_state(config, "question", "messages", "documents", "channel", "answer")
     turns = run_context(config).opening or (_question_turn(state),)
     if deals_documents:
-        as_documents(state.get("documents"))
+        skipped += as_documents(state.get("documents"), run_context(config).files).skipped
+    if skipped:
+        turns = (*turns[:-1], turns[-1].model_copy(update={"skipped": tuple(dict.fromkeys(skipped))}))
     update = [
         *(("channel", turn.as_write()) for turn in turns),
         ("question", turns[-1].messages[0].text),

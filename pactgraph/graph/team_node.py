@@ -44,6 +44,7 @@ def team_turn(team: Runnable[Any, Any], context: TurnContext, decisions: TurnDec
         Projection(context.forward(message), output["answer"]),
         charges=_charges(inner, context),
         failures=tuple(Failure(agent=qualify((context.name,), f.agent), error=f.error) for f in inner.failures),
+        skipped=inner.skipped,
         history=context.node.history,
         coverage=Coverage() if output["stop"] == "not_found" else None,
         decisions=tuple(_from_outside(decision, context) for decision in inner.decisions),

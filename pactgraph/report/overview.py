@@ -30,6 +30,7 @@ def outcome(figures: RunFigures) -> Html:
     run, questions = figures.run, figures.questions
     earlier = tag("small", f"The last of {len(questions):,} questions. The figures cover them all.")
     failed = (tag("div.error", name(each.agent), ": ", prose(each.error)) for each in run.channel.failures)
+    skipped = (tag("div", name(each.file), ": ", prose(each.cause)) for each in run.channel.skipped)
     unpriced = figures.bill.unpriced if figures.bill else []
     return html(
         fields(
@@ -38,6 +39,7 @@ def outcome(figures: RunFigures) -> Html:
             ("Reading", how_much_was_read(run.channel)),
             ("Error", tag("div.error", prose(run.error)) if run.error else ""),
             ("Failed turns", html(failed)),
+            ("Skipped files", html(skipped)),
         ),
         tag("p.warning", "No price was given for ", joined(", ", map(name, unpriced)), ".") if unpriced else None,
     )

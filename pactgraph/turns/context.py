@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -13,7 +14,7 @@ from opentelemetry.trace import INVALID_SPAN, Span
 from pactgraph._langgraph import runtime
 from pactgraph.base.text import describe, well_formed
 from pactgraph.channel import Channel, History, Stop, Turn
-from pactgraph.document import Document, as_documents, deal
+from pactgraph.document import Document, Documents, as_documents, deal
 from pactgraph.errors import InputError
 from pactgraph.ledger import Charge
 from pactgraph.message import PactMessage
@@ -127,6 +128,8 @@ class RunContext:
     answer: AnswerStream = field(default_factory=AnswerStream)
     shown: dict[tuple[str, bool], str] = field(default_factory=dict)
     """A cache of messages as rendered for prompts."""
+    files: dict[Path, Documents] = field(default_factory=dict)
+    """The paths among the input's documents, which are read once."""
     exchanges: prompt.Exchanges = field(default_factory=dict)
     libraries: list[Any] = field(default_factory=list)
     """Those of the input's documents, which are kept while the run lasts."""
@@ -229,8 +232,8 @@ class TurnContext:
         """Each agent's share of the input's documents."""
         documents = self.state.get("documents") if self.graph.dealt_to else None
         if documents and self.graph.lean:
-            return dict.fromkeys(self.graph.dealt_to, as_documents(documents))
-        return deal(as_documents(documents), self.graph.dealt_to) if documents else {}
+            return dict.fromkeys(self.graph.dealt_to, as_documents(documents, self.run.files))
+        return deal(as_documents(documents, self.run.files), self.graph.dealt_to) if documents else {}
 
     @property
     def has_documents(self) -> bool:

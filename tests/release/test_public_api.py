@@ -44,7 +44,8 @@ ATTRIBUTES = {
     "PactMessage": "id turn sender to action state result update "
     "answer protocol grounded source citations malformed cut_off text",
     "Citation": "sentence document place label",
-    "Channel": "messages task ledger question decisions turns_taken conclusions speakers answers failures unread",
+    "Channel": "messages task ledger question decisions turns_taken conclusions speakers answers failures "
+    "unread skipped",
     "Policy": "rules message_tokens thrift models stronger notes load save",
     "Measure": "ledger run",
     "Ledger": "usage edges agents models split",
@@ -53,7 +54,7 @@ ATTRIBUTES = {
     "Step": "id text status",
     "Edit": "path old new original encoding executable",
     "Workspace": "folder tools files diff apply copy",
-    "Document": "title text place first_line label from_file",
+    "Document": "title text place first_line continues label from_file from_path",
     "Run": "team answer stop error channel of load save to_json",
     "EdgeProtocol": "name thinking model instructions form rewrite_prompt project forward render",
     "ScriptedModel": "script requests requests_by",

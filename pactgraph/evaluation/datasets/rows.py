@@ -1,6 +1,5 @@
 """Read the rows of a table, JSON, JSON Lines or parquet file, each with its place in the file."""
 
-import csv
 import json
 import re
 from ast import literal_eval
@@ -11,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pactgraph.base.csv_records import DELIMITERS, INVISIBLE, records
 from pactgraph.base.files import decode_text, read_bytes
 from pactgraph.base.json_text import BoundedDecoder, parse_json
 from pactgraph.base.text import well_formed
@@ -25,11 +25,9 @@ _PROBLEMS_SHOWN = 10
 _PROBLEMS_COUNTED = 100
 _HEADER_LINES = 50
 _HEADER_CHARACTERS = 2**16
-_INVISIBLE = " \0\t\n\r\u00a0\u200b\u2060\ufeff"
 _GAP = re.compile(r"(?:[\s,]+|(?://|#).*|/\*(?s:.*?)\*/)*+")
 _NUL = re.compile("\\0")
 """Other control characters do occur in the cells of published data."""
-_OPEN_QUOTE = 'a quote is not closed, or closes in mid-cell (inside quotes, write a quote as "")'
 _FENCE = re.compile(r"\s*```\w*(?=\n)")
 _JSON_START = re.compile(r'\[\s*(?:[\[\]{"]|//|/\*|\Z)|\{')
 
@@ -171,7 +169,7 @@ def _comma(match: re.Match[str]) -> str:
 
 
 def _tidy(text: str) -> str:
-    return well_formed(text).replace("\r\n", "\n").strip(_INVISIBLE)
+    return well_formed(text).replace("\r\n", "\n").strip(INVISIBLE)
 
 
 def _bad_rows(path: Path, problems: list[str]) -> InputError:
@@ -214,8 +212,8 @@ def _table_rows(text: str, path: Path, columns: Columns) -> Iterator[DataRow]:
     missing, line, delimiter, header = min(
         (
             (columns.missing(cells), line, delimiter, cells)
-            for delimiter in (declared[1] if declared else "") + ",;\t|"
-            for line, cells, _ in islice(_records(text[:_HEADER_CHARACTERS], delimiter), _HEADER_LINES)
+            for delimiter in (declared[1] if declared else "") + DELIMITERS
+            for line, _, cells, _ in islice(records(text[:_HEADER_CHARACTERS], delimiter), _HEADER_LINES)
         ),
         key=lambda candidate: (len(candidate[0]), candidate[1], -len(candidate[3])),
         default=(list(columns.required), 0, ",", []),
@@ -224,35 +222,12 @@ def _table_rows(text: str, path: Path, columns: Columns) -> Iterator[DataRow]:
         raise _no_columns(path, missing, header)
     found = columns.match(header)
     width = max(n for n, name in enumerate(header, 1) if name)
-    for number, cells, problem in _records(text, delimiter):
+    for number, _, cells, problem in records(text, delimiter):
         if number <= line or cells[:width] == header[:width] or (len(cells) == 1 and cells[0].startswith("#")):
             continue
         if not problem and any(cells[width:]):
             problem = f"it has more cells than the header's {width} (put quotes around text that holds {delimiter!r})"
         yield DataRow(f"line {number}", problem=problem) if problem else _row(f"line {number}", cells, found)
-
-
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str], str]]:
-    """The line, cells and problem of each record that is not blank."""
-    csv.field_size_limit(max(MAX_BYTES, csv.field_size_limit()))  # a cell may hold a whole document
-    # The empty line at the end is reached only by a quote that is never closed.
-    lines, start = [*(f"{line}\n" for line in text.split("\n")), ""], 0
-    while start < len(lines) - 1:
-        rest = (lines[n] for n in range(start, len(lines)))
-        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True)
-        cells, end, problem = [cell.strip(_INVISIBLE) for cell in next(reader)], start + reader.line_num, ""
-        written = "".join(lines[start:end])
-        # The reader drops a quote that closes in mid-cell, as in `"Emma" is by whom?`. Such a cell is taken as typed.
-        intact = [cell in written or cell.replace('"', '""') in written for cell in cells]
-        if end == len(lines) or not all(intact):
-            typed = [cell.strip(_INVISIBLE) for cell in lines[start].split(delimiter)]
-            if end == start + 1 and len(typed) == len(cells):
-                cells = [cell if whole else own for cell, whole, own in zip(cells, intact, typed, strict=True)]
-            else:
-                cells, end, problem = typed, start + 1, _OPEN_QUOTE
-        if any(cells):
-            yield start + 1, cells, problem
-        start = end
 
 
 def _skip(text: str, position: int) -> int:
@@ -331,8 +306,8 @@ def _parquet_rows(data: bytes, path: Path, columns: Columns) -> Iterator[DataRow
         if missing := columns.missing(names):
             raise _no_columns(path, missing, names)
         found = columns.match(names)
-        records = (record for batch in file.iter_batches(256) for record in batch.to_pylist())
-        for number, record in enumerate(records, 1):
+        cells = (record for batch in file.iter_batches(256) for record in batch.to_pylist())
+        for number, record in enumerate(cells, 1):
             yield _row(f"row {number}", [record[name] for name in names], found)
     except (pyarrow.ArrowException, OSError):
         raise InputError(f"The data file {path} is a damaged parquet file. Download or export it again.") from None

@@ -1,0 +1,107 @@
+"""PDF, by pypdf: a part for each page."""
+
+import re
+from collections.abc import Iterator, Sequence
+from io import BytesIO
+from itertools import groupby
+from typing import Any
+
+import pypdf
+from pypdf.errors import LimitReachedError
+
+from pactgraph.base.text import well_formed
+from pactgraph.formats.contents import ENCRYPTED, MAX_BYTES, Contents, FilePart, Unreadable, bounded, past_limit
+
+MAX_PAGE_BYTES = 10 * 2**20
+MAX_PAGES = 10_000
+
+_LIMITS = {f"{name}_maximum_output_length": MAX_PAGE_BYTES for name in ("zlib", "lzw", "run_length", "brotli")}
+_PICTURE = re.compile(rb"\b(?:Do|BI)\b")
+_DRAWING_BYTES = 2000
+"""A page that draws more than this is not blank, though it has no text: its letters may be outlines."""
+_LETTER = re.compile(r"[^\W\d_]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f]")
+_OCR = "Add a text layer with an OCR program, such as ocrmypdf."
+
+
+def read(data: bytes) -> Contents:
+    try:
+        with pypdf.apply_configuration(None, **_LIMITS):
+            pages = _pages(data)
+            drawn = _drawn(pages)
+            scanned: list[int] = []
+            parts = bounded(_parts(pages, drawn, scanned))
+    except LimitReachedError:
+        raise _too_large() from None
+    if scanned and not parts:
+        raise Unreadable(f"It is scanned: its pages are pictures, with no text. {_OCR}")
+    which = f"Page {scanned[0]} is" if len(scanned) == 1 else f"Pages {_ranges(scanned)} are"
+    return Contents(parts, (f"{which} scanned or only a picture, with no text. {_OCR}",) if scanned else ())
+
+
+def _pages(data: bytes) -> Sequence[pypdf.PageObject]:
+    reader = pypdf.PdfReader(BytesIO(data))
+    # One that only restricts printing or editing opens with no password.
+    if reader.is_encrypted and not reader.decrypt(""):
+        raise Unreadable(ENCRYPTED)
+    if len(reader.pages) > MAX_PAGES:
+        raise past_limit("It has more pages than", f"{MAX_PAGES:,}")
+    return list(reader.pages)
+
+
+def _drawn(pages: Sequence[pypdf.PageObject]) -> list[bool]:
+    """Whether each page has a picture. All are unpacked before the first is parsed, which takes far longer."""
+    drawn, size = [], 0
+    for page in pages:
+        contents = page.get_contents()
+        own = contents.get_data() if contents is not None else b""
+        size += len(own) + sum(map(len, _forms(page, set())))
+        if len(own) > MAX_PAGE_BYTES or size > MAX_BYTES:
+            raise _too_large()
+        drawn.append(len(own) > _DRAWING_BYTES or bool(_PICTURE.search(own)))
+    return drawn
+
+
+def _forms(holder: Any, seen: set[int]) -> Iterator[bytes]:
+    """The contents of the drawings that a page includes, which may hold text."""
+    for reference in _entry(_entry(holder, "/Resources"), "/XObject").values():
+        form = reference.get_object()
+        if isinstance(form, pypdf.generic.StreamObject) and form.get("/Subtype") == "/Form" and id(form) not in seen:
+            seen.add(id(form))
+            yield form.get_data()
+            yield from _forms(form, seen)
+
+
+def _entry(holder: Any, key: str) -> Any:
+    return holder[key] if key in holder and isinstance(holder[key], dict) else {}
+
+
+def _parts(pages: Sequence[pypdf.PageObject], drawn: Sequence[bool], scanned: list[int]) -> Iterator[FilePart]:
+    for number, (page, has_picture) in enumerate(zip(pages, drawn, strict=True), 1):
+        text = "\n\n".join([page.extract_text(), *_filled_in(page)])
+        text = _CONTROL.sub(" ", well_formed(text)).strip()
+        # A scanner may stamp a number on the page.
+        if has_picture and len(text) < 20 and not _LETTER.search(text):
+            scanned.append(number)
+        else:
+            yield FilePart(text, f"p. {number}")
+
+
+def _filled_in(page: pypdf.PageObject) -> Iterator[str]:
+    """What was typed into a form is no part of the page's text."""
+    annotations = page.annotations
+    for reference in annotations if isinstance(annotations, list) else ():
+        if isinstance(widget := reference.get_object(), dict) and widget.get("/Subtype") == "/Widget":
+            field = widget if "/V" in widget else _entry(widget, "/Parent")
+            name = next((field[key] for key in ("/TU", "/T") if key in field), "")
+            if "/V" in field and isinstance(value := field["/V"], str) and value:
+                yield f"{name}: {value.removeprefix('/')}"
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def _too_large() -> Unreadable:
+    return past_limit("It unpacks past", f"{MAX_PAGE_BYTES // 2**20} MB a page or {MAX_BYTES // 2**20} MB in all")

@@ -1,0 +1,98 @@
+"""Turn the rows of a table into lines that carry their column names, so that each can be read and quoted alone."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+
+from pactgraph.formats.contents import MAX_CHARS, too_much_text
+
+NumberedRow = tuple[int, Sequence[str]]
+
+_SEARCHED = 200
+_DATE = re.compile(r"\d{1,4}[-./]\d{1,2}[-./]\d{1,4}(?:[ T][\d:.]+Z?)?")
+_NUMBER = re.compile(r"[-+−(]?[$€£¥]? ?\d[\d.,'\s]{0,40}[%$€£)]?")
+_YEAR = re.compile(r"(?:19|20)\d\d")
+
+
+def labelled(rows: Sequence[NumberedRow], *, header: int | None = None) -> Iterator[tuple[int, str]]:
+    """Each row's number and line. What is above the header, such as a title, is given as it stands.
+
+    `header` is the header's position among the rows that are not empty, if the format marks it, or -1 for none.
+    """
+    rows = [(number, _trimmed(cells)) for number, cells in rows if any(cells)]
+    at = _header(rows) if header is None else header
+    names: Sequence[str] = ()
+    size = 0
+    for n, (number, cells) in enumerate(rows):
+        last = n == len(rows) - 1
+        if n == at and not last and _groups(cells, rows[n + 1][1]):
+            names, at = cells, n + 1
+        elif n == at and not last:
+            names = [" ".join(dict.fromkeys(filter(None, pair))) for pair in zip_longest(names, cells, fillvalue="")]
+        elif 0 <= at < n - 1 and not last and _starts_a_table(rows, n, names):
+            names = cells
+        elif cells != names:
+            # A row of one cell after a gap is a title or a note, and no value of the first column.
+            alone = len(cells) == 1 < len(names) and number > rows[n - 1][0] + 1
+            pairs = [(name, cell) for name, cell in zip_longest(() if alone else names[: len(cells)], cells) if cell]
+            if (size := size + sum(len(name or "") + len(cell) for name, cell in pairs)) > MAX_CHARS:
+                raise too_much_text()
+            line = " | ".join(f"{name.rstrip(':')}: {cell}" if name else cell for name, cell in pairs)
+            yield number, " ".join(line.split())
+
+
+def kind(cell: str) -> str:
+    return "date" if _DATE.fullmatch(cell) else "number" if _NUMBER.fullmatch(cell) else "text"
+
+
+def _trimmed(cells: Sequence[str]) -> list[str]:
+    kept = list(cells)
+    while not kept[-1]:
+        kept.pop()
+    return kept
+
+
+def _header(rows: Sequence[NumberedRow]) -> int:
+    """The first row that is as wide as most, unless it holds values like the row below it."""
+    widths = Counter(len(cells) for _, cells in rows[:_SEARCHED] if sum(map(bool, cells)) > 1)
+    if not widths:
+        # A list. Its first line names it if the rest are figures.
+        return 0 if len(rows) > 1 and kind(rows[0][1][-1]) == "text" != kind(rows[1][1][-1]) else -1
+    usual = max(widths, key=lambda width: (widths[width], width))
+    margin = min(next(n for n, cell in enumerate(cells) if cell) for _, cells in rows[:_SEARCHED] if len(cells) > 1)
+    for n, (_, cells) in enumerate(rows[:_SEARCHED]):
+        filled, span = sum(map(bool, cells)), usual - margin
+        # The last columns may have no name, but "Exported on, 3 May" is no header of a wider table.
+        reaches = len(cells) >= usual or filled > 2
+        if reaches and (2 * filled > span or (len(cells) == usual and filled == span - 1)):
+            return -1 if n + 1 < len(rows) and _holds_values(cells, rows[n + 1][1]) else n
+    return -1
+
+
+def _holds_values(cells: Sequence[str], below: Sequence[str]) -> bool:
+    alike = [(cell, under) for cell, under in zip(cells, below, strict=False) if kind(cell) == kind(under) != "text"]
+    if any(kind(cell) == "text" != kind(under) for cell, under in zip(cells, below, strict=False) if cell):
+        return False
+    # Years name columns too.
+    return any(not _YEAR.fullmatch(cell) or _YEAR.fullmatch(under) for cell, under in alike)
+
+
+def _groups(cells: Sequence[str], below: Sequence[str]) -> bool:
+    """Whether merged cells name groups of columns, which the row below tells apart."""
+    merged = [n for n in range(1, min(len(cells), len(below))) if cells[n] and cells[n] == cells[n - 1]]
+    return bool(merged) and all(below[n] != below[n - 1] for n in merged) and _only_names(below)
+
+
+def _only_names(cells: Sequence[str]) -> bool:
+    return all(kind(cell) == "text" or _YEAR.fullmatch(cell) for cell in cells)
+
+
+def _starts_a_table(rows: Sequence[NumberedRow], n: int, names: Sequence[str]) -> bool:
+    """Whether this is the header of a further table: names after a gap or a title, with figures below them."""
+    (earlier, _), (before, above), (number, cells), (_, below) = rows[n - 2 : n + 2]
+    titled = len(above) == 1 and before > earlier + 1
+    if not (titled or number > before + 1) or len(cells) < 2 or not all(kind(cell) == "text" for cell in cells):
+        return False
+    apart = titled or number > before + 2 or len(cells) != len(names) or cells[0] == names[0]
+    return apart and any(cell and kind(under) != "text" for cell, under in zip(cells, below, strict=False))

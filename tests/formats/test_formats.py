@@ -1,0 +1,217 @@
+"""Each format becomes documents that know their place, or is refused with its cause."""
+
+import struct
+import sys
+from datetime import date
+
+import pytest
+from sample_files import SCAN, ods, pdf, unzipped, word, xls, xlsx, zipped
+
+from pactgraph import Document, InputError
+from pactgraph.formats import office
+
+FLEET = [["Ship", "Built", "Yard"], ["Tern", 1998, "Greywater"], ["Gull", 2004.5, "Redcliff"]]
+LINES = ["Ship: Tern | Built: 1998 | Yard: Greywater", "Ship: Gull | Built: 2004.5 | Yard: Redcliff"]
+CSV = "Ship,Built,Yard\nTern,1998,Greywater\nGull,2004.5,Redcliff\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(name, data):
+        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        return Document.from_path(tmp_path / name)
+
+    return load
+
+
+def parts(documents):
+    return [(document.place, document.text) for document in documents]
+
+
+def texts(documents):
+    return [document.text for document in documents]
+
+
+@pytest.mark.parametrize(("name", "password"), [("lease.pdf", None), ("LEASE.PDF", ""), ("lease", None)])
+def test_a_pdf_is_read_by_page(load, name, password):
+    read = load(name, pdf("The rent is 900 €.", b"", "Notice must be\nin writing.", password=password))
+    assert parts(read) == [("p. 1", "The rent is 900 €."), ("p. 3", "Notice must be\nin writing.")]
+    assert (read[0].title, read.skipped) == (name, ())
+
+
+def test_a_pdf_says_which_pages_are_scanned(load):
+    read = load("mixed.pdf", pdf(SCAN, "Typed.", SCAN, SCAN, SCAN))
+    assert parts(read) == [("p. 2", "Typed.")]
+    assert [(each.file, each.cause[:24]) for each in read.skipped] == [("mixed.pdf", "Pages 1, 3-5 are scanned")]
+
+
+def test_what_was_typed_into_a_form_is_read(load):
+    field = b"/Annots [<< /Subtype /Widget /T (Tenant) /V (Ada) >>]"
+    assert texts(load("form.pdf", pdf("Lease", extra=field)))[0].split() == ["Lease", "Tenant:", "Ada"]
+
+
+def test_word_is_read_by_heading_with_its_tables(load):
+    table = [[str(cell) for cell in row] for row in FLEET]
+    read = load("fleet.docx", word("Draft <b> & co.", "# Fleet", "# Ships", table, "# Notice", "One month."))
+    assert parts(read) == [
+        ("", "Draft <b> & co."),
+        ("under “Ships”", f"# Fleet\n\n# Ships\n\n- {LINES[0]}\n- {LINES[1]}"),
+        ("under “Notice”", "# Notice\n\nOne month."),
+    ]
+    assert read[0].first_line is None
+
+
+def test_tracked_changes_are_read_as_accepted(load):
+    members = unzipped(word("MARK"))
+    changed = b"<w:t>Pay </w:t></w:r><w:del><w:r><w:delText>900</w:delText></w:r></w:del>"
+    changed += b"<w:ins><w:r><w:t>950</w:t></w:r></w:ins><w:r>"
+    members["word/document.xml"] = members["word/document.xml"].replace(b"<w:t>MARK</w:t>", changed)
+    assert texts(load("rent.docx", zipped(members))) == ["Pay 950"]
+
+
+@pytest.mark.parametrize(
+    ("markup", "text"),
+    [
+        ("<title>T</title><style>p{}</style><script>x()</script><p>A &amp;\n <b>B</b><!-- c --><p>C", "A & B\n\nC"),
+        ("<p hidden>a</p><div style='display: none'><p>b</div>10<sup>6</sup> <s>old</s>", "10^6 [deleted: old]"),
+        ("<ol start=3><li>a<ul><li><p>b</ul><li>c</ol><pre>x\n  y</pre>", "3. a\n  - b\n4. c\n\nx\n  y"),
+        ("<font>" * 3000 + "deep", "deep"),
+        ("<table><tr><th>Rent<td>900<tr><th>Tenant<td>Ada</table>", "- Rent | 900\n- Tenant | Ada"),
+        ("<table><tr><td>Tenant<td>Ada<tr><td>Rent<td>900<tr><td>City<td>Oslo</table>", None),
+        ("<table><tr><th>A<th>B<tr><td rowspan=2>x<td>1<tr><td>2</table>", "- A: x | B: 1\n- A: x | B: 2"),
+        (
+            "<table><tr><th rowspan=2>Ship<th colspan=2>2023<tr><th>Q1<th>Q2<tr><td>Tern<td>4<td>5</table>",
+            "- Ship: Tern | 2023 Q1: 4 | 2023 Q2: 5",
+        ),
+        ("<table><tr><td><p>One.<p>Two.<td>Menu</table>", "One.\n\nTwo.\n\nMenu"),
+    ],
+    ids=range(9),
+)
+def test_html_is_read_as_it_is_shown(load, markup, text):
+    assert texts(load("page.HTML", markup)) == [text or "- Tenant | Ada\n- Rent | 900\n- City | Oslo"]
+
+
+def test_html_is_read_by_heading(load):
+    read = load("page.htm", "<h1><span>Café</span></h1><p>Open.<h2>Hours</h2><p>Nine.".encode("cp1252"))
+    assert parts(read) == [("under “Café”", "# Café\n\nOpen."), ("under “Hours”", "## Hours\n\nNine.")]
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.csv", CSV),
+        ("a.CSV", CSV.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig")),
+        ("a.tsv", CSV.replace(",", "\t").encode("utf-16")),
+        ("a.xls", CSV.replace(",", "\t")),
+        ("a.csv", "sep=|\n" + CSV.replace(",", "|")),
+        ("a.csv", CSV.replace(",", " , ").replace("\n", ",,\n").replace("Tern ", '"Tern"')),
+    ],
+    ids=range(6),
+)
+def test_csv_as_people_save_it(load, name, data):
+    assert parts(load(name, data)) == [("row 2", LINES[0]), ("row 3", LINES[1])]
+
+
+@pytest.mark.parametrize(
+    ("data", "rows"),
+    [
+        (
+            "Our fleet,,\nExported,3 May\n\n" + CSV.replace("\nGull", "\n,,\nShip,Built,Yard\nGull"),
+            {1: "Our fleet", 2: "Exported | 3 May", 5: LINES[0], 8: LINES[1]},
+        ),
+        ('Ship,Note\nTern,"old,\nslow"\nGull,\n', {2: "Ship: Tern | Note: old, slow", 3: "Ship: Gull"}),
+        ("Ship;Price, net\nTern;1,5\n", {2: "Ship: Tern | Price, net: 1,5"}),
+        ("Tern,5\nGull,7\n", {1: "Tern | 5", 2: "Gull | 7"}),
+        ("Ship,2022,2023\nTern,5,7\n", {2: "Ship: Tern | 2022: 5 | 2023: 7"}),
+        (",Ship,Crew\n0,Tern,5\n", {2: "0 | Ship: Tern | Crew: 5"}),
+        ("Ship,Crew\n", {1: "Ship | Crew"}),
+        (
+            "Ship,Crew\nTern,5\n\nYards\nYard,Docks\nGreywater,2\n",
+            {2: "Ship: Tern | Crew: 5", 4: "Yards", 6: "Yard: Greywater | Docks: 2"},
+        ),
+    ],
+    ids=range(8),
+)
+def test_a_row_has_its_own_number_and_the_right_column_names(load, data, rows):
+    assert parts(load("a.csv", data)) == [(f"row {number}", text) for number, text in rows.items()]
+
+
+def test_csv_with_an_open_quote_is_read_as_text_and_says_so(load):
+    read = load("a.csv", text := 'Ship,Note\nTern,"old\nGull,new')
+    assert texts(read) == [text] and "On line 2, a quote is not closed" in read.skipped[0].cause
+
+
+@pytest.mark.parametrize(("name", "make"), [("a.XLSX", xlsx), ("a.xls", xls), ("a.ods", ods), ("a.xls", xlsx)])
+def test_a_spreadsheet_is_read_by_row(load, name, make):
+    read = load(name, make([[], ["Our fleet"], [], *FLEET]))
+    assert parts(read) == [
+        (f"sheet Fleet, row {n}", text) for n, text in {2: "Our fleet", 5: LINES[0], 6: LINES[1]}.items()
+    ]
+
+
+def test_dates_merged_cells_and_hidden_sheets(load):
+    def change(sheet):
+        sheet.merge_cells("A2:A3")
+        sheet.parent.create_sheet("Pay").sheet_state = "hidden"
+
+    read = load("a.xlsx", xlsx([["Yard", "Due"], ["Greywater", date(2024, 2, 1)], [None, 0.1 + 0.2]], change))
+    assert texts(read) == ["Yard: Greywater | Due: 2024-02-01", "Yard: Greywater | Due: 0.3"]
+    assert "sheet Pay is hidden" in read.skipped[0].cause
+
+
+def understated(data):
+    """The archive, with its one member said to be small."""
+    at = data.rindex(b"PK\x01\x02") + 24
+    return data[:at] + struct.pack("<I", 10) + data[at + 4 :]
+
+
+def compound(stream):
+    return office.COMPOUND + bytes(500) + f"{stream}\0".encode("utf-16-le")
+
+
+def far_cell(name):
+    return xlsx([["a"]], lambda sheet: sheet.__setitem__(name, "b"))
+
+
+BAD = {
+    "scan.pdf": (lambda: pdf(SCAN, SCAN), "is scanned"),
+    "locked.pdf": (lambda: pdf("Secret.", password="x"), "is encrypted"),
+    "cut.pdf": (lambda: pdf("Whole.")[:200], "is damaged"),
+    "page.pdf": (lambda: "<html>Not found", "is not a PDF"),
+    "empty.pdf": (lambda: b"", "is empty"),
+    "bomb.pdf": (lambda: pdf("Fine.", b" " * 11 * 2**20), "unpacks past the limit of 10 MB a page"),
+    "locked.docx": (lambda: compound("EncryptedPackage"), "is encrypted"),
+    "old.doc": (lambda: compound("WordDocument"), "old Office format"),
+    "cut.docx": (lambda: word("Whole.")[:2000], "is damaged"),
+    "blank.docx": (word, "is empty"),
+    "bomb.docx": (lambda: zipped({"word/document.xml": bytes(21 * 2**20)}), "unpacks past the limit of 20 MB"),
+    "liar.docx": (lambda: understated(zipped({"word/document.xml": bytes(21 * 2**20)})), "unpacks past the limit"),
+    "broken.xlsx": (lambda: zipped({"xl/workbook.xml": "<"}), "is damaged"),
+    "widest.xlsx": (lambda: far_cell("XFD1048576"), "unpacks past the limit"),
+    "wide.xlsx": (lambda: far_cell("CA1000000"), "unpacks past the limit"),
+    "repeats.ods": (lambda: ods([["x" * 30_000] * 10], repeated=100_000), "unpacks past the limit"),
+    "slides.pptx": (lambda: zipped({"[Content_Types].xml": ""}), "a presentation"),
+    "photo.png": (lambda: b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), "is binary"),
+}
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * name.endswith(".ods")) for name in BAD])
+def test_a_bad_file_is_named_with_its_cause(load, name):
+    make, cause = BAD[name]
+    with pytest.raises(InputError, match=f"{name}: It .*{cause[3:] if cause.startswith('is ') else cause}"):
+        load(name, make())
+
+
+def test_without_the_extra_it_is_named_and_text_formats_are_still_read(load, monkeypatch):
+    files = {"a.pdf": pdf("Text."), "a.docx": word("Text."), "a.xlsx": xlsx(FLEET)}
+    for library in ("pypdf", "mammoth", "lxml", "python_calamine"):
+        monkeypatch.setitem(sys.modules, library, None)
+    for reader in ("pdf", "word", "html"):
+        monkeypatch.delitem(sys.modules, f"pactgraph.formats.{reader}", raising=False)
+        monkeypatch.delattr(f"pactgraph.formats.{reader}", raising=False)
+    for name, data in files.items():
+        with pytest.raises(InputError, match=rf"{name}: .*pip install '\.\[files\]'"):
+            load(name, data)
+    read = load("a.html", "<p>Text.")
+    assert texts(read) == ["<p>Text."] and "'files' extra" in read.skipped[0].cause
+    assert texts(load("a.csv", CSV)) == LINES
