@@ -97,6 +97,9 @@ def subagents(recording: Recording, worker: str) -> list[Any]:
             return calling("bash", number, command=command)
         notes = [] if worker == "short" else recording.results
         closing = in_form(messages, "I read the code.", recording.evidence, recording.conclusion)
+        if worker == "long" and closing != recording.conclusion:
+            # Prose before the labels would be part of the message. A model that keeps to the format reasons in private.
+            notes = ["<think>", *notes, "</think>"]
         return "\n\n".join([*notes, recording.conclusion if worker == "stubborn" else closing])
 
     def write(messages: list[BaseMessage]) -> str:

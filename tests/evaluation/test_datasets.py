@@ -166,7 +166,7 @@ def test_values_keep_their_meaning(load):
         (LINES + "7", "line 3: it must be a JSON object"),
         ([*OWN, {"question": "Q?"}], r"line 15 \(item 3\): the answer is missing"),
         (json.dumps(OWN)[:-1], "cut short"),
-        pytest.param("[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param("[" * 100_000, "Nested too deeply", id="deep"),
         ("question;reply\nQ?;A", "no column for: answer. It has: 'question', 'reply'"),
         ('{"prompt": "Q?"}', "no column for: question, answer. It has: 'prompt'"),
         ("question,answer\n", "has no questions"),

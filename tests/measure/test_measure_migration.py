@@ -25,8 +25,9 @@ def delegate(body):
     if system == "You are the writer.":
         return pact(ANSWER) if in_form else ANSWER
     if system == "You are the researcher.":
-        closing = pact("The yard is Solheim, says the register.", state=FACT) if in_form else FACT
-        return f"{NOTES}\n{closing}" if FACT in seen else call("search", query="Halcyon Tern")
+        closing = pact("The yard is Solheim, says the register.", state=FACT)
+        reply = f"<think>{NOTES}</think>{closing}" if in_form else f"{NOTES}\n{FACT}"
+        return reply if FACT in seen else call("search", query="Halcyon Tern")
     stage = (FACT in seen) + (ANSWER in seen)
     if "tools" not in body:
         return ["To researcher: Find the yard.", "To writer: Say that it was Solheim.", "Forward: writer"][stage]
