@@ -1,1 +1,1 @@
-"""Reusable nodes, written on pactgraph's public API. They are not installed: copy the ones you need."""
+"""The nodes of `pactgraph.teams`, for the graphs in this checkout."""

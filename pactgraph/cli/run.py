@@ -17,7 +17,9 @@ SUMMARY = "ask a team a question, and see the tokens on each edge"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("team", metavar="TEAM", help="lean, pact, textmas, coa, debate, or file.py:name")
+    parser.add_argument(
+        "team", metavar="TEAM", help="lean, pact, textmas, coa, debate, research, code, or file.py:name"
+    )
     parser.add_argument("question", metavar="QUESTION", nargs="?", help="read from standard input if left out")
     parser.add_argument(
         "--doc",
@@ -49,6 +51,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--reader-model", metavar="SPEC", help="the model that goes through what one prompt cannot hold")
     group.add_argument("--lean", action="store_true", help="call only the agents of your team that the question needs")
+    group = parser.add_argument_group("the research and code teams")
+    group.add_argument(
+        "--folder", metavar="DIR", type=Path, help="where they work (default: $PACTGRAPH_WORKSPACE, or this folder)"
+    )
+    group.add_argument("--test-command", metavar="COMMAND", help="runs the tests, with a model's code and no sandbox")
+    group.add_argument("--unattended", action="store_true", help="let the reviewer approve the change, and ask nobody")
     group = parser.add_argument_group("selector")
     group.add_argument("--policy", metavar="FILE", type=Path, help="use each edge as this file from `calibrate` says")
     group.add_argument("--kind", metavar="KIND", help="the kind of task, where the policy tells kinds apart")
@@ -120,6 +128,7 @@ def _reading_budget(text: str) -> int | str:
 
 def _check_options(args: argparse.Namespace) -> None:
     from pactgraph.formats import is_saved_run
+    from pactgraph.workspace.folder import Workspace
 
     if args.thread is not None:
         if args.checkpoint is None:
@@ -133,7 +142,8 @@ def _check_options(args: argparse.Namespace) -> None:
         for what, path in [*(("document", path) for path in args.doc), ("policy", args.policy)]:
             if path and path.exists() and args.out.exists() and args.out.samefile(path):
                 raise InputError(f"--out would overwrite the {what} {args.out}. Choose another name.")
-        inside = any(args.out.resolve().is_relative_to(path.resolve()) for path in args.doc)
+        searched = args.doc or ([Workspace(args.folder).folder] if args.team == "research" else [])
+        inside = any(args.out.resolve().is_relative_to(path.resolve()) for path in searched)
         if inside and args.out.is_file() and not is_saved_run(args.out):
             raise InputError(f"--out would overwrite the document {args.out}. Choose another name.")
 

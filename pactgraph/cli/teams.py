@@ -10,6 +10,8 @@ from pactgraph.graph.team import Team
 from pactgraph.presets import PRESETS, preset
 from pactgraph.protocols import as_protocol
 from pactgraph.protocols.history import check_history
+from pactgraph.teams.code import code_team
+from pactgraph.teams.research import research_team
 from pactgraph.templates.loading import load_object, own_model, own_selector, remade, takes_documents
 
 
@@ -29,13 +31,17 @@ def build_team(args: argparse.Namespace, documents: Documents) -> tuple[Team, di
         "reader_model": chosen_model(args, args.reader_model) if args.reader_model else None,
     }
     settings: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    if ".py" not in args.team:
+    ready = _ready_team(args, documents)
+    if not ready and ".py" not in args.team:
         if args.team not in PRESETS:
-            raise InputError(f"Unknown preset {args.team!r}. Choose one of: {', '.join(PRESETS)}; or file.py:name.")
+            names = ", ".join([*PRESETS, "research", "code"])
+            raise InputError(f"Unknown preset {args.team!r}. Choose one of: {names}; or file.py:name.")
         if args.lean and args.team != "lean":
             raise InputError(f"{args.team} is a paper's method, and stays as it is. Run the preset lean instead.")
         return preset(args.team, documents=documents, **settings, **_selector(args, None)), {}
-    found = load_object(args.team)
+    found = ready or load_object(args.team)
+    # The research team searches them, and hands its readers only what it finds.
+    documents = Documents() if args.team == "research" else documents
     settings |= _selector(args, found) | ({"lean": True} if args.lean else {})
     if own_model(found) and "model" in settings and args.model is None:
         raise InputError(f"{args.team} sets its own model. To change the model's settings, give --model as well.")
@@ -43,6 +49,18 @@ def build_team(args: argparse.Namespace, documents: Documents) -> tuple[Team, di
     if documents and not takes_documents(team):
         raise InputError(f"{args.team} cannot take --doc: it has no agents, or a `documents` key of its own.")
     return team, {"documents": documents.as_input()} if documents else {}
+
+
+def _ready_team(args: argparse.Namespace, documents: Documents) -> Team | None:
+    if args.team != "code" and (args.test_command or args.unattended):
+        raise InputError("--test-command and --unattended are for the team named code.")
+    if args.team == "code":
+        return code_team(args.folder, args.test_command, ask=not args.unattended)
+    if args.team == "research":
+        return research_team(args.folder, documents=documents)
+    if args.folder:
+        raise InputError("--folder is for the teams named research and code. Give other teams a folder with --doc.")
+    return None
 
 
 def _selector(args: argparse.Namespace, found: Any) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def check_folder(name: str, before: dict[str, Any], now: dict[str, Any], channel
     if before.get("folder", now["folder"]) != now["folder"] and not moved:
         raise InputError(
             f"The thread {name!r} works on {before['folder']}, and this command would work on {folder}. "
-            "Set PACTGRAPH_WORKSPACE to its folder, or choose another --thread."
+            "Set PACTGRAPH_WORKSPACE to its folder (or --folder, for the code team), or choose another --thread."
         )
     changed = changed_by_others(folder, from_the_disk(folder, channel))
     if not changed:

@@ -120,10 +120,12 @@ class Library:
             chosen.append(n)
         return chosen
 
-    def ranked(self, query: Query, skip: Collection[int] = (), limit: int = _CANDIDATES) -> dict[int, float]:
+    def ranked(
+        self, query: Query, skip: Collection[int] = (), limit: int = _CANDIDATES, follow: int = _FOLLOWED
+    ) -> dict[int, float]:
         """The passages that match, best first, with their scores.
 
-        A fact may be a step away from the question. So after each of the first few passages, the rest are also
+        A fact may be a step away from the question. So after each of the first `follow` passages, the rest are also
         ranked by what that passage says.
         """
         weights, limit = dict(query.weights), limit + len(skip)
@@ -139,7 +141,7 @@ class Library:
                     named = len(title & weights.keys()) / len(title) if title else 0
                     yield n, score + top * named**3
 
-        while len(chosen) < _FOLLOWED and (pick := max(with_titles(), key=lambda pair: pair[1], default=None)):
+        while len(chosen) < follow and (pick := max(with_titles(), key=lambda pair: pair[1], default=None)):
             chosen[pick[0]] = pick[1]
             weights = {**dict.fromkeys(words(self.passages[pick[0]].text), _FOLLOW), **weights}
             scores = self._index.scores(weights, limit)
