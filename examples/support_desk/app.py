@@ -55,7 +55,7 @@ Desk = Annotated[Threads, Depends(desk)]
 
 
 class Message(BaseModel):
-    # Not blank, and without the NUL character, which Postgres cannot store in a checkpoint's JSON.
+    # Not blank, and without the NUL character, which Postgres cannot store in a table's text or JSON.
     text: str = Field(max_length=8000, pattern=r"^\s*[^\s\x00][^\x00]*$")
 
 

@@ -43,7 +43,6 @@ class Threads:
 
     async def read(self, customer: str) -> Thread:
         state = await self._team.aget_state(_config(customer))
-        # Not `state.interrupts`: that lists a question until its agent's turn ends, even once it is answered.
         noted = await self._query("SELECT approvals FROM open_threads WHERE customer = %s", customer)
         approvals = noted[0]["approvals"] if noted else {}
         return Thread(

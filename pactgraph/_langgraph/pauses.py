@@ -18,12 +18,12 @@ from uuid import UUID
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.checkpoint.base import empty_checkpoint
-from langgraph.errors import GraphInterrupt
+from langgraph.errors import GraphInterrupt, ParentCommand, is_invalid_resume
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, Send
 
-from pactgraph._langgraph.runtime import DURABILITY
+from pactgraph._langgraph.runtime import DURABILITY, RESUMING
 from pactgraph.base import effects
 from pactgraph.base.effects import Blocking, Effects, EffectsRunnable
 from pactgraph.base.record import check_version
@@ -32,11 +32,12 @@ T = TypeVar("T")
 VERSION = 1
 
 _SAVER, _SCRATCHPAD, _TASK = "__pregel_checkpointer", "__pregel_scratchpad", "__pregel_task_id"
-_RESUMING, _ANSWERS, _STREAM = "__pregel_resuming", "__pregel_resume_map", "__pregel_stream"
+_ANSWERS, _STREAM = "__pregel_resume_map", "__pregel_stream"
 _OF_A_TASK = ("checkpoint_ns", "checkpoint_map", "__pregel_send", "__pregel_call", _SCRATCHPAD, _TASK)
-_OF_A_RESUME = (_RESUMING, _ANSWERS)
+_OF_A_RESUME = (RESUMING, _ANSWERS)
 _NO_TASK = str(UUID(int=0))
-_RUN_TASK = "__pactgraph_run_task"
+_RUN_TASK, _ASKED = "__pactgraph_run_task", "__pactgraph_asked"
+_QUESTIONS = "__interrupt__"
 
 
 class TurnJournal:
@@ -58,7 +59,7 @@ class TurnJournal:
         self._positions: dict[str, int] = {}
 
     def open(self) -> Effects[None]:
-        if not (self._saver and self._node.get(_RESUMING)):
+        if not (self._saver and self._node.get(RESUMING)):
             return
         saved = yield from self._ask("get_tuple", self._place(f"{self._node['checkpoint_ns']}|journal"))
         if not (saved and saved.pending_writes):
@@ -108,7 +109,7 @@ class TurnJournal:
         keys = {
             _SCRATCHPAD: scratchpad,
             DURABILITY: "async",
-            **({_RESUMING: True, _ANSWERS: answers} if answers else {}),
+            **({RESUMING: True, _ANSWERS: answers} if answers else {}),
         }
         if self._saver and not self._stored_at:
             keys |= {_SAVER: self._holding(), DURABILITY: "exit"}
@@ -158,20 +159,15 @@ class TurnJournal:
             self._stored_at = yield from self._ask("put", place, empty_checkpoint(), metadata, {})
         self.add("paused", True)
         yield from self.save()
-        if self._node.get(_RESUMING) and (root := self._node["checkpoint_map"].get("")):
+        if self._node.get(RESUMING) and (root := self._node["checkpoint_map"].get("")):
             # LangGraph keeps an answer without an id until its step ends, and would give it to the next question too.
             yield from self._ask("put_writes", self._place("", root), [("__resume__", None)], _NO_TASK)
 
     def _find_questions_of_release(self) -> Effects[None]:
         """Release d98d84a stored only the question of a paused turn, so that turn starts again."""
-        graph = self._node["checkpoint_ns"].rpartition("|")[0]
-        saved = yield from self._ask("get_tuple", self._place(graph, self._node["checkpoint_map"].get(graph)))
         # But for a turn under HumanInTheLoopMiddleware, whose graph was stored and takes its own answer.
-        if not saved or (yield from self._ask("get_tuple", self._place(self._node["checkpoint_ns"]))):
-            return
-        for task, channel, asked in saved.pending_writes or ():
-            if (task, channel) == (self._node[_TASK], "__interrupt__"):
-                self._asked_by_release += asked
+        if self._node.get(_ASKED) and not (yield from self._ask("get_tuple", self._place(self._node["checkpoint_ns"]))):
+            self._asked_by_release = self._node[_ASKED]
 
     def _answer_to_release(self, paused: GraphInterrupt) -> dict[str, Any]:
         """Its answer goes to one call that asks the very same question. Any other question is put to the person."""
@@ -183,12 +179,56 @@ class TurnJournal:
         return {}
 
     def _place(self, namespace: str, checkpoint: str | None = None) -> RunnableConfig:
-        place = {"thread_id": str(self._node["thread_id"]), "checkpoint_ns": namespace}
-        return {"configurable": {**place, **({"checkpoint_id": checkpoint} if checkpoint else {})}}
+        return _place(self._node, namespace, checkpoint)
 
     def _ask(self, method: str, *args: Any) -> Effects[Any]:
-        saver = self._saver
-        return (yield Blocking(partial(getattr(saver, method), *args), partial(getattr(saver, f"a{method}"), *args)))
+        return _ask(self._saver, method, *args)
+
+
+def withdrawing_answered(config: RunnableConfig, turn: Effects[T]) -> Effects[T]:
+    """Take a resumed node's turn, with the questions that this run answers off the thread's list meanwhile.
+
+    LangGraph lists a node's questions until the node ends. After a failure or a kill, a person would be asked again
+    about a payment that is made.
+    """
+    node = config["configurable"]
+    saver, by_id, node[_ASKED] = node.get(_SAVER), node.get(_ANSWERS), ()
+    if not saver or (not by_id and node[_SCRATCHPAD].get_null_resume(False) is None):
+        return (yield from turn)
+    graph = node["checkpoint_ns"].rpartition("|")[0]
+    saved = yield from _ask(saver, "get_tuple", _place(node, graph, node["checkpoint_map"].get(graph)))
+    writes = saved.pending_writes if saved else None
+    asked = node[_ASKED] = [
+        each for write in writes or () if write[:2] == (node[_TASK], _QUESTIONS) for each in write[2]
+    ]
+    unanswered = [each for each in asked if by_id and each.id not in by_id]
+    if unanswered == asked:
+        return (yield from turn)
+
+    def list_only(questions: list[Interrupt]) -> Effects[None]:
+        yield from _ask(saver, "put_writes", saved.config, [(_QUESTIONS, questions)], node[_TASK])
+
+    yield from list_only(unanswered)
+    try:
+        output = yield from turn
+    except Exception as error:
+        # Of several answers, the others may have been acted on. The next run asks again what is still open.
+        refused = is_invalid_resume(error) and len(asked) - len(unanswered) == 1
+        if refused or isinstance(error, ParentCommand):
+            yield from list_only(asked)
+        raise
+    # The thread's history shows what a finished node had asked.
+    yield from list_only(asked)
+    return output
+
+
+def _place(node: dict[str, Any], namespace: str, checkpoint: str | None) -> RunnableConfig:
+    place = {"thread_id": str(node["thread_id"]), "checkpoint_ns": namespace}
+    return {"configurable": {**place, **({"checkpoint_id": checkpoint} if checkpoint else {})}}
+
+
+def _ask(saver: Any, method: str, *args: Any) -> Effects[Any]:
+    return (yield Blocking(partial(getattr(saver, method), *args), partial(getattr(saver, f"a{method}"), *args)))
 
 
 def run_tasks(

@@ -10,6 +10,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.pregel._messages import StreamMessagesHandler
 
 DURABILITY = "__pregel_durability"
+RESUMING = "__pregel_resuming"
 SYNC_BY_DEFAULT = "__pactgraph_sync_by_default"
 UNCHECKPOINTED = {DURABILITY: "async"}
 """For the `configurable` of a graph that has no checkpointer: LangGraph fails on one that inherits "sync"."""
@@ -22,6 +23,11 @@ def read_state(config: RunnableConfig, *keys: str, fresh: bool = False) -> dict[
     """
     values: dict[str, Any] = config["configurable"]["__pregel_read"](list(keys), fresh)
     return values
+
+
+def is_resumed(config: RunnableConfig) -> bool:
+    """Whether the run goes on from a checkpoint, with no new input."""
+    return bool(config["configurable"].get(RESUMING))
 
 
 def send_index(config: RunnableConfig) -> int:

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,8 @@ from langgraph.constants import END, START
 from langgraph.types import Checkpointer
 
 from pactgraph._langgraph.graphs import all_edges, compile_as, copy_as, rerouted
-from pactgraph._langgraph.runtime import read_state
+from pactgraph._langgraph.pauses import withdrawing_answered
+from pactgraph._langgraph.runtime import is_resumed, read_state
 from pactgraph.agent import Agent, GraphAgent, describe_member
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects, EffectsRunnable, inline
@@ -131,10 +132,17 @@ def _add_turns(graph: GraphDefinition, wired: WiredGraph, members: Members, edge
             take_turn = partial(function_turn, graph.nodes[name].runnable)  # type: ignore[arg-type]
         optional = graph.keep_going and bool(member) and not graph._reply_formats.get(name, ReplyFormat).gives_orders
         node = NodeSpec(name, shared, routes[name], histories[name], _answering(edges[name]), not member, optional)
-        runnable = EffectsRunnable(name, partial(run_node, node, selection, take_turn))
+        runnable = _resumable(name, partial(run_node, node, selection, take_turn))
         wired.nodes[name] = replace(graph.nodes[name], runnable=runnable)
     nested = [model for member in members.values() if isinstance(member, Team) for model in member.models]
     wired.models = (*(client.model for client in clients.values()), *nested)
+
+
+def _resumable(name: str, run: Callable[[Any, RunnableConfig], Effects[Any]]) -> EffectsRunnable:
+    def node(given: Any, config: RunnableConfig) -> Effects[Any]:
+        return withdrawing_answered(config, run(given, config)) if is_resumed(config) else run(given, config)
+
+    return EffectsRunnable(name, node)
 
 
 def _graph_spec(
