@@ -15,6 +15,7 @@ from langgraph.types import Checkpointer
 from pactgraph._langgraph.graphs import all_edges, compile_as, copy_as, rerouted
 from pactgraph._langgraph.pauses import withdrawing_answered
 from pactgraph._langgraph.runtime import is_resumed, read_state
+from pactgraph._langgraph.text_channels import storing_any_text
 from pactgraph.agent import Agent, GraphAgent, describe_member
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects, EffectsRunnable, inline
@@ -51,6 +52,7 @@ def compile_team(graph: GraphDefinition, checkpointer: Checkpointer, options: di
     members = {name: _inheriting(member, graph) for name, member in graph._members.items()}
     _add_turns(graph, wired, members, edges)
     _add_ends(graph, wired, edges)
+    wired.channels = storing_any_text(wired.channels)
     try:
         team = compile_as(
             Team,
