@@ -96,7 +96,13 @@ class _Label(NamedTuple):
 
 
 def parse_reply(
-    text: str, asked: Sequence[str] = (), quoted: Collection[str] = (), *, answers: bool = True, prose: bool = False
+    text: str,
+    asked: Sequence[str] = (),
+    quoted: Collection[str] = (),
+    *,
+    answers: bool = True,
+    prose: bool = False,
+    ordered: bool = True,
 ) -> ParsedReply:
     """Divide a reply into its fields and the rest.
 
@@ -106,6 +112,7 @@ def parse_reply(
         quoted: The labelled lines of its evidence. Repeating one starts no field that another line supplies.
         answers: Whether it was asked for the answer. If not, "Final Answer:" is text like any other.
         prose: Whether the answer is for a person, so that not even a missing field may follow it.
+        ordered: Whether fields that follow other text count only in the order of `asked`.
     """
     text = text.replace("\r\n", "\n").strip()
     lines = text.split("\n")
@@ -118,7 +125,7 @@ def parse_reply(
     own = [label for label in labels if lines[label.line].strip() not in quoted]
     answer = _answer_label(own) if answers else None
     head = answer.line if answer else len(lines)
-    starts = _field_labels([label for label in labels if label.line < head], own, asked)
+    starts = _field_labels([label for label in labels if label.line < head], own, asked, ordered=ordered)
     settled = True
     if answer and not prose and (missing := [name for name in asked if name not in {each.name for each in starts}]):
         # A model may give a one-line answer first, and the fields that it owes right after it.
@@ -142,7 +149,7 @@ def parse_reply(
 
 def read_fields(text: str) -> dict[str, str]:
     """Whichever fields a text has, for callers that keep the text as well."""
-    return parse_reply(text, (*FIELDS, "summary")).fields
+    return parse_reply(text, (*FIELDS, "summary"), ordered=False).fields
 
 
 def labelled_lines(text: str) -> set[str]:
@@ -217,7 +224,9 @@ def _answer_label(labels: Sequence[_Label]) -> _Label | None:
     return next((label for label in found if _is_sure(label, labels)), found[-1] if found else None)
 
 
-def _field_labels(labels: Sequence[_Label], own: Sequence[_Label], asked: Sequence[str]) -> list[_Label]:
+def _field_labels(
+    labels: Sequence[_Label], own: Sequence[_Label], asked: Sequence[str], *, ordered: bool = True
+) -> list[_Label]:
     """One label for each field. A reply writes its labels alike, which tells them from a list or heading inside it."""
     opens = bool(labels) and labels[0].line == 0
     labels = [label for label in labels if label.name in (*asked, *FIELDS)]
@@ -243,7 +252,7 @@ def _field_labels(labels: Sequence[_Label], own: Sequence[_Label], asked: Sequen
             del chosen[name]
     starts = sorted(chosen.values())
     in_order = [label.name for label in starts if label.name in asked] == [name for name in asked if name in chosen]
-    return starts if in_order or any(label.line == 0 for label in (*starts, *own[:1])) else []
+    return starts if in_order or not ordered or any(label.line == 0 for label in (*starts, *own[:1])) else []
 
 
 def _cut(lines: Sequence[str], starts: Sequence[_Label]) -> ParsedReply:

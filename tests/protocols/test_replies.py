@@ -75,6 +75,7 @@ def test_every_spelling_gives_the_clean_message(text):
 def test_code_in_a_field_stays_whole():
     code = "```yaml\nstate: present\naction: copy\n```"
     assert read_fields(f"Action: a\nResult:\n{code}\nState: s") == {"action": "a", "result": code, "state": "s"}
+    assert read_fields("Let me see.\nResult: r\nAction: a") == {"action": "a", "result": "r"}
     assert read_fields(f"Action: a\nResult: {code}\nState: s") == {"action": "a", "result": code, "state": "s"}
 
 
