@@ -13,6 +13,7 @@ from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
+from members import every_kind, member
 from scripts import agents, calls, pact
 from stub_server import StubServer
 from traced_teams import SHAPES, assert_trace_matches, team
@@ -306,6 +307,24 @@ def test_messages_have_the_conventions_form_and_no_secret(collector, monkeypatch
     assert {"role": "tool", "parts": [result]} in json.loads(second["gen_ai.input.messages"])
     assert json.loads(second["gen_ai.output.messages"])[0]["finish_reason"] == "stop"
     assert not any(key in collector.raw for key in (b"from-the-environment", b"in-a-result", b"in-an-argument"))
+
+
+@every_kind
+def test_a_tools_error_is_traced_without_its_secret(ask, kind, collector):
+    def fetch() -> str:
+        """Fetch a page."""
+        raise OSError("401 for https://shop.test/a?api_key=in-an-error")
+
+    model = ScriptedModel([calls("fetch"), RuntimeError("refused: password=in-a-failure")])
+    tracing = enable_tracing(collector.url, content=True)
+    with pytest.raises(RuntimeError):
+        ask(pipeline([member(kind, model, [fetch])]))
+    tracing.shutdown()
+    (tool,) = (span.tags for span in collector.spans if span.name == "execute_tool fetch")
+    assert "error.type" in tool
+    assert b"/a?api_key=***" in collector.raw
+    assert b"refused: password=***" in collector.raw
+    assert not any(key in collector.raw for key in (b"in-an-error", b"in-a-failure"))
 
 
 @pytest.mark.parametrize(
