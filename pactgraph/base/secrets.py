@@ -39,9 +39,21 @@ _BEARER = re.compile(r"(?i:(?<=\bbearer )|(?<=\bbearer%20))(?![a-z]{1,14}\b(?![.
 _KNOWN_FORMS = re.compile(
     r"\bsk-[\w*.-]{5,}[\w*]"  # servers echo one half masked
     r"|\b(?:(?:hf|gsk|gh[pousr]|[sr]k_live|[sr]k_test)_[A-Za-z0-9]{20}|(?:github_pat_|xox[abp]-|AIza)[\w-]{20})[\w-]*"
-    r"|\bAKIA[A-Z0-9]{16}\b|\beyJ[\w-]{10,200}+\.[\w.-]{20,}",
+    r"|\bAKIA[A-Z0-9]{16}\b|\beyJ[\w-]{10,200}+\.[\w.-]{20,}"
+    r"|(?<=/bot)\d{6,12}:[\w-]{30,}"  # Telegram
+    r"|(?:(?<=hooks\.slack\.com/services/)|(?<=/api/webhooks/))[\w/-]{20,}"  # Slack, Discord
+    r"|(?<=PRIVATE KEY-----)(?=[\s\\]{0,4}[A-Za-z0-9+/]{16})(?:[\s\\]*+[A-Za-z0-9+/=]++)++",
     re.ASCII,
 )
+_OTHER_PLACES = re.compile(
+    r"(?i)(?:<(?P<element>[\w:-]{1,40}+)>(?=[^<>]{1,500}+</)"
+    r"|%(?:3F|26)(?P<encoded>[\w-]{1,40}+)%3D"
+    r"|;[ ]?(?P<setting>pwd)="
+    r"|\b(?P<phrase>api key|access token)(?: [a-z]{1,12}+){1,2}: (?=[\w-]{0,64}\d)"
+    r"""|\bcurl\b[^\n]{0,200}?(?<![\w-])(?:-u|--user)[ =,"']{1,4}+[^\s:"']{1,80}+:)"""
+    r"""(?P<value>(?(element)[^<]++|(?:(?!%26)[^\s;&"'])*[^\s;&"'%.,]))"""
+)
+"""An XML element, a query inside a query, a connection string, a sentence about a key, and curl's user."""
 _QUERY_VALUE = re.compile(r"(?<=[?&])([^=&?#\s]*+)=((?:[^&\s,]|,(?![\w-]{1,20}=))++)")
 """A value ends where a team's spec goes on, as in `,turns=2`."""
 
@@ -106,11 +118,19 @@ def masked_url(text: str) -> str:
 def masked(text: str) -> str:
     """Free text, without the secrets that can be told from the text alone."""
     text = _USERINFO.sub(lambda found: found[0] if found[0] == f"{MASK}@" else "", text)
+    text = _OTHER_PLACES.sub(_without_value, text)
     pieces, done = [], 0
     for start, end in _named_values(text):
         pieces += [text[done:start], MASK]
         done = end
     return _KNOWN_FORMS.sub(MASK, _BEARER.sub(MASK, "".join([*pieces, text[done:]])))
+
+
+def _without_value(found: re.Match[str]) -> str:
+    name = found["element"] or found["encoded"]
+    if (name and not is_secret(name, found["value"])) or found["value"].startswith("$"):
+        return found[0]
+    return found[0].removesuffix(found["value"]) + MASK
 
 
 def _named_values(text: str) -> Iterator[tuple[int, int]]:

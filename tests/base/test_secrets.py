@@ -35,6 +35,13 @@ KEY = "Zq81mVx7Lp03RtY5"
         "Incorrect key: sk-KEY",
         "hf_KEYKEY is not valid",
         "ghp_KEYKEY is not valid",
+        "Server=db.test;Uid=sa;Pwd=KEY;",
+        "<login><user>ann</user><wsse:Password>KEY</wsse:Password></login>",
+        "/login?next=%2Fa%3Fpage%3D2%26api_key%3DKEY%26q%3Dcats",
+        "Incorrect API key provided: KEY.",
+        "Command '['curl', '-s', '-u', 'ann:KEY', 'shop.test']' failed",
+        "404 for https://api.telegram.org/bot123456789:KEYKEY/sendMessage",
+        "404 for https://hooks.slack.com/services/T000/B000/KEY",
     ],
 )
 def test_a_secret_is_removed_by_its_name_or_form(text):
@@ -57,10 +64,20 @@ def test_a_secret_is_removed_by_its_name_or_form(text):
         '{"prompt_cache_key": "support-desk-2026", "eos_token": "<|im_end|>"}',
         "Set --api-key or the variable",
         "task-force and risk-assessment",
+        "<key>colour</key><city>Bergen</city>",
+        "The API key is missing: set one",
+        "docker run -u 1000:1000 failed",
     ],
 )
 def test_ordinary_errors_are_unchanged(text):
     assert redacted(text) == text
+
+
+@pytest.mark.parametrize("newline", ["\n", "\\n"])
+def test_a_private_key_is_removed(newline):
+    text = newline.join(["-----BEGIN PRIVATE KEY-----", KEY, f"{KEY}==", "-----END PRIVATE KEY----- is damaged"])
+    assert KEY not in redacted(text)
+    assert redacted(text).endswith("is damaged")
 
 
 def test_the_rest_of_the_text_stays():
