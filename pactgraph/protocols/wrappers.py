@@ -34,6 +34,7 @@ REASONING = (
     Wrapper(("<|open|>think<|sep|>",), ("<|close|>think<|sep|>", "<|open|>response<|sep|>")),  # Kimi K3
     Wrapper(("<|START_THINKING|>",), ("<|END_THINKING|>",)),  # Cohere Command
     Wrapper(("<|channel>thought", "<|channel>"), ("<channel|>",)),  # Gemma 4
+    Wrapper(("<|begin_of_thought|>",), ("<|end_of_thought|>",)),  # OpenThinker, Sky-T1
     Wrapper(("<|plamo:begin_think:plamo|>",), ("<|plamo:end_think:plamo|>",)),  # PLaMo
     Wrapper(("<|content_thinking|>",), ("<|content_text|>",), ("<|end_message|>",)),  # Inkling
     Wrapper(  # gpt-oss's harmony, and Muse. Only the channel to the user is public.
@@ -57,6 +58,7 @@ ANSWERS = {
 FRAMING = (
     *("<|start|>assistant", "<|message|>", " <|constrain|>json", "<|constrain|>json", " json<|message|>"),
     *("<|START_RESPONSE|>", "<|END_RESPONSE|>", "<|START_TEXT|>", "<|END_TEXT|>"),
+    *("<|begin_of_solution|>", "<|end_of_solution|>", "<|begin_of_box|>", "<|end_of_box|>"),
     *("<|close|>response<|sep|>", "<|close|>message<|sep|>"),
     *("<|message_model|>", "<|content_model_end_sampling|>", "<turn|>"),
 )
@@ -79,6 +81,8 @@ _LOOKAHEAD = 200
 _QUOTES = "`'\"‘’“”«»「」"
 _NAMED = re.compile(r" (tag|block|marker|token|element|section|span)s?\b")
 _SENTENCE_GOES_ON = re.compile(r"\s*\Z|[.,;:)!?](\s|\Z)| [a-z]")
+_DESCRIBED = re.compile(r" (is|opens|closes|starts|ends|marks|holds|wraps|contains)\b|: [a-z]| \|")
+_ITEM = re.compile(r"\s*(([-*+]|\d+[.)]|#+|\|)\s+)?[*_]{0,2}")
 _MID_SENTENCE = re.compile(r"([\w,] |\()\Z")
 _STARTS_JSON_VALUE = re.compile(r'": ?"\Z')
 _RUNS_INTO = {"analysis": re.compile(r"[^\W_]"), "final": re.compile(r'[A-Z][a-z]*(:|,? \w)|\{\s*"|\*\*|#+ ')}
@@ -205,7 +209,11 @@ class ReplySplitter:
         if marker in _CLOSES and not self.has_thought and not seen.line and after == "\n\n":
             # Reasoning may leave a code block open, and this is how a template's closing marker stands.
             return seen.in_code and seen.named_a_marker
-        if seen.in_code or seen.quotes(after) or _NAMED.match(after):
+        if seen.in_code or (seen.indented and (marker in _OPENS or seen.named_a_marker)):
+            return True
+        if seen.quotes(after) or _NAMED.match(after):
+            return True
+        if _ITEM.fullmatch(seen.line) and _DESCRIBED.match(after) and "</" not in after:
             return True
         if wrapper := _OPENS.get(marker):
             inside, closed, rest = after.partition(wrapper.closes[0])
@@ -225,16 +233,23 @@ class _Surroundings:
         self.line = self.tail = ""
         self._fences = Fences()
         self._ticks = self._quotes = 0
+        self._may_indent = False
+        """Whether an indent would make this line code: it follows a blank line, or more such code."""
 
     @property
     def in_code(self) -> bool:
         closes = self._fences.depth == 1 and self.line.strip() in ("```", "~~~")
         return bool(self._fences.depth) and not closes
 
+    @property
+    def indented(self) -> bool:
+        return self._may_indent and self.line.startswith(("    ", "\t"))
+
     def add(self, text: str) -> None:
         self.any_text = self.any_text or bool(text.strip())
         for n, part in enumerate(text.split("\n")):
             if n:
+                self._may_indent = self.indented or not self.line.strip()
                 self._fences.add(self.line)
                 self.line, self.tail, self._ticks, self._quotes = "", "", 0, 0
             self.line, self.tail = (self.line + part)[:_LOOKAHEAD], (self.tail + part)[-4:]

@@ -26,6 +26,9 @@ FAMILIES = [
     "<|open|>think<|sep|>SECRET<|close|>think<|sep|><|open|>response<|sep|>{}<|close|>response<|sep|>",
     "<|START_THINKING|>SECRET<|END_THINKING|><|START_RESPONSE|>{}<|END_RESPONSE|>",
     "<|channel>thought\nSECRET<channel|>{}<turn|>",
+    "<|begin_of_thought|>SECRET<|end_of_thought|><|begin_of_solution|>{}<|end_of_solution|>",
+    "<think>SECRET</think><|begin_of_box|>{}<|end_of_box|>",
+    "SECRET\n\n    x = 1</think>{}",
     "<|plamo:begin_think:plamo|>SECRET<|plamo:end_think:plamo|>{}",
     "<|content_thinking|>SECRET<|end_message|><|message_model|><|content_text|>{}<|end_message|>",
     "to=self<|message|>SECRET<|eom|><|start|>assistant to=user<|message|>{}<|eot|>",
@@ -70,6 +73,7 @@ def test_reasoning_that_is_cut_off_is_all_private(form):
         ('It is "Bergen".<think>a "SECRET"</think>', 'It is "Bergen".'),
         ("Sure. <think>SECRET, never closed", "Sure."),
         ('{"result": "<think>SECRET</think>fine"}', '{"result": "fine"}'),
+        ("Sure.\n<think> the SECRET</think>Bergen.", "Sure.\nBergen."),
         ("<response>Bergen", "Bergen"),
         ("<|channel|>final<|message|>```\nx\n```<|end|> Done.<|return|>", "```\nx\n``` Done."),
         ("<|channel|>final<|message|>Bergen<|return|>", "Bergen"),
@@ -98,6 +102,10 @@ def test_wrappers_count_anywhere(content, text):
         "Here is my response: 4",
         "analysis.py holds it.",
         "finalScore = 3",
+        "For example:\n\n    <think>\n    x\n    </think>\n\nThe end.",
+        "Tags:\n- <think> opens it.\n- </think> closes it.\n\nThe end.",
+        "Fields:\n1. <reasoning>: the grounds.\n\nThe end.",
+        "| Tag | Use |\n|--|--|\n| <think> | Reasoning |\n\nThe end.",
     ],
 )
 def test_a_reply_that_only_mentions_a_marker_keeps_it(text):
