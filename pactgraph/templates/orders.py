@@ -21,7 +21,10 @@ _TITLES = {"the", "agent", "worker"}
 _ABOUT_A_REPLY = _TITLES | {"answer", "reply", "response", "report", "result", "message", "output"}
 _ABOUT_A_REPLY |= {"latest", "last", "final", "from", "of", "to", "user"}
 _EVERYONE = re.compile(r"every(one|body)|(all|both|each)( the)?( workers?| agents?)?")
-_PROSE = re.compile(r"(be|sum|summari[sz]e|conclude|recap|clarify|answer|put)\b|(the )?user$")
+_PROSE = re.compile(
+    r"(be|sum|summari[sz]e|conclude|recap|clarify|answer|put|do|reproduce|verify|confirm|note|start|begin|install|run"
+    r"|fix|avoid|include|consider|illustrate)\b|(the )?user$"
+)
 
 
 @dataclass

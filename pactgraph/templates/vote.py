@@ -10,18 +10,24 @@ from pactgraph.message import PactMessage
 
 _NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|[-+]?\.\d+")
 _FRACTION = re.compile(r"(-?)(?:(\d+) ?/ ?([1-9]\d*)|\\[dt]?frac\{(\d+)\}\{([1-9]\d*))")
+_POWER = re.compile(r"(?<=\d)(?=[⁰¹²³⁴-⁹⁻])")
+_VULGAR = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞])")
 _DRESSING = re.compile(r"\\(?:boxed|text|mathrm)\b|[$*`]")
 _OPTION = re.compile(r"(?:option |answer )?\(?([a-j])(?:\)|\.\s|:\s).*|(?:option|answer) ([a-j])")
 # Signs, decimal points and the like tell answers apart (-5, 1.5, 1/2, C#), so only other punctuation goes.
 _TELLING = re.compile(r"(?<=\d)[.,:/](?=\d)|-(?=\d)|[#%&@_\\]")
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _OPTIONAL_SPACE = re.compile(rf"(?<=[{_UNSPACED}]) | (?=[{_UNSPACED}%])")
-_SPELLINGS = str.maketrans({"−": "-", "\u066b": ".", "\u066c": ",", "\u066a": "%", "\u0307": None, "\u0640": None})
+_SPELLINGS = str.maketrans(
+    {"−": "-", "⁄": "/", "\u066b": ".", "\u066c": ",", "\u066a": "%", "\u0307": None, "\u0640": None}
+)
 
 
 def normalise(answer: str) -> str:
     """An answer without case, punctuation, articles or markup, and with numbers and option letters in one spelling."""
-    text = _DRESSING.sub("", unicodedata.normalize("NFKC", answer).casefold()).translate(_SPELLINGS)
+    # NFKC alone would make 10² into 102, and 1½ into 11/2.
+    spelt_out = _VULGAR.sub(" ", _POWER.sub("^", answer))
+    text = _DRESSING.sub("", unicodedata.normalize("NFKC", spelt_out).casefold()).translate(_SPELLINGS)
     text = " ".join("".join(map(_plain_character, text)).split())
     if option := _OPTION.fullmatch(text):
         return option[1] or option[2]

@@ -21,6 +21,10 @@ WORKERS = ["研究员", "编辑", "ไก่", "ไก", "باحث", "محرر",
         ("To «ไก่»: หา", Orders({"ไก่": "หา"})),
         ("To Аналитик: проверь", Orders({"аналитик": "проверь"})),
         ("Forward：「编辑」。", Orders(forward="编辑")),
+        (
+            "To 编辑: fix it\nTo reproduce: run it\nTo do: test",
+            Orders({"编辑": "fix it\nTo reproduce: run it\nTo do: test"}),
+        ),
         ("Total: 5\nTomé: 3", Orders()),
     ],
 )
@@ -35,6 +39,8 @@ def test_orders(reply, orders):
         ("दिल्ली", "दिल्ली।"),
         ("القاهرة", "«القاهرة»؟", "\u200fالقاهرة"),
         ("42", "٤٢", "४२।", "４２。"),
+        ("½", "1/2", "0.5"),
+        ("10²", "10^2"),
         ("3.5", "٣٫٥"),
         ("¡Sí!", "sí"),
         ("İzmir", "izmir"),
@@ -45,7 +51,10 @@ def test_equal_answers_get_one_vote(same):
     assert len(set(map(normalise, same))) == 1
 
 
-@pytest.mark.parametrize("pair", [("ไก่", "ไก"), ("C#", "C"), ("vitamin A", "vitamin"), ("-5", "5"), ("5%", "5")])
+@pytest.mark.parametrize(
+    "pair",
+    [("ไก่", "ไก"), ("C#", "C"), ("vitamin A", "vitamin"), ("-5", "5"), ("5%", "5"), ("10²", "102"), ("1½", "5.5")],
+)
 def test_different_answers_stay_apart(pair):
     assert normalise(pair[0]) != normalise(pair[1])
 
