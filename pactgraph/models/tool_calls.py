@@ -19,6 +19,9 @@ CALL, END_CALL = "<tool_call>", "</tool_call>"
 
 Attempt = ToolCall | InvalidToolCall
 
+_DSML = "(?:｜DSML｜)?"
+_FUNCTION = rf'<function=|<{_DSML}invoke name="'
+_GEMMA_QUOTE = '<|"|>'
 _OPENS = (
     r"<(?:tool_calls?|function_calls?|TOOLCALL)>"  # Hermes, Qwen, GLM, Granite 20B, Jamba, Nemotron
     r"|<\|(?:tool_call|tool_call_start|python_tag|python_start)\|>"  # Granite, Phi, LFM, Llama
@@ -26,24 +29,31 @@ _OPENS = (
     r"|(?:<\|tool_calls_section_begin\|>\s*)?<\|tool_call_begin\|>"  # Kimi
     r"|(?:<｜tool▁calls▁begin｜>\s*)?<｜tool▁call▁begin｜>(?:function<｜tool▁sep｜>)?"  # DeepSeek
     r"|(?:<\|start\|>assistant)?<\|channel\|>commentary to="  # gpt-oss
-    r"|(?=<function=)"  # Llama, Qwen Coder
+    r"|<(?:minimax:|｜DSML｜)(?:tool_calls?|function_calls)>"  # MiniMax, DeepSeek from V3.2
+    r"|<\|tool_call>call:"  # Gemma 4
+    rf"|(?={_FUNCTION})"  # Llama, Qwen Coder, Claude
 )
 _CLOSES = (
-    r"</(?:tool_calls?|function_calls?|TOOLCALL)>|<｜tool▁calls?▁end｜>"
+    r"</(?:minimax:|｜DSML｜)?(?:tool_calls?|function_calls?|TOOLCALL)>|<｜tool▁calls?▁end｜>|<tool_call\|>"
     r"|<\|(?:/tool_call|tool_call_end|tool_calls_section_end|python_end|eom_id|eot_id|call)\|>"
 )
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _OPEN_OR_CODE = re.compile(rf"(?P<code>```(?s:.*?)(?:```|\Z)|`[^`\n]*`|(?m:^>.*))|{_OPENS}")
-_END = re.compile(rf"(?P<closed>(?:(?:{_CLOSES})\s*?)+)|(?!<function=)(?:{_OPENS})|(?P<function></function>)")
+_END = re.compile(
+    rf"(?P<closed>(?:(?:{_CLOSES})\s*?)+)|(?!{_FUNCTION})(?:{_OPENS})|(?P<function></(?:function|{_DSML}invoke)>)"
+)
 _BRACKET = re.compile(rf'{_STRING}|["\[\]{{}}]', re.DOTALL)
 _TRAILING_COMMA = re.compile(rf'({_STRING}|".*)|,(?=\s*[\]}}])', re.DOTALL)
 _NAME_FIRST = re.compile(
-    r"(?:<function=)?([\w.-]++)(?::\d+)?>?\s*+"
+    rf'(?:{_FUNCTION})?([\w.-]++)(?::\d+)?(?:"?>)?\s*+'
     r"(?:\[CALL_ID\]\w+)?(?:\[ARGS\]|<\|tool_call_argument_begin\|>|<｜tool▁sep｜>"
     r"|(?:<\|constrain\|>)?(?:json)?<\|message\|>)?\s*+(?=[{<`]|\Z)"
 )
-_PARAMETER = re.compile(r"\s*(?:<parameter=([^<>]+)>|<arg_key>([^<>]+)</arg_key>\s*<arg_value>)")
-_PARAMETER_END = re.compile(r"</parameter>|</arg_value>")
+_PARAMETER = re.compile(
+    rf'\s*(?:<parameter=([^<>]+)>|<arg_key>([^<>]+)</arg_key>\s*<arg_value>|<{_DSML}parameter name="([^"<>]+)"[^<>]*>)'
+)
+_PARAMETER_END = re.compile(rf"</{_DSML}parameter>|</arg_value>")
+_BARE_KEY = re.compile(r"(?<=[{,])\s*+([\w.-]++):")
 _LOOKS_LIKE_A_CALL = re.compile(r"[\[{]|```|<function=|[\w.]++\(|\Z")
 _NAMED = re.compile(r"""["']name["']\s*:\s*["']([^"']+)["']""")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
@@ -196,12 +206,22 @@ def _introduces_a_quotation(lead: str) -> bool:
 def _read(body: str, names: Collection[str]) -> list[Attempt]:
     if named := _NAME_FIRST.match(body):
         written = body[named.end() :]
+        if written.startswith("{") and _BARE_KEY.match(written, 1):
+            written = _gemma_as_json(written)
         return [_attempt({"name": named[1], "arguments": _parameters(written) or written}, names)]
     try:
         return [_attempt(item, names) for item in _items(_unfenced(body))]
     except ValueError as error:
         named, reason = _NAMED.search(body), f"The call is not valid JSON: {error}."
         return [invalid_tool_call(name=named[1] if named else None, args=body, id=new_id(), error=reason)]
+
+
+def _gemma_as_json(written: str) -> str:
+    """Gemma leaves keys bare, and has a token of its own around a text."""
+    parts = written.split(_GEMMA_QUOTE)
+    if len(parts) % 2 == 0 or any('"' in part for part in parts[::2]):
+        return written
+    return "".join(json.dumps(part) if n % 2 else _BARE_KEY.sub(r'"\1":', part) for n, part in enumerate(parts))
 
 
 def _items(body: str) -> list[Any]:
@@ -241,7 +261,9 @@ def _parameters(written: str) -> dict[str, str] | None:
     """Arguments as tags, each with its value as text."""
     arguments, at = {}, 0
     while (opened := _PARAMETER.match(written, at)) and (closed := _PARAMETER_END.search(written, opened.end())):
-        arguments[opened[1] or opened[2]] = written[opened.end() : closed.start()].removeprefix("\n").removesuffix("\n")
+        arguments[opened[1] or opened[2] or opened[3]] = (
+            written[opened.end() : closed.start()].removeprefix("\n").removesuffix("\n")
+        )
         at = closed.end()
     return None if written[at:].strip() else arguments
 

@@ -11,6 +11,8 @@ from pactgraph.models.tool_calls import parse, read_arguments
 NAMES = ["depth", "area"]
 CALL = '{"name": "depth", "arguments": {"lake": "Vann"}}'
 ARGS = '{"lake": "Vann"}'
+INVOKE = '<invoke name="depth">\n<parameter name="lake">Vann</parameter>\n</invoke>'
+GEMMA = '<|tool_call>call:depth{lake:<|"|>Vann<|"|>}<tool_call|>'
 ONE = [("depth", {"lake": "Vann"})]
 
 
@@ -29,6 +31,11 @@ WRITTEN = [
     f"[TOOL_CALLS]depth{ARGS}",
     f'<|python_tag|>{{"name": "depth", "parameters": {ARGS}}}<|eom_id|>',
     f"<function=depth>{ARGS}</function>",
+    f"<function_calls>\n{INVOKE}\n</function_calls>",
+    f"<minimax:tool_call>{INVOKE}</minimax:tool_call>",
+    '<｜DSML｜function_calls>\n<｜DSML｜invoke name="depth">\n<｜DSML｜parameter name="lake" string="true">Vann'
+    "</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜function_calls>",
+    GEMMA,
     f"functools[{CALL}]",
     "<tool_call>\n<function=depth>\n<parameter=lake>\nVann\n</parameter>\n</function>\n</tool_call>",
     "<tool_call>depth\n<arg_key>lake</arg_key>\n<arg_value>Vann</arg_value>\n</tool_call>",
@@ -66,6 +73,8 @@ def test_each_convention_is_read(text):
         f"[TOOL_CALLS]depth{ARGS}[TOOL_CALLS]depth{ARGS}",
         f"<function=depth>{ARGS}</function><function=depth>{ARGS}</function>",
         f"{CALL}; {CALL}",
+        f"<function_calls>\n{INVOKE}\n{INVOKE}\n</function_calls>",
+        GEMMA * 2,
     ],
 )
 def test_several_calls(text):
