@@ -134,6 +134,7 @@ def _citation(state: str, names: Iterable[str]) -> re.Pattern[str]:
     apart = rf"""(?:^|(?<=[\n{STOPS}"'])|(?<=[{STOPS}"',] ))"""
     return re.compile(
         rf"\({parts}\.?\):?|\[{parts}\](?:\([^\s()]{{1,300}}\))?:?|\[\d{{1,3}}(?:[,-] ?\d{{1,3}}){{1,9}}\]"
+        r"|\[\d{1,3}(?::\d{1,3})?†[\w.-]{1,80}\]"
         rf"|(?:{apart}|-+ ?){parts}(?:(?: (?:says|states|reads|returned))?:|\.?(?=\n|\Z))"
         rf"|{apart}(?:(?=according to|per |as |in ){parts},|{parts}(?: says| states|,| -)(?=,? ?\"))",
         re.IGNORECASE,

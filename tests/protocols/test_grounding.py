@@ -182,6 +182,7 @@ def test_sentences_of_two_documents_show_the_gap():
     "style",
     [
         '"{}" (docs/lease.pdf, p. 7)', "{} (lease.pdf, page 99).", "“{}” [lease]", "{} [1]", "{}[^2]", "{} [1, 2]",
+        "{}【4:0†lease.pdf】", "{} 【1†L3-L4】",
         "{} (pp. 7–8)", "{} — lease.pdf, p. 7", "{}\nSource: lease.pdf", "{} (Source: Document 1)", "{} (see p. iv)",
         'lease.pdf, p. 7: "{}"', 'According to lease.pdf, "{}"', "[lease.pdf] {}", 'From the document "lease": {}',
         "{} [lease.pdf](https://example.com/lease.pdf)", "{}【lease.pdf，第7页】", "> {}\n> -- *lease.pdf*",
