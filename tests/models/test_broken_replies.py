@@ -68,6 +68,13 @@ def test_a_refusal_outside_the_finish_reason_is_an_error(reply):
         solo(ScriptedModel(reply)).invoke(QUESTION)
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_servers_refusal_is_no_answer(streamed):
+    reply = sse(delta(refusal="I cannot "), delta(refusal="help.")) if streamed else {"refusal": "I cannot help."}
+    with StubServer(lambda body: reply) as stub, pytest.raises(ModelError, match=r"content filter.*I cannot help"):
+        list(solo(f"openai:stub@{stub.url}").stream(QUESTION, stream_mode="messages" if streamed else "values"))
+
+
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize(
     "raw",

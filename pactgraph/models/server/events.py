@@ -133,6 +133,8 @@ class StreamReader:
         for piece in delta.get("reasoning_details") or ():
             self._extend_detail(piece)
         self._signature = delta.get(SIGNATURE) or self._signature
+        if refusal := delta.get("refusal"):
+            self._texts["refusal"].append(str(refusal))
         text, reasoning = read_text(delta)
         self._texts["content"].append(text)
         # Under the server's own names for it, as that is how it goes back.
@@ -174,7 +176,9 @@ def last_chunk(reply: AIMessage, *, with_text: bool) -> AIMessageChunk:
     calls += [(call["id"], call["name"] or "", f"invalid: {call['args']}") for call in reply.invalid_tool_calls]
     return AIMessageChunk(
         content=reply.content if with_text else "",
-        additional_kwargs=reply.additional_kwargs if with_text else {},
+        additional_kwargs={
+            key: value for key, value in reply.additional_kwargs.items() if with_text or key == "refusal"
+        },
         tool_call_chunks=[
             tool_call_chunk(id=id_, name=name, args=args, index=n) for n, (id_, name, args) in enumerate(calls)
         ],

@@ -99,9 +99,10 @@ def read_reply(data: Any, model: str) -> AIMessage:
         metadata[_ECHO] = {"model": model, "fields": fields, "signatures": signatures}
     if data.get("system_fingerprint"):
         metadata["system_fingerprint"] = data["system_fingerprint"]
+    extras = {"reasoning_content": reasoning, "refusal": message.get("refusal")}
     return AIMessage(
         content=text,
-        additional_kwargs={"reasoning_content": reasoning} if reasoning else {},
+        additional_kwargs={key: value for key, value in extras.items() if value},
         tool_calls=[call for call in calls if call["type"] == "tool_call"],
         invalid_tool_calls=[call for call in calls if call["type"] == "invalid_tool_call"],
         response_metadata=metadata,
@@ -111,7 +112,7 @@ def read_reply(data: Any, model: str) -> AIMessage:
 
 def read_text(message: dict[str, Any]) -> tuple[str, str]:
     """The public text and the reasoning of a message, or of a stream's piece of one."""
-    content = message.get("content") or message.get("refusal") or ""
+    content = message.get("content") or ""
     reasoning = _join(message.get("reasoning") or message.get("reasoning_content"))
     if isinstance(content, list):
         reasoning += "".join(_join(part.get("thinking")) for part in content if isinstance(part, dict))
