@@ -1,5 +1,6 @@
 """What one tool call gave, in whichever shape the tool returned it."""
 
+import json
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ _CHARS_PER_TOKEN = 3
 _SHORT = 2000
 """Characters. To cut a result below this would leave the model little to go on, so the budget may end the run."""
 _FETCHED = ("http:", "https:", "data:", "gs:", "s3:")
+_PAYLOADS = {"url", "base64", "file_id", "data", "source", "source_type", "file", "image"}
 _log = logging.getLogger("pactgraph")
 
 
@@ -90,8 +92,12 @@ def make_fit(result: ToolMessage, agent: str, limit: int | None, tokens_left: in
 
 
 def _readable(block: Any) -> Any:
-    """An MCP server may link to a resource at an address that no provider can fetch."""
-    url = block.get("url") if isinstance(block, dict) and block.get("type") in ("file", "image") else None
+    """Data may only look like a block, and an MCP server may link to an address that no provider can fetch."""
+    kind = block.get("type") if isinstance(block, dict) else None
+    is_media = kind in ("file", "image")
+    if (kind == "text" and not isinstance(block.get("text"), str)) or (is_media and not block.keys() & _PAYLOADS):
+        return {"type": "text", "text": json.dumps(block, ensure_ascii=False, default=str)}
+    url = block.get("url") if is_media else None
     if isinstance(url, str) and not url.lower().startswith(_FETCHED):
         return link(url)
     return block

@@ -244,3 +244,15 @@ def test_a_result_that_the_server_refuses_is_cut(kind, refusal, caplog):
         out = pipeline([member(kind, load_model(f"openai:stub@{server.url}"), [log])]).invoke({"question": "q"})
     assert out["answer"] == "done"
     assert_cut_visibly(json.dumps(server.requests[-1]), caplog.text)
+
+
+@every_kind
+@pytest.mark.parametrize("row", [{"name": "title", "type": "text"}, {"name": "a.txt", "type": "file"}])
+def test_data_that_looks_like_a_content_block_reaches_the_model_as_text(kind, row):
+    def listing() -> list:
+        """List them."""
+        return [row]
+
+    model = ScriptedModel([calls("listing"), pact()])
+    pipeline([member(kind, model, [listing])]).invoke({"question": "q"})
+    assert row["name"] in results(model.requests[-1])[0]
