@@ -9,11 +9,15 @@ from pactgraph.formats.contents import MAX_ROWS, Contents, FilePart, Unreadable,
 from pactgraph.formats.tables import NumberedRow, labelled
 
 _DECLARED = re.compile(r'"?sep=(.).*\n', re.IGNORECASE)
+_FENCED = re.compile(r"```\w*\n(.*\n)```\s*", re.DOTALL)
 _SAMPLE_CHARS = 2**16
 _SAMPLE_ROWS = 200
 
 
 def read(text: str) -> Contents:
+    # A copy from a chat brings its Markdown fence along.
+    if fenced := _FENCED.fullmatch(text):
+        text = "\n" + fenced[1]
     if declared := _DECLARED.match(text):
         text = text[declared.end() :]
     delimiter = declared[1] if declared else max(DELIMITERS, key=lambda each: _fit(text[:_SAMPLE_CHARS], each))

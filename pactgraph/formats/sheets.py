@@ -10,6 +10,7 @@ import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from pactgraph.formats.contents import (
     ENCRYPTED,
@@ -38,7 +39,7 @@ def read(data: bytes) -> Contents:
     except subprocess.TimeoutExpired:
         raise past_limit("Reading it takes longer than", f"{MAX_SECONDS} seconds") from None
     # A process that runs out of memory is aborted.
-    found = json.loads(done.stdout) if done.returncode == 0 else {"error": "size"}
+    found: dict[str, Any] = json.loads(done.stdout) if done.returncode == 0 else {"error": "size"}
     if found.get("error") == "password":
         raise Unreadable(ENCRYPTED)
     if found.get("error") == "size":

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 
 from pactgraph.formats.contents import MAX_CHARS, too_much_text
 
@@ -26,10 +26,12 @@ def labelled(rows: Sequence[NumberedRow], *, header: int | None = None) -> Itera
     size = 0
     for n, (number, cells) in enumerate(rows):
         last = n == len(rows) - 1
-        if n == at and not last and _groups(cells, rows[n + 1][1]):
-            names, at = cells, n + 1
+        if n == at - 1 and _tells_apart(rows, n):
+            names = _spread(cells, len(rows[at][1]))
+        elif n == at and not last and not names and _is_continued(rows, n):
+            names, at = _spread(cells, len(rows[n + 1][1])), n + 1
         elif n == at and not last:
-            names = [" ".join(dict.fromkeys(filter(None, pair))) for pair in zip_longest(names, cells, fillvalue="")]
+            names = [_joined(*pair) for pair in zip_longest(names, cells, fillvalue="")]
         elif 0 <= at < n - 1 and not last and _starts_a_table(rows, n, names):
             names = cells
         elif cells != names:
@@ -64,7 +66,7 @@ def _header(rows: Sequence[NumberedRow]) -> int:
     for n, (_, cells) in enumerate(rows[:_SEARCHED]):
         filled, span = sum(map(bool, cells)), usual - margin
         # The last columns may have no name, but "Exported on, 3 May" is no header of a wider table.
-        reaches = len(cells) >= usual or filled > 2
+        reaches = len(cells) >= usual or (filled > 2 and not _names_figures(rows, n + 1))
         if reaches and (2 * filled > span or (len(cells) == usual and filled == span - 1)):
             return -1 if n + 1 < len(rows) and _holds_values(cells, rows[n + 1][1]) else n
     return -1
@@ -78,10 +80,38 @@ def _holds_values(cells: Sequence[str], below: Sequence[str]) -> bool:
     return any(not _YEAR.fullmatch(cell) or _YEAR.fullmatch(under) for cell, under in alike)
 
 
-def _groups(cells: Sequence[str], below: Sequence[str]) -> bool:
-    """Whether merged cells name groups of columns, which the row below tells apart."""
-    merged = [n for n in range(1, min(len(cells), len(below))) if cells[n] and cells[n] == cells[n - 1]]
-    return bool(merged) and all(below[n] != below[n - 1] for n in merged) and _only_names(below)
+def _tells_apart(rows: Sequence[NumberedRow], n: int) -> bool:
+    """Whether this row, right above a header that repeats its names, names groups of columns."""
+    (number, cells), (under, header) = rows[n : n + 2]
+    named = [name for name in header if name]
+    return under == number + 1 and n + 2 < len(rows) and sum(map(bool, cells)) > 1 and len(set(named)) < len(named)
+
+
+def _is_continued(rows: Sequence[NumberedRow], n: int) -> bool:
+    """Whether this header goes on in the next row, with the names in each group of columns or with units."""
+    cells, below = rows[n][1], rows[n + 1][1]
+    merged = [at for at in range(1, min(len(cells), len(below))) if cells[at] and cells[at] == cells[at - 1]]
+    if merged and all(below[at] != below[at - 1] for at in merged) and _only_names(below):
+        return n + 2 < len(rows)
+    has_gaps = _spread(cells, len(below)) != list(cells)
+    return (has_gaps or bool(cells[0] and not below[0])) and _names_figures(rows, n + 1)
+
+
+def _names_figures(rows: Sequence[NumberedRow], n: int) -> bool:
+    """Whether this row holds only names, and the next has a figure under one of them."""
+    if n + 1 >= len(rows) or not _only_names(rows[n][1]):
+        return False
+    pairs = zip(rows[n][1], rows[n + 1][1], strict=False)
+    return any(name and kind(name) == "text" != kind(under) for name, under in pairs)
+
+
+def _spread(cells: Sequence[str], width: int) -> list[str]:
+    """A group's name also stands for the empty cells after it, which is how CSV saves a merged cell."""
+    return list(accumulate([*cells, *[""] * (width - len(cells))], lambda left, cell: cell or left))
+
+
+def _joined(group: str, name: str) -> str:
+    return group if group and name in ("", "-", group) else f"{group} {name}".strip()
 
 
 def _only_names(cells: Sequence[str]) -> bool:

@@ -5,13 +5,17 @@ import sys
 from datetime import date
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sample_files import SCAN, ods, pdf, unzipped, word, xls, xlsx, zipped
 
 from pactgraph import Document, InputError
 from pactgraph.formats import office
+from pactgraph.formats.tables import labelled
 
 FLEET = [["Ship", "Built", "Yard"], ["Tern", 1998, "Greywater"], ["Gull", 2004.5, "Redcliff"]]
 LINES = ["Ship: Tern | Built: 1998 | Yard: Greywater", "Ship: Gull | Built: 2004.5 | Yard: Redcliff"]
+QUARTERS = "Ship: Tern | 2023 Q1: 1 | 2023 Q2: 2 | 2024 Q1: 3 | 2024 Q2: 4"
 CSV = "Ship,Built,Yard\nTern,1998,Greywater\nGull,2004.5,Redcliff\n"
 
 
@@ -124,13 +128,20 @@ def test_csv_as_people_save_it(load, name, data):
         ("Tern,5\nGull,7\n", {1: "Tern | 5", 2: "Gull | 7"}),
         ("Ship,2022,2023\nTern,5,7\n", {2: "Ship: Tern | 2022: 5 | 2023: 7"}),
         (",Ship,Crew\n0,Tern,5\n", {2: "0 | Ship: Tern | Crew: 5"}),
+        ("```csv\nShip,Crew\nTern,5\n```\n", {3: "Ship: Tern | Crew: 5"}),
+        ("Ship,Built,Length\n,-,m\nTern,1998,40\n", {3: "Ship: Tern | Built: 1998 | Length m: 40"}),
+        *(
+            (f"{top}\nTern,1,2,3,4\nGull,,,,8\n", {3: QUARTERS, 4: "Ship: Gull | 2024 Q2: 8"})
+            for top in (",2023,,2024,\nShip,Q1,Q2,Q1,Q2", "Ship,2023,,2024,\n,Q1,Q2,Q1,Q2")
+        ),
+        ("Fleet,Q3,Draft\nA,B,C,D\nx,y,z,1\n", {1: "Fleet | Q3 | Draft", 3: "A: x | B: y | C: z | D: 1"}),
         ("Ship,Crew\n", {1: "Ship | Crew"}),
         (
             "Ship,Crew\nTern,5\n\nYards\nYard,Docks\nGreywater,2\n",
             {2: "Ship: Tern | Crew: 5", 4: "Yards", 6: "Yard: Greywater | Docks: 2"},
         ),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 def test_a_row_has_its_own_number_and_the_right_column_names(load, data, rows):
     assert parts(load("a.csv", data)) == [(f"row {number}", text) for number, text in rows.items()]
@@ -215,3 +226,10 @@ def test_without_the_extra_it_is_named_and_text_formats_are_still_read(load, mon
     read = load("a.html", "<p>Text.")
     assert texts(read) == ["<p>Text."] and "'files' extra" in read.skipped[0].cause
     assert texts(load("a.csv", CSV)) == LINES
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(st.lists(st.lists(st.sampled_from(["", "", "a", "b", "1", "2023", "1.2.2024"]), max_size=4), max_size=6))
+def test_any_table_is_read_and_gives_each_row_once(rows):
+    numbers = [number for number, line in labelled(list(enumerate(rows))) if line]
+    assert numbers == sorted(set(numbers)) and all(any(rows[number]) for number in numbers)
