@@ -271,7 +271,8 @@ def how_much_was_read(channel: Channel) -> str:
     share = "Under 1%" if unread < 0.01 else "Over 99%" if 0.99 < unread < 1 else f"{unread:.0%}"
     left_out = sum(turn.coverage.left_out for turn in channel.current if turn.coverage)
     dropped = f" Of the sentences that the readers quoted, {left_out:,} did not fit in the prompt." if left_out else ""
-    return (f"{share} of the documents was left unread." if unread else "All of the documents were read.") + dropped
+    whole = f"All of the documents were read{', apart from what was skipped' * bool(channel.skipped)}."
+    return (f"{share} of the documents was left unread." if unread else whole) + dropped
 
 
 def reduce_channel(state: Channel | Mapping[str, Any] | None, writes: Sequence[Any]) -> Channel:

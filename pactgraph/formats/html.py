@@ -17,8 +17,9 @@ _BLOCK = re.compile(
     r"p|div|h[1-6]|[uod]l|li|d[td]|pre|blockquote|hr|table|caption|t[rdh]|section|article|aside|header|footer|nav|main"
     r"|figure|figcaption|address|details|summary|form|fieldset|legend|center|button"
 )
-_MARKS = {"sup": ("^", ""), "s": ("[deleted: ", "]"), "del": ("[deleted: ", "]"), "strike": ("[deleted: ", "]")}
-"""Without these, 10<sup>6</sup> would read as 106, and what is struck out as if it held."""
+_MARKS = dict.fromkeys(["s", "del", "strike"], ("[deleted: ", "]"))
+"""Without these, what is struck out would read as if it held."""
+_POWER = re.compile(r"[-−+]?\d")
 _SPACE = re.compile(r"\s+")
 _HEADING_CHARS = 80
 _MAX_SPAN = 1000
@@ -77,6 +78,7 @@ class _Page:
         self.pieces: list[str] = []
         self.marker = self.heading = ""
         self.unseen = self.preformatted = self.cells = 0
+        self.raised = False
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         hidden = "hidden" in attributes or _HIDDEN.search(attributes.get("style", ""))
@@ -87,6 +89,7 @@ class _Page:
             self._end_block()
         self.pieces.append("\n" if tag == "br" else _MARKS.get(tag, ("", ""))[0])
         self.preformatted += tag == "pre"
+        self.raised |= tag == "sup"
         if _HEADING.fullmatch(tag):
             self.heading = tag
         elif tag in ("ul", "ol"):
@@ -116,6 +119,7 @@ class _Page:
         if _BLOCK.fullmatch(tag) and self.heading in ("", tag):
             self._end_block()
         self.preformatted -= tag == "pre"
+        self.raised &= tag != "sup"
         if tag in ("ul", "ol"):
             self.lists.pop()
         elif tag == "li":
@@ -127,6 +131,8 @@ class _Page:
 
     def data(self, text: str) -> None:
         if not self.unseen:
+            # 10<sup>6</sup> is not 106.
+            text, self.raised = f"^{text}" if self.raised and _POWER.match(text) else text, False
             self.pieces.append(text if self.preformatted else _SPACE.sub(" ", text))
 
     def close(self) -> None:

@@ -107,7 +107,8 @@ def _names_figures(rows: Sequence[NumberedRow], n: int) -> bool:
 
 def _spread(cells: Sequence[str], width: int) -> list[str]:
     """A group's name also stands for the empty cells after it, which is how CSV saves a merged cell."""
-    return list(accumulate([*cells, *[""] * (width - len(cells))], lambda left, cell: cell or left))
+    padded = [*cells, *[""] * (width - len(cells))]
+    return list(accumulate(padded, lambda left, cell: cell or left))
 
 
 def _joined(group: str, name: str) -> str:

@@ -10,6 +10,7 @@ from sample_files import SCAN, pdf
 from scripts import pact, seen_by
 
 from pactgraph import Agent, Document, InputError, Run, ScriptedModel, dialogue, formats, pipeline, preset
+from pactgraph.channel import how_much_was_read
 from pactgraph.cli import main
 from pactgraph.document import as_documents, deal
 
@@ -110,3 +111,9 @@ def test_out_does_not_overwrite_a_file_of_the_folder(command, folder, name, caps
     before = (folder / name).read_bytes()
     assert main([*command, "--out", str(folder / name)]) == 2
     assert "would overwrite the document" in capsys.readouterr().err and (folder / name).read_bytes() == before
+
+
+def test_a_run_that_skipped_a_file_does_not_claim_to_have_read_everything(folder):
+    team = preset("lean", documents=folder, model=ScriptedModel("State: 1\nFinal Answer: 900"))
+    channel = team.invoke({"question": "What is the rent?"})["channel"]
+    assert how_much_was_read(channel) == "All of the documents were read, apart from what was skipped."

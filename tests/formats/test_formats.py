@@ -73,6 +73,18 @@ def test_tracked_changes_are_read_as_accepted(load):
     assert texts(load("rent.docx", zipped(members))) == ["Pay 950"]
 
 
+def test_footnotes_come_last_under_a_heading_of_their_own(load):
+    members = unzipped(word("# Pets", "MARK"))
+    cited = b'<w:t>Cats may stay.</w:t></w:r><w:r><w:footnoteReference w:id="1"/>'
+    members["word/document.xml"] = members["word/document.xml"].replace(b"<w:t>MARK</w:t>", cited)
+    members["word/footnotes.xml"] = (
+        '<w:footnotes xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main">'
+        '<w:footnote w:id="1"><w:p><w:r><w:t>Two at most.</w:t></w:r></w:p></w:footnote></w:footnotes>'
+    )
+    read = load("pets.docx", zipped(members))
+    assert texts(read) == ["# Pets\n\nCats may stay.[1]", "# Footnotes\n\n1. Two at most."]
+
+
 @pytest.mark.parametrize(
     ("markup", "text"),
     [
