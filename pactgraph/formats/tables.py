@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, zip_longest
+from itertools import zip_longest
 
 from pactgraph.formats.contents import MAX_CHARS, too_much_text
 
@@ -107,8 +107,10 @@ def _names_figures(rows: Sequence[NumberedRow], n: int) -> bool:
 
 def _spread(cells: Sequence[str], width: int) -> list[str]:
     """A group's name also stands for the empty cells after it, which is how CSV saves a merged cell."""
-    padded = [*cells, *[""] * (width - len(cells))]
-    return list(accumulate(padded, lambda left, cell: cell or left))
+    spread = [*cells, *[""] * (width - len(cells))]
+    for n in range(1, len(spread)):
+        spread[n] = spread[n] or spread[n - 1]
+    return spread
 
 
 def _joined(group: str, name: str) -> str:
