@@ -42,8 +42,11 @@ def check(data: bytes) -> None:
     if not is_json(text):
         assert letters("".join(each.before + each.text for each in found)) == letters(text), "text was lost"
     assert all(each.text.strip() and each.line <= each.last_line <= text.count("\n") for each in found)
-    for offered in list(evidence.rank(documents, text_of(claim), ""))[:8]:
-        assert evidence.find(offered, documents), f"not grounded: {offered!r}"
+    evidence.rank(documents, text_of(claim), "")
+    for n, each in enumerate(found[:8]):
+        if each.quotable:
+            named = evidence.quote(documents, [(0, n)])
+            assert named and named.citations[-1].sentence == each.text, f"not quoted by number: {each.text!r}"
     for state in (text_of(claim), text[len(claim) :], text[: len(claim)]):
         if quoted := evidence.find(state, documents):
             assert quoted.citations and {each.sentence for each in quoted.citations} <= {each.text for each in found}

@@ -99,7 +99,7 @@ def execute(args: argparse.Namespace) -> int:
     with store.open(thread, create=question is not None and not args.reply) as saver:
         team.checkpointer = saver
         replies = [well_formed(reply) for reply in args.reply]
-        start = Thread(team, saver, thread, store.name).start(question, given, documents, replies)
+        start = Thread(team, saver, thread, store.name).start(question, given, documents, replies, args.doc)
         if start.note or (args.checkpoint and not args.thread):
             display.note(start.note or f"Starting a new thread. To resume it or follow it up, add: --thread {thread}")
         tracing = chosen_tracing(args)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -55,7 +56,12 @@ class Thread:
         self.config: RunnableConfig = {"configurable": {"thread_id": name}}
 
     def start(
-        self, question: str | None, given: dict[str, Any], documents: Sequence[Document], replies: Sequence[str]
+        self,
+        question: str | None,
+        given: dict[str, Any],
+        documents: Sequence[Document],
+        replies: Sequence[str],
+        files: Sequence[Path] = (),
     ) -> Start:
         """Decide what to do, and write nothing. `given` is the rest of the input for a new question."""
         stamp = _stamp(self.team, documents)
@@ -83,7 +89,8 @@ class Thread:
                 f"The thread {self.name!r} has not finished its question, {str(values.get('question'))[:80]!r}. "
                 f"{how}, or choose another --thread."
             )
-        if state.tasks and before.get("documents", stamp["documents"]) != stamp["documents"]:
+        held = before.get("documents", stamp["documents"])
+        if state.tasks and held != stamp["documents"] and held != _digest_as_text(files):
             raise InputError(
                 f"The thread {self.name!r} was started with other documents. Give the same --doc files, unchanged, "
                 "to resume it, or choose another --thread."
@@ -153,16 +160,29 @@ class Thread:
 
 
 def _stamp(team: Team, documents: Sequence[Document]) -> dict[str, Any]:
-    graph, texts = team.source, json.dumps([document.text for document in documents])
+    graph = team.source
     return {
         "version": VERSION,
         "nodes": ", ".join(sorted(name for name, spec in graph.nodes.items() if not spec.is_error_handler)),
         "template": graph._arrangement.template if graph._arrangement else "",
         "protocol": graph.protocol.name,
         "history": graph.history,
-        "documents": hashlib.sha256(texts.encode()).hexdigest()[:16] if documents else "",
+        "documents": _digest(documents),
         **folder_stamp(team),
     }
+
+
+def _digest(documents: Sequence[Document]) -> str:
+    texts = json.dumps([document.text for document in documents])
+    return hashlib.sha256(texts.encode()).hexdigest()[:16] if documents else ""
+
+
+def _digest_as_text(files: Sequence[Path]) -> str | None:
+    """Release d98d84a read every file as plain text, CSV and HTML too, and its threads have that digest."""
+    try:
+        return _digest([Document.from_file(path) for path in files])
+    except InputError:
+        return None
 
 
 def _same(question: str, stored: object) -> bool:

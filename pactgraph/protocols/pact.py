@@ -108,4 +108,6 @@ class Pact(EdgeProtocol):
         # A later turn should bring something new, while there is anything new that bears on the question.
         ranked = {text: score for text, score in ranked.items() if score and text not in sent} or ranked
         floor = self.cutoff * max(ranked.values(), default=0)
-        return tuple(text for text, score in ranked.items() if score >= floor)[: self.shortlist]
+        best = [text for text, score in ranked.items() if score >= floor][: self.shortlist]
+        # A line of only marks and numbers may not be found again, and the model must not be made to choose one.
+        return tuple(text for text in best if evidence.find(text, view.evidence))

@@ -15,6 +15,7 @@ from pactgraph import (
     Form,
     InputError,
     Pact,
+    Reply,
     ScriptedModel,
     TurnView,
     load_model,
@@ -106,3 +107,11 @@ def test_a_repair_changes_no_later_run():
         team.invoke({"question": "q"})
     first, repair, later = server.requests
     assert (later, "response_format" in repair) == (first, True)
+
+
+def test_the_shortlist_offers_only_what_would_be_grounded():
+    text = ":\n- \u2028:\n- thatp\n1. \n1. \n1. \n1. \n1. \n1. `"
+    view = TurnView("a", documents=(Document(text=text),), small_model=True)
+    choices = next(field for field in Pact().form(view).fields if field.name == "state").choices
+    assert choices
+    assert all(Pact().project(Reply(f"Action: a\nState: {each}\nResult: r"), view).grounded for each in choices)
