@@ -77,8 +77,8 @@ class Library:
             for passage in cut(document):
                 self.passages.append(passage)
                 self.keys.append(f"{digest.hexdigest()}:{passage.start}")
-        self.sizes = [estimate_tokens(passage.text) for passage in self.passages]
-        """In tokens."""
+        self.sizes = [estimate_tokens(each.text) + estimate_tokens(each.document.label) for each in self.passages]
+        """In tokens, with the title that each is shown under."""
         self.tokens = sum(self.sizes)
         self._titles: dict[str, frozenset[str]] = {}
         self._index = SearchIndex(
