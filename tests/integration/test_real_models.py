@@ -45,9 +45,9 @@ def watched(spec, replies):
     run = Decoding.run
 
     def run_and_keep(self, emit):
-        prompt = len(self._tokens)
-        decoded = run(self, emit)
-        ids = self._tokens[prompt:]
+        prompt = len(self._sequence.tokens)
+        decoded = yield from run(self, emit)
+        ids = self._sequence.tokens[prompt:]
         replies.append({"prompt_tokens": prompt, "completion_tokens": len(ids), "text": self._weights.decode(ids)})
         return decoded
 

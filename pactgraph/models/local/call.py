@@ -2,7 +2,8 @@
 
 import json
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
@@ -13,6 +14,8 @@ from pactgraph.models.local.decoding import Decoding
 from pactgraph.models.local.files import first_line
 from pactgraph.models.local.reply import Delta
 from pactgraph.models.local.request import Options, build_request
+from pactgraph.models.local.scheduler import Steps, submit
+from pactgraph.models.local.sequence import TokenSequence
 from pactgraph.models.local.weights import Weights
 
 Event = AIMessageChunk | Exception
@@ -35,7 +38,7 @@ class LocalCall:
         self._tools = [function["name"] for function in options.functions]
         self._held = ""
         self._cancelled = False
-        weights.worker.submit(self._run)
+        submit(weights, self._run())
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -44,18 +47,20 @@ class LocalCall:
         if self._cancelled or _exiting.is_set():
             raise ModelError(f"The call to '{self._weights.name}' was interrupted.")
 
-    def _run(self) -> None:
+    def _run(self) -> Steps:
+        last: Event
         try:
-            self._deliver(self._write())
+            last = yield from self._write()
         except PactError as error:
-            self._deliver(error)
+            last = error
         except BaseException as error:  # The caller waits for an event, even after a panic in a Rust library.
-            failure = ModelError(
+            last = ModelError(
                 f"The model '{self._weights.name}' failed ({first_line(error)}): "
                 "if memory ran out, shorten the prompt or choose a smaller model."
             )
-            failure.__cause__ = error
-            self._deliver(failure)
+            last.__cause__ = error
+        with suppress(RuntimeError):  # The caller's event loop has closed, which must not end the other calls.
+            self._deliver(last)
 
     def _emit(self, delta: Delta) -> None:
         if delta.reasoning:
@@ -65,10 +70,10 @@ class LocalCall:
         elif delta.answer:
             self._deliver(AIMessageChunk(content=delta.answer))
 
-    def _write(self) -> AIMessageChunk:
+    def _write(self) -> Generator[TokenSequence, None, AIMessageChunk]:
         self._check()
         request = build_request(self._weights, self._messages, self._options)
-        outcome = Decoding(self._weights, request, self._check).run(self._emit)
+        outcome = yield from Decoding(self._weights, request, self._check).run(self._emit)
         text, calls, invalid = tool_calls.parse(self._held, self._tools)
         # LangChain parses streamed arguments leniently, and would complete a cut-off call. The reason in front of
         # a bad call's text keeps it invalid.

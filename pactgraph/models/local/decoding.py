@@ -1,7 +1,7 @@
 """Writes one reply: reads what is new in the prompt, lets the model think, then holds it to the form."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,12 +11,11 @@ from llguidance import LLMatcher
 from pactgraph.errors import ModelError
 from pactgraph.models.local.reply import Delta, ReplyStream
 from pactgraph.models.local.request import LocalRequest
+from pactgraph.models.local.sequence import TokenSequence
 from pactgraph.models.local.weights import Weights
 from pactgraph.models.tool_calls import CALL
 from pactgraph.protocols.wrappers import FRAMING, REASONING
 
-_PREFILL_CHUNK = 192
-"""Tokens read in one pass: enough to keep the arithmetic efficient, and few enough to notice a cancellation soon."""
 _MARKERS = " ".join([*FRAMING, *(marker for each in REASONING for marker in each.opens + each.closes + each.ends)])
 _MARKS_A_CALL = re.compile(r"tool|call|python|args", re.IGNORECASE)
 
@@ -34,9 +33,7 @@ class Decoding:
 
     def __init__(self, weights: Weights, request: LocalRequest, check: Callable[[], None]) -> None:
         self._weights, self._request, self._check = weights, request, check
-        self._tokens = list(request.prompt)
-        self._read, self._cache = weights.recall(request.prompt)
-        self._logits = torch.empty(0)
+        self._sequence = TokenSequence(weights, request.prompt)
         self._reply = ReplyStream(opened=request.opened, stop=request.options.stop)
         self._random = torch.Generator()
         if request.options.seed is None:
@@ -44,9 +41,10 @@ class Decoding:
         else:
             self._random.manual_seed(request.options.seed % 2**64)
 
-    def run(self, emit: Callable[[Delta], None]) -> Decoded:
-        weights, request, reply = self._weights, self._request, self._reply
-        cached, written, reasoning, public = self._read, 0, 0, 0
+    def run(self, emit: Callable[[Delta], None]) -> Generator[TokenSequence, None, Decoded]:
+        """Yields the sequence for each pass that it needs."""
+        weights, request, reply, sequence = self._weights, self._request, self._reply, self._sequence
+        cached, written, reasoning, public = sequence.read, 0, 0, 0
         finish: Literal["stop", "length"] = "stop"
         text = _Detokenizer(weights)
         for token in self._choose():
@@ -54,8 +52,11 @@ class Decoding:
                 finish = "length"
                 break
             if token is None:
+                while sequence.read < len(sequence.tokens):
+                    self._check()
+                    yield sequence
                 continue
-            self._tokens.append(token)
+            sequence.tokens.append(token)
             written += 1
             if token in weights.end_tokens:
                 break
@@ -68,14 +69,15 @@ class Decoding:
             if reply.stopped:
                 break
         emit(reply.add("", last=True))
-        weights.remember(self._tokens[: self._read], len(request.prompt), self._cache)
+        sequence.remember()
         return Decoded(finish, cached, written, reasoning)
 
     def _choose(self) -> Iterator[int | None]:
-        """The reply's tokens. None comes before each costly one, so that a reply at its cap pays for no more."""
+        """The reply's tokens. None asks for logits before each sample, so that a reply at its cap pays for no more."""
         request = self._request
         if request.opener and not request.opened and (request.regex or request.call_grammar):
             tag = self._weights.encode(request.opener)
+            yield None
             if self._sample() == tag[0]:
                 yield from tag
         thought = self._reply.thinking
@@ -111,12 +113,7 @@ class Decoding:
             raise ModelError(f"The reply's form or tool schema could not be enforced ({reason}): use a simpler one.")
 
     def _sample(self, allowed: torch.Tensor | None = None) -> int:
-        while self._read < len(self._tokens):
-            self._check()
-            chunk = self._tokens[self._read : self._read + _PREFILL_CHUNK]
-            self._logits, self._cache = self._weights.forward(chunk, self._cache)
-            self._read += len(chunk)
-        logits, options = self._logits, self._request.options
+        logits, options = self._sequence.logits, self._request.options
         if allowed is not None:
             logits = logits.masked_fill(~allowed[: len(logits)], -torch.inf)
         if not options.temperature:

@@ -39,7 +39,7 @@ class LocalModel(Engine):
     """A Hugging Face chat model in this process, on a GPU if there is one.
 
     `model_name` is a hub id or a folder. The weights are loaded by `prepare()` or the first call, and shared by all
-    instances of that name and `dtype`, whose calls run one at a time.
+    instances of that name and `dtype`, whose calls are batched when they overlap.
 
     Decoding is greedy unless `temperature` is set.
     """

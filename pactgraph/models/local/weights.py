@@ -17,6 +17,7 @@ import transformers
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from pactgraph.errors import InputError, ModelError, PactError
+from pactgraph.models.local import packing
 from pactgraph.models.local.files import first_line, locate
 from pactgraph.models.local.prefix_cache import PrefixCache
 from pactgraph.models.local.widening import widen, widen_logits
@@ -47,6 +48,7 @@ class Weights:
         # A queue rather than a lock: calls are served in order, and torch keeps a single pool of threads.
         self.worker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="pactgraph-local")
         self.prefixes: PrefixCache[Layers] = PrefixCache()
+        self.can_batch = packing.enable(network)
         config = network.config.get_text_config()
         self.vocab_size: int = config.vocab_size
         self.context: int = getattr(config, "max_position_embeddings", None) or tokenizer.model_max_length
@@ -80,6 +82,10 @@ class Weights:
         inputs = torch.tensor([tokens], device=self.network.device)
         output = self.network(input_ids=inputs, use_cache=True, **{self._cache_name: cache}, **self._options)
         return output.logits[0, -1].float().cpu(), output[self._cache_name]
+
+    def forward_all(self, chunks: Sequence[Sequence[int]], caches: Sequence[Any]) -> list[tuple[torch.Tensor, Any]]:
+        """`forward` for each chunk and its cache, in one pass. More than one needs `can_batch`."""
+        return packing.forward(self.network, chunks, caches) if chunks[1:] else [self.forward(chunks[0], caches[0])]
 
     @torch.inference_mode()
     def recall(self, prompt: Sequence[int]) -> tuple[int, Any]:
@@ -116,7 +122,7 @@ def _read(name: str, folder: Path, chosen: str) -> Weights:
         if (device, dtype) == ("cpu", torch.bfloat16):
             widen_logits(network)
         weights = Weights(name, tokenizer, network.to(device))
-        weights.worker.submit(_warm_up, weights, widened=widened).result()
+        weights.worker.submit(_warm_up, weights, widened=widened, exact=chosen != "auto").result()
     except PactError:
         raise
     except Exception as error:  # Damaged files fail in many libraries, each with errors of its own.
@@ -138,10 +144,10 @@ def _placement(stored: object) -> tuple[str, torch.dtype]:
     return "cpu", torch.bfloat16 if native and stored == torch.bfloat16 else torch.float32
 
 
-def _warm_up(weights: Weights, *, widened: bool) -> None:
+def _warm_up(weights: Weights, *, widened: bool, exact: bool) -> None:
     """Run one token, which brings the weights into memory and shows that the network works."""
     if widened:
-        widen(weights.network, weights.network.get_output_embeddings())
+        widen(weights.network, weights.network.get_output_embeddings(), exact=exact)
         try:
             weights.forward([0], None)
             return

@@ -41,14 +41,17 @@ class WideningLinear(nn.Module):
         return outputs.view(*inputs.shape[:-1], height)
 
 
-def widen(model: nn.Module, head: nn.Module | None) -> None:
-    """Make a bfloat16 model compute in float32. Its layers share a buffer, so only one thread may run it at a time."""
+def widen(model: nn.Module, head: nn.Module | None, *, exact: bool = False) -> None:
+    """Make a bfloat16 model compute in float32. Its layers share a buffer, so only one thread may run it at a time.
+
+    Unless `exact`, a pass of very few tokens is rounded, so a token's logits depend a little on what shares its pass.
+    """
     scratch = torch.empty(_BLOCK, dtype=torch.float32)
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             if type(child) is nn.Linear:
                 # Logits rounded to bfloat16 would often tie.
-                setattr(parent, name, WideningLinear(child, scratch, exact=child is head))
+                setattr(parent, name, WideningLinear(child, scratch, exact=exact or child is head))
     for module in model.modules():
         if isinstance(module, nn.Embedding):
             module.register_forward_hook(lambda _module, _inputs, output: output.float())
