@@ -25,7 +25,7 @@ def add_model_options(parser: argparse.ArgumentParser, *, many_servers: bool = F
         "--model",
         metavar="SPEC",
         help="local:HUB_ID_OR_FOLDER, vllm:NAME[@URL], openai:NAME[@URL], or LangChain's PROVIDER:NAME "
-        "(default: $PACTGRAPH_MODEL, else SmolLM2-1.7B-Instruct in this process)",
+        "(default: $PACTGRAPH_MODEL, else granite-3.3-2b-instruct in this process, a 5 GB download)",
     )
     group.add_argument(
         "--base-url",

@@ -17,6 +17,7 @@ from pactgraph.base.files import read_bytes, write_text
 from pactgraph.base.json_text import STORED_DEPTH, parse_json
 from pactgraph.base.record import Record, check_version
 from pactgraph.errors import InputError
+from pactgraph.models import DEFAULT_MODEL, EARLIER_DEFAULT_MODEL
 from pactgraph.run import MAX_BYTES
 
 VERSION = 1
@@ -105,16 +106,22 @@ class FolderIndex(Record, Generic[K, R]):
         # The prompts follow from the study and the data set. No other setting is worth going back to if they differ.
         first = ("paper", "dataset", "prompts_version")
         name = next(name for name in (*first, *now, *was) if was.get(name) != now.get(name))
+        default = ""
+        if (f"local:{was.get('model')}", f"local:{now.get('model')}") == (EARLIER_DEFAULT_MODEL, DEFAULT_MODEL):
+            default = (
+                f" The default model has changed to {now['model']}. To use the one that made these {self.HOLDS}, "
+                f"give --model {EARLIER_DEFAULT_MODEL}."
+            )
         if name == "prompts_version":
             raise InputError(
                 f"{folder} holds {self.HOLDS} from another version of pactgraph. The prompts changed between the "
                 f"versions (prompts_version was {was.get(name)!r}, and is now {now.get(name)!r}), so new {self.HOLDS} "
                 "could not be compared with them. Choose another folder, or install the version that made them to "
-                f"finish them. They still open: `pactgraph report {shlex.quote(str(folder))} -o report.html`."
+                f"finish them. They still open: `pactgraph report {shlex.quote(str(folder))} -o report.html`.{default}"
             )
         raise InputError(
             f"{folder} holds {self.HOLDS} from other settings: {name} was {was.get(name)!r}, and is now "
-            f"{now.get(name)!r}. Choose another folder, or go back to those settings."
+            f"{now.get(name)!r}. Choose another folder, or go back to those settings.{default}"
         )
 
 

@@ -12,7 +12,9 @@ from pydantic import ValidationError
 from pactgraph.errors import InputError
 from pactgraph.models.small import marked
 
-DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MODEL = "local:ibm-granite/granite-3.3-2b-instruct"
+EARLIER_DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+"""Results that were stored with no model named may have been made with it."""
 
 _SPEC = re.compile(r"(?:(?P<kind>[\w-]+):)?(?P<name>.+?)(?:@(?P<url>\w+://.*|[\w.-]+:\d+(?:/.*)?))?")
 
@@ -34,8 +36,8 @@ def load_model(
 
     Args:
         spec: `local:HUB_ID_OR_FOLDER`, `vllm:NAME[@URL]`, `openai:NAME[@URL]`, or whatever LangChain's
-            `init_chat_model` knows. By default $PACTGRAPH_MODEL, or else a small local model. A chat model is
-            returned as it is.
+            `init_chat_model` knows. By default $PACTGRAPH_MODEL, or else Granite 3.3 2B in this process. A chat
+            model is returned as it is.
         base_url: The server's address, if `spec` has none.
         max_tokens: The most tokens in a reply.
         temperature: The sampling temperature.

@@ -220,6 +220,18 @@ def test_other_model_settings_are_refused(server, change):
     assert len(server.requests) == 1
 
 
+@pytest.mark.parametrize("same_prompts", [True, False])
+def test_results_of_the_earlier_default_model_open_and_say_why_they_take_no_more(monkeypatch, same_prompts):
+    earlier = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    evaluate(dataset(1), "solo", model=knowing().model_copy(update={"model_name": earlier}), out="out")
+    monkeypatch.setattr("pactgraph.models.local.LocalModel.prepare", lambda _: pytest.fail("It must not download."))
+    if not same_prompts:
+        monkeypatch.setattr("pactgraph.evaluation.evaluate.prompts_version", lambda study: "later")
+    with pytest.raises(InputError, match=f"default model has changed to ibm-granite/.* --model local:{earlier}"):
+        evaluate(dataset(2), "solo", out="out")
+    assert [(team.team, team.runs) for team in Results.load("out").teams] == [("solo", 1)]
+
+
 def test_other_prompts_are_refused(monkeypatch):
     evaluate(dataset(1), "solo", model=knowing(), out="out")
     monkeypatch.setattr("pactgraph.evaluation.evaluate.prompts_version", lambda study: "later")

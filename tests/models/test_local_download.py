@@ -82,6 +82,8 @@ for name in {names!r}:
     found, unknown, progress = locate("our/tiny", "our/typo")
     assert found == "True" and unknown.startswith("InputError 'our/typo' is neither a folder nor a model")
     assert "model.safetensors" in progress and "100%" in progress
+    notice = progress.partition("model.safetensors")[0]
+    assert "Downloading our/tiny (0.1 MB)" in notice and "--model" in notice
     assert not any("onnx" in path for path in hub.asked)
     hub.server.shutdown()
     hub.server.server_close()

@@ -90,10 +90,19 @@ def _download(name: str) -> Path:
     indexes = [f"{file}.index.json" for file in _WEIGHTS]
     if "config.json" not in listed or listed.isdisjoint([*_WEIGHTS, *indexes]):
         raise InputError(f"'{name}' has no weights that transformers can load: choose a model with safetensors files.")
-    logger.info("Downloading %s", name)
     folder = Path(hub.snapshot_download(name, allow_patterns=[*_SETTINGS, *_TOKENIZER, *indexes]))
+    weights = _weight_files(folder, listed)
+    size = sum(hub.hf_hub_download(name, file, revision=folder.name, dry_run=True).file_size or 0 for file in weights)
+    # A warning, so that a program that has not set up logging shows it too.
+    logger.warning(
+        "Downloading %s (%s) to %s. To use another model, press Ctrl-C and name it with --model, model= or "
+        "$PACTGRAPH_MODEL.",
+        name,
+        f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB",
+        hub.constants.HF_HUB_CACHE,
+    )
     # snapshot_download makes Ctrl-C wait for the files under way, so the weights come in this thread instead.
-    for file in _weight_files(folder, listed):
+    for file in weights:
         hub.hf_hub_download(name, file, revision=folder.name, tqdm_class=_Progress)
     return folder
 
