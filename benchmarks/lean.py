@@ -114,12 +114,12 @@ def main() -> None:
     parser.add_argument("--skip", type=int, default=0, help="how many of each file's first questions to leave out")
     parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--concurrency", type=int, default=8)
-    parser.add_argument("--max-tokens", type=int, default=512)
+    parser.add_argument("--max-tokens", type=int, default=384)
     parser.add_argument("--report", action="store_true")
     args = parser.parse_args()
     if not args.report:
         dataset = questions(args.data, args.skip)
-        model = load_model(args.model, temperature=0, max_tokens=args.max_tokens)
+        model = load_model(args.model, temperature=0, max_tokens=args.max_tokens, timeout=3600)
         for limit in (*range(args.batch, args.limit, args.batch), args.limit):
             evaluate(dataset, args.team or TEAMS, model=model, limit=limit, concurrency=args.concurrency, out=args.out)
     report(args.out)

@@ -46,7 +46,7 @@ def check(data: bytes) -> None:
     for n, each in enumerate(found[:8]):
         if each.quotable:
             named = evidence.quote(documents, [(0, n)])
-            assert named and named.citations[-1].sentence == each.text, f"not quoted by number: {each.text!r}"
+            assert named and each.text in [c.sentence for c in named.citations], f"not quoted by number: {each.text!r}"
     for state in (text_of(claim), text[len(claim) :], text[: len(claim)]):
         if quoted := evidence.find(state, documents):
             assert quoted.citations and {each.sentence for each in quoted.citations} <= {each.text for each in found}

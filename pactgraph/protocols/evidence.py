@@ -102,7 +102,14 @@ def quote(evidence: Sequence[Document], positions: Iterable[Position]) -> Quoted
     sources = {d: _Source(evidence[d], sentences(evidence[d].text)) for d in used}
     if not all(d in sources and 0 <= n < len(sources[d].sentences) for d, n in positions):
         return None
-    return _quoted(sources, [(d, m) for d, n in positions for m in _with_lead_ins(sources[d].sentences, n)])
+    chosen = dict.fromkeys((d, m) for d, n in positions for m in _with_lead_ins(sources[d].sentences, n))
+    continued = {(d, sources[d].sentences[n].under) for d, n in chosen}
+    # The line that opens a list, named without any of its items, stands for all of them.
+    for d, source in sources.items():
+        for n, sentence in enumerate(source.sentences):
+            if (d, sentence.under) in chosen and (d, sentence.under) not in continued:
+                chosen[d, n] = None
+    return _quoted(sources, chosen)
 
 
 def shortened(message: PactMessage, most_chars: int) -> Quoted | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 
 from pactgraph.document import Document
@@ -12,18 +13,23 @@ from pactgraph.protocols.reply import Reply, parse_handoff
 from pactgraph.protocols.search_line import without_search
 
 _BRIEF = "Write only what your teammates need."
-_STATE = '"State:" and the numbers of the sentences that {purpose}'
-_TOOLS = " To rely on a tool's result, quote it there word for word instead."
-ASKS = {
-    "no": f"Start with {_STATE.format(purpose='you rely on')}. Do not copy them.",
-    "must": f'Write {_STATE.format(purpose="prove the answer")}, then a line with "Final Answer:" and the answer.',
-}
-ONLY_NUMBERS = f"Write only {_STATE.format(purpose='give any part of what the question needs')}."
+_TOOLS = "\nTo rely on a tool's result, quote it under State word for word."
+_ASK_FOR_MESSAGE = 'Start with "State:" and the numbers of the sentences that you rely on. Do not copy them.'
+_ASK_FOR_ANSWER = (
+    "Reply with only these two fields:\nState: <sentence numbers>\n"
+    'Final Answer: <answer, or "unknown" and what is missing>'
+)
+ONLY_NUMBERS = (
+    "A teammate will answer. Reply with only this line:\nState: <numbers of all the sentences that could help>"
+)
 
 _ONE = r"[\[(#]?\d{1,6}[\])]?"
 _SPAN = re.compile(rf"({_ONE})(?: ?[-–—] ?({_ONE}))?")
-_LIST = re.compile(rf"(?:sentences? )?\[?(?:{_ONE}(?: ?[-–—] ?{_ONE})?(?:[ ,;、，&]|and )*+)++\]?\.?", re.IGNORECASE)
+_LIST = re.compile(
+    rf"(?:sentences? )?[\[<]?(?:{_ONE}(?: ?[-–—] ?{_ONE})?(?:[ ,;、，&]|and )*+)++[\]>]?\.?", re.IGNORECASE
+)
 _MARKED = re.compile(r"(?<!\w)\[(\d{1,6}(?: ?[-–,] ?\d{1,6})*+)\]")
+_RUN_ON = re.compile(r"(?i)\A(state:[^\n\w]*+\d[\d\W]{0,200}?)[ \t;]+(?=final answer:)")
 _NOTHING = re.compile(r"\W*(none|nothing|n/?a)?\W*", re.IGNORECASE)
 _OWN_MARK = re.compile(r"(?<!\w)\[(\d+)\]")
 
@@ -37,7 +43,9 @@ class Numbering:
         self._known: set[tuple[str, str]] = set()
         self.documents = tuple(self._marked(d, document) for d, document in enumerate(self._sources))
         """As the sender reads them."""
-        self.messages = {message.id: self._renumbered(message) for message in received if message.citations}
+        self.messages = {
+            each.id: self._renumbered(each) for each in received if each.citations or each.protocol == Numbered.name
+        }
         """The same for messages, by id. A sentence that the prompt already has is left out of them."""
 
     def __len__(self) -> int:
@@ -60,7 +68,12 @@ class Numbering:
         lines = []
         for title, citations in groupby(new, key=lambda citation: citation.document):
             lines.append(" ".join([*([f"{title}:"] if title else []), *map(self._heard, citations)]))
-        return message.model_copy(update={"state": "\n".join(lines), "source": ""})
+        # A search is for the ranking. A model that reads "the documents do not say" tends to give up too.
+        action = "" if message.action.startswith("Search:") else message.action
+        shown = {"state": "\n".join(lines), "source": ""} if message.citations else {}
+        return message.model_copy(
+            update={"action": action, "grounded": message.grounded if message.state else None, **shown}
+        )
 
     def _heard(self, citation: Citation) -> str:
         self._sources.append(as_source(citation))
@@ -88,7 +101,7 @@ class Numbered(EdgeProtocol):
     def _ask(self, view: TurnView) -> str:
         if not (view.documents or any(message.citations for message in view.received)):
             return ""
-        return ASKS["no" if view.answering == "no" else "must"] + _TOOLS * view.has_tools
+        return (_ASK_FOR_MESSAGE if view.answering == "no" else _ASK_FOR_ANSWER) + _TOOLS * view.has_tools
 
     def project(self, reply: Reply, view: TurnView) -> PactMessage:
         numbering = Numbering(view.documents, view.received)
@@ -109,7 +122,7 @@ class Numbered(EdgeProtocol):
             found = numbering.quote(_spans(marks)) if marks else evidence.find(state, view.evidence, view.received)
         result = parsed.fields.get("result", "") or re.sub(r"(?i)^\s*result:", "", rest).strip()
         return PactMessage(
-            action=parsed.fields.get("action", "") if search is None else f"Search: {search}",
+            action=parsed.fields.get("action", "") if search is None else f"Search: {search}".strip(),
             result=parsed.around(result),
             grounded=found is not None,
             malformed=written is None and search is None and not found,
@@ -118,6 +131,15 @@ class Numbered(EdgeProtocol):
 
     def render(self, message: PactMessage) -> str:
         return labelled(message) if message.action or message.state else message.text
+
+
+def on_two_lines(reply: Reply) -> Reply:
+    """With so short a State, a model may start its answer on the same line."""
+    return replace(reply, text=_RUN_ON.sub("\\1\n", reply.text))
+
+
+def is_only_marks(answer: str) -> bool:
+    return bool(re.fullmatch(r"(?:\[\d+\][\s,]*+){2,}", answer))
 
 
 def as_source(citation: Citation) -> Document:

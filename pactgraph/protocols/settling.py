@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 from pactgraph.message import PactMessage
 from pactgraph.protocols.base import Route, TurnView
+from pactgraph.protocols.numbered import is_only_marks
 from pactgraph.protocols.reply import Reply
 from pactgraph.protocols.reply_format import Projection, Replies, ReplyFormat
-from pactgraph.protocols.search_line import says_it_is_not_there, without_search
+from pactgraph.protocols.search_line import not_there, without_search
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,10 @@ class Standard:
         message = projection.messages[0][1]
         unlabelled = view.answering == "must" and search is None and bool(message.text)
         answer = message.answer or (projection.conclusion if unlabelled else "")
-        return answer if without_search(answer.partition("\n")[0])[1] is None else ""
+        return answer if not_there(answer) is None else ""
 
     def _holds(self, answer: str, message: PactMessage, reply_format: ReplyFormat) -> bool:
-        if says_it_is_not_there(answer):
+        if is_only_marks(answer):
             return False
         # An agent without evidence of its own, whose protocol gives it no way to cite, rests on what it was quoted.
         heard = message.grounded is None and any(each.grounded for each in reply_format.view.received)
@@ -62,6 +63,6 @@ def _projected(reply_format: ReplyFormat, reply: Reply) -> Projection:
 
 def _unanswered(message: PactMessage) -> PactMessage:
     guess = message.answer or ""
-    if guess in message.text or message.result_type or (guess.startswith("Search") and message.action):
+    if guess in message.text or message.result_type or not_there(guess) is not None:
         return message.model_copy(update={"answer": None})
     return message.model_copy(update={"answer": None, "result": f"{message.text}\nUnsupported answer: {guess}".strip()})

@@ -25,13 +25,16 @@ _SMALL = 8
 
 def whole(library: Library, query: Query, budget: int) -> Sequence[int] | None:
     """The passages that a question about the whole must read. None if it is about a fact."""
-    if not _ABOUT_THE_WHOLE.search(query.question):
-        if not _ABOUT_MANY.search(query.question):
-            return None
-        # "How many days is the notice?" singles out a passage. A count matches more of them alike than fit.
-        ranked, best = library.ranked(query), library.best(query, budget)
-        left_out = [score for n, score in ranked.items() if n not in best]
-        if ranked and max(left_out, default=0) < _AS_GOOD * max(ranked.values()):
-            return None
+    # "How many days is the notice?" singles out a passage, and a count does not.
+    about_many = _ABOUT_MANY.search(query.question) and not singles_out(library, query, budget)
+    if not (about_many or _ABOUT_THE_WHOLE.search(query.question)):
+        return None
     named = library.named_in(query.question) if library.tokens > _SMALL * budget else ()
     return named or range(len(library.passages))
+
+
+def singles_out(library: Library, query: Query, budget: int) -> bool:
+    """Whether some passages match, and all that match nearly as well as the best fit in the budget."""
+    ranked, best = library.ranked(query), library.best(query, budget)
+    left_out = [score for n, score in ranked.items() if n not in best]
+    return bool(ranked) and max(left_out, default=0) < _AS_GOOD * max(ranked.values())

@@ -10,7 +10,7 @@ from pactgraph.document import Document
 from pactgraph.errors import ContextError
 from pactgraph.ledger import Charge
 from pactgraph.protocols import search_line
-from pactgraph.protocols.numbered import ONLY_NUMBERS, Numbered
+from pactgraph.protocols.numbered import ONLY_NUMBERS, Numbered, on_two_lines
 from pactgraph.protocols.reply import Reply
 from pactgraph.protocols.reply_format import ReplyFormat
 from pactgraph.protocols.settling import Standard
@@ -56,10 +56,12 @@ class Inquiry:
         view, numbered = reply_format.view, isinstance(reply_format.protocol, Numbered)
         if view.answering == "no" and self._context.graph.revisits:
             return ONLY_NUMBERS if numbered and view.documents and not view.has_tools else reply_format.ask()
-        can_read_on = self._lookup and not self._lookup.finished
-        if view.answering == "no" and not can_read_on:
-            return reply_format.ask()
-        return f"{reply_format.ask()} {search_line.ASK if can_read_on else search_line.ASK_AT_THE_END}"
+        lookup, asks = self._lookup, [reply_format.ask()]
+        if view.answering == "no":
+            asks += [search_line.ASK_FOR_SEARCH] if lookup and not lookup.finished else []
+        elif not (numbered and view.documents):
+            asks.append(search_line.ASK_FOR_UNKNOWN)
+        return " ".join(asks) + (f"\n{search_line.ASK_FOR_ALL}" if lookup and lookup.may_need_all else "")
 
     def pursue(self, loop: AgentLoop, reply_format: ReplyFormat, ask: Ask) -> Effects[tuple[Reply, ReplyFormat]]:
         """The last reply, and the format that it was written to. Only the first, from `ask`, may call tools."""
@@ -84,7 +86,8 @@ class Inquiry:
     def _fitting(self, ask: Ask) -> Effects[tuple[Reply, ReplyFormat]]:
         while True:
             try:
-                return (yield from ask(self._format))
+                reply, written_to = yield from ask(self._format)
+                return on_two_lines(reply) if isinstance(written_to.protocol, Numbered) else reply, written_to
             except ContextError:
                 if not (self._lookup and not self._loop.tools.exchange and (yield from self._lookup.shrink())):
                     raise

@@ -82,6 +82,11 @@ class Lookup:
         return not unread or self._whole is not None or self._steps >= STEPS
 
     @property
+    def may_need_all(self) -> bool:
+        """Whether the question singles out no passage, so that it may be about the whole in words unknown here."""
+        return self._steps == 1 and not self.finished and not scope.singles_out(self._library, self._query, self._usual)
+
+    @property
     def coverage(self) -> Coverage:
         context = self._context
         others = (each for name, own in context.graph.chosen_from.items() for each in own + context.dealt.get(name, ()))
@@ -99,13 +104,16 @@ class Lookup:
         kept += [] if library in kept else [library]
         self._room = (yield from effects.in_thread(lambda: spec.client.context or 2 * _ROOM_IF_UNKNOWN)) // 2
         budget = spec.agent.reading_budget
-        self._budget = min(self._room, budget if isinstance(budget, int) else library.usual_budget())
+        self._usual = self._budget = min(self._room, budget if isinstance(budget, int) else library.usual_budget())
+        if budget == "auto" and context.graph.revisits and len(context.graph.holders) > 1:
+            # The evidence is spread over the team, so each reads less of it at first.
+            self._budget //= 2
         self._read_before = set[int]()
         if context.graph.revisits:
             self._read_before = library.positions({key for _, each in self._earlier for key in each.read})
             self._steps = max((each.steps for name, each in self._earlier if name == context.name), default=0)
         self._wants_all = any(each.whole for _, each in self._earlier)
-        about_all = scope.whole(library, self._query, self._budget)
+        about_all = scope.whole(library, self._query, self._usual)
         yield from self._retrieve(self._budget)
         if library.passages and (about_all is not None or self._wants_all):
             yield from self._read_whole(about_all or range(len(library.passages)))

@@ -29,7 +29,7 @@ from pactgraph.turns.prompt import render_document
 CHUNK_TOKENS = 4000
 AT_ONCE = 8
 
-_ASK = f'This is one part of a larger text. {ONLY_NUMBERS} If none does, write "State: none".'
+_ASK = f'This is one part of a larger text. {ONLY_NUMBERS}\nIf none could, write "State: none".'
 _SECONDS_BETWEEN_NOTES = 5
 _log = logging.getLogger("pactgraph")
 

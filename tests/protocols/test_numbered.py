@@ -78,3 +78,26 @@ def test_an_answer_that_rests_on_no_sentence_is_not_given(reply):
 def test_without_documents_nothing_needs_citing():
     out = pipeline([Agent("a")], model=ScriptedModel("391"), protocol="numbered").invoke({"question": "17 * 23?"})
     assert (out["answer"], out["stop"]) == ("391", "answered")
+
+
+def test_naming_the_line_that_opens_a_list_quotes_the_list():
+    view = TurnView("a", documents=(Document(text="Rent is due.\n\nTenants must not:\n- smoke\n- drill"),))
+    cited = Numbered().project(Reply("State: 1, 2"), view).citations
+    assert [each.sentence for each in cited] == ["Rent is due.", "Tenants must not:", "smoke", "drill"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("State: 1, 3; Final Answer: 30 days", "30 days"),
+        ("State: <3>\nFinal Answer: Unknown Pleasures", "Unknown Pleasures"),
+        ("State: 3\nFinal Answer: Not given in writing", "Not given in writing"),
+        ("State: 3\nFinal Answer: Unknown. The deposit is not mentioned.", ""),
+        ("State: 3\nFinal Answer: **unknown**", ""),
+        ("State: 3\nFinal Answer: The documents do not say.", ""),
+        ("State: 3\nFinal Answer: [1], [3]", ""),
+    ],
+)
+def test_an_answer_is_told_from_a_refusal(reply, answer):
+    team = pipeline([Agent("a", documents=[LEASE])], model=ScriptedModel(reply), protocol="numbered")
+    assert team.invoke({"question": "How long is the notice?"})["answer"] == answer

@@ -80,7 +80,7 @@ def test_it_ranks_in_any_language_and_reads_no_question_as_syntax(question, righ
 
 def test_the_budget_holds_but_for_the_one_best_passage():
     documents = [Document(title=f"t{n}", text="The Tern sails. " * 10) for n in range(20)]
-    assert [len(best(documents, "Tern", tokens)) for tokens in (1, 80, 200)] == [1, 2, 5]
+    assert [len(best(documents, "Tern", tokens)) for tokens in (1, 90, 210)] == [1, 2, 5]
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,11 @@ def careful(facts, answer="Bergen", wants=None, **settings):
             return state
         if all(found):
             return f"{state}\nFinal Answer: {answer}"
-        return f"{state}\nSearch: {wants[found.index(None)] if wants else 'more'}"
+        return (
+            "Search: all"
+            if wants == "all" and "Search: all" in prompt
+            else (f"{state}\nFinal Answer: unknown. {wants[found.index(None)] if wants else ''}")
+        )
 
     return ScriptedModel(reply, **settings)
 

@@ -67,7 +67,7 @@ def test_a_guess_is_never_streamed():
     assert text.startswith("The answer was not found") and "Lisbon" not in text
 
 
-@pytest.mark.parametrize(("question", "wants", "calls"), [("Summarise.", None, 1), ("¿Qué pasó?", ["all", "all"], 2)])
+@pytest.mark.parametrize(("question", "wants", "calls"), [("Summarise.", None, 1), ("¿Qué pasó?", "all", 2)])
 def test_a_question_about_the_whole_reads_the_whole(question, wants, calls):
     model = careful(SALES, "Good year.", wants)
     out = ask([*filler(40), *SALES.items()], model, question)
