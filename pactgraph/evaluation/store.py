@@ -17,7 +17,6 @@ from pactgraph.base.files import read_bytes, write_text
 from pactgraph.base.json_text import STORED_DEPTH, parse_json
 from pactgraph.base.record import Record, check_version
 from pactgraph.errors import InputError
-from pactgraph.models import DEFAULT_MODEL, EARLIER_DEFAULT_MODEL
 from pactgraph.run import MAX_BYTES
 
 VERSION = 1
@@ -106,6 +105,9 @@ class FolderIndex(Record, Generic[K, R]):
         # The prompts follow from the study and the data set. No other setting is worth going back to if they differ.
         first = ("paper", "dataset", "prompts_version")
         name = next(name for name in (*first, *now, *was) if was.get(name) != now.get(name))
+        # Not at the top, as opening results for a report should not load LangChain.
+        from pactgraph.models import DEFAULT_MODEL, EARLIER_DEFAULT_MODEL
+
         default = ""
         if (f"local:{was.get('model')}", f"local:{now.get('model')}") == (EARLIER_DEFAULT_MODEL, DEFAULT_MODEL):
             default = (

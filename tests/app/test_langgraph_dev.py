@@ -15,6 +15,8 @@ from scripts import pact
 from services import free_port, wait_until_up
 from stub_server import StubServer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def model_server():

@@ -71,6 +71,7 @@ def test_help_on_one_kind_of_task_shows_under_that_kind():
     assert (hard.kind, hard.net.verdict, easy.kind, easy.net.verdict) == ("hard", "higher", "easy", "within noise")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("steps", "none", "full", "message", "net"),
     [(480, 0.633, 0.294, 0.775, "+0.142"), (72, 0.889, 0.903, 0.653, "-0.236")],
@@ -85,6 +86,7 @@ def test_the_papers_net_effects_follow_from_its_rates(steps, none, full, message
     assert f"Against no message: {net} (" in str(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("artifact", "action", "share"), [(0.741, 0.545, "57%"), (0.613, 0.053, "60%")])
 def test_the_papers_closure_shares_follow_from_its_rates(artifact, action, share):
     assert f"{closure_share(artifact, action):.0%}" == share
@@ -151,6 +153,7 @@ def test_a_sweep_shows_the_budget_at_which_the_decision_is_lost():
     assert short.stages["externalization"].causes == {"the message was cut before it named a candidate": 20}
 
 
+@pytest.mark.slow
 def test_a_planted_upgrade_threshold_is_found():
     """The weak sender says nothing of use. The strong one is right on 60% of steps, and every receiver follows it."""
 

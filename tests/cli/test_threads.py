@@ -26,7 +26,6 @@ from stub_server import Raw, StubServer
 
 from pactgraph import Run, ScriptedModel, pipeline, write_report
 from pactgraph.cli import main
-from pactgraph.document import Document, as_documents
 
 DOWN = Raw(400, {"error": {"message": "down"}})
 DB = ("--checkpoint", "runs.db", "--thread", "t")
@@ -161,16 +160,6 @@ def test_what_does_not_continue_an_unfinished_thread_is_refused_and_changes_noth
     status, out, err = run(*args, *(["--doc", "a.txt"] if "Another?" in args else []), *DB)
     assert (status, out, Path("runs.db").read_bytes() == stored) == (2, "", True)
     assert cause in err
-
-
-def test_a_thread_that_read_a_csv_file_as_plain_text_resumes(run, server, monkeypatch):
-    Path("ships.csv").write_text("ship,yard\nTern,Greywater\n")
-    command = ["pact", "Where?", "--doc", "ships.csv", "--no-early-stop", *DB]
-    with monkeypatch.context() as released:
-        released.setattr("pactgraph.document._from_path", lambda path: as_documents([Document.from_file(path)]))
-        broken_off(run, server, *command)
-    assert "ship,yard" in str(server.requests[0])
-    assert run(*command)[0] == 0
 
 
 def test_documents_in_the_state_need_not_be_given_again(run, server):

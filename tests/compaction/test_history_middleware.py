@@ -101,6 +101,7 @@ def test_an_agents_own_loop_still_goes_on_after_an_overflow():
     assert refused and out["channel"].messages[-1].result == "all read"
 
 
+@pytest.mark.slow
 def test_an_agents_own_loop_needs_no_langchain():
     code = (
         "import sys; sys.modules['langchain'] = None\n"

@@ -364,6 +364,7 @@ def test_a_missing_extra_is_named(load, monkeypatch, module, content):
         load(content) if content else load_dataset("aime24")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="the benchmarks' samples are not in ../shared/data")
 @pytest.mark.parametrize(
     ("name", "file", "count"),

@@ -22,6 +22,8 @@ from pactgraph.models.local.weights import Weights  # noqa: E402
 
 FORM = Form((Field("state", "State", choices=("It rains.", "It snows a lot.")), Field("result", "Result", max_chars=9)))
 
+pytestmark = pytest.mark.slow
+
 
 class Watched:
     """A fresh random model, with the text of each call's chunk in each pass. `after_pass` may block or raise."""

@@ -6,6 +6,8 @@ from pactgraph.models.local import LocalModel
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("stored", "native", "chosen", "held", "computed"),

@@ -2,6 +2,7 @@ import pytest
 
 from pactgraph import Agent, Document, Reply, ScriptedModel, TurnView, pipeline
 from pactgraph.protocols.numbered import Numbered, Numbering
+from pactgraph.templates.loading import arrange
 
 LEASE = Document(title="lease", text="Rent is due monthly. Pets are not allowed [3]. Notice is 30 days.", place="p. 2")
 RENT, NOTICE = "Rent is due monthly.", "Notice is 30 days."
@@ -101,3 +102,18 @@ def test_naming_the_line_that_opens_a_list_quotes_the_list():
 def test_an_answer_is_told_from_a_refusal(reply, answer):
     team = pipeline([Agent("a", documents=[LEASE])], model=ScriptedModel(reply), protocol="numbered")
     assert team.invoke({"question": "How long is the notice?"})["answer"] == answer
+
+
+@pytest.mark.parametrize("history", ["all", "last", "round", "inbox"])
+@pytest.mark.parametrize("template", ["dialogue", "pipeline", "debate"])
+def test_in_every_shape_only_the_named_sentences_cross(ask, template, history):
+    model = ScriptedModel("<think>MARKER</think>State: 1\nFinal Answer: 42")
+    team = [Agent(name, documents=[f"The public word is {name}. The secret word is {name}."]) for name in "abc"]
+    out = ask(arrange(template, team, model=model, protocol="numbered", history=history))
+    assert (out["answer"], out["stop"]) == ("42", "answered")
+    for sender, receiver in ("ab", "bc"):
+        prompts = [request[-1].text for request in model.requests_by[receiver]]
+        assert f"public word is {sender}" in prompts[-1] and f"secret word is {sender}" not in "".join(prompts)
+        # The documents come first, so that a prefix cache serves them.
+        assert len({prompt.partition("Question:")[0] for prompt in prompts}) == 1
+    assert "MARKER" not in out["channel"].model_dump_json()

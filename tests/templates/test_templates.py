@@ -9,6 +9,8 @@ from pactgraph.protocols import PROTOCOLS
 from pactgraph.templates.loading import arrange
 from pactgraph.templates.vote import vote
 
+IN_WORDS = [name for name in PROTOCOLS if name != "numbered"]
+"""`numbered` needs replies that cite, and has the same tests in protocols/test_numbered.py."""
 HISTORIES = ["all", "last", "round", "inbox"]
 
 
@@ -18,7 +20,7 @@ def numbered(name):
 
 
 @pytest.mark.parametrize("history", HISTORIES)
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("protocol", IN_WORDS)
 @pytest.mark.parametrize("template", ["dialogue", "pipeline", "debate"])
 def test_every_combination_runs_and_only_full_forwards_reasoning(ask, template, protocol, history):
     model = ScriptedModel(
@@ -55,7 +57,7 @@ def test_what_each_history_shows(history, read):
 
 
 @pytest.mark.parametrize("history", ["all", "inbox"])
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("protocol", IN_WORDS)
 @pytest.mark.parametrize("template", [dialogue, debate])
 def test_prompts_only_grow_at_the_end_and_roles_alternate(template, protocol, history):
     model = ScriptedModel({name: numbered(name) for name in "abc"})
@@ -76,7 +78,7 @@ def test_sent_counts_a_message_once_and_read_every_time():
     assert out["channel"].messages[0].to == ("b",)
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("protocol", IN_WORDS)
 def test_a_dialogue_stops_once_every_holder_is_heard(protocol):
     team = [Agent("a", documents=["x"]), Agent("b"), Agent("c", documents=["y"])]
     model = ScriptedModel(pact(answer="42"))

@@ -183,6 +183,7 @@ def python(code, **env):
 RUN = "from traced_teams import team; print(team('dialogue').invoke({'question': 'q'})['stop'])"
 
 
+@pytest.mark.slow
 def test_the_standard_variables_turn_export_on_and_off(collector):
     settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_EXPORTER_OTLP_HEADERS": "x-team=ships"}
     python(RUN, **settings, OTEL_SDK_DISABLED="true")
@@ -227,6 +228,7 @@ print(json.dumps([[spans[s.parent.span_id].name, s.name] for s in spans.values()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "member",
     [
@@ -241,6 +243,7 @@ def test_it_uses_the_applications_provider_and_nests_both_ways(collector, member
     assert not collector.spans
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["otlp", "zipkin"])
 @pytest.mark.parametrize("state", ["down", "hung"])
 def test_a_dead_collector_gives_one_warning_and_the_program_ends(format, state):

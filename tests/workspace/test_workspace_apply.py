@@ -178,6 +178,7 @@ def as_calls(patch, folder):
     return files, asked
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not GOLD.is_file(), reason="the SWE-bench Lite sample is not in ../shared/data")
 @pytest.mark.parametrize("kind", ["patch", "test_patch"])
 def test_gold_patches_replayed_as_edits_give_what_git_apply_gives(tmp_path, kind):
