@@ -30,7 +30,8 @@ _LIST = re.compile(
 )
 _MARKED = re.compile(r"(?<!\w)\[(\d{1,6}(?: ?[-–,] ?\d{1,6})*+)\]")
 _RUN_ON = re.compile(r"(?i)\A(state:[^\n\w]*+\d[\d\W]{0,200}?)[ \t;]+(?=final answer:)")
-_NOTHING = re.compile(r"\W*(none|nothing|n/?a)?\W*", re.IGNORECASE)
+STATE_LAST = re.compile(r"(?is)\A([*_]*+final answer[*_]*+:.*)\n([*_]*+state[*_]*+:[^\n\w]*+\d[^\n]*+)\s*+\Z")
+_NOTHING = re.compile(r"\W*+(none|nothing|n/?a)?\W*+", re.IGNORECASE)
 _OWN_MARK = re.compile(r"(?<!\w)\[(\d+)\]")
 
 
@@ -133,9 +134,9 @@ class Numbered(EdgeProtocol):
         return labelled(message) if message.action or message.state else message.text
 
 
-def on_two_lines(reply: Reply) -> Reply:
-    """With so short a State, a model may start its answer on the same line."""
-    return replace(reply, text=_RUN_ON.sub("\\1\n", reply.text))
+def in_order(reply: Reply) -> Reply:
+    """With so short a State, a model may start its answer on the same line, or put the State below the answer."""
+    return replace(reply, text=STATE_LAST.sub("\\2\n\\1", _RUN_ON.sub("\\1\n", reply.text)).rstrip())
 
 
 def is_only_marks(answer: str) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from pactgraph.message import PactMessage
 from pactgraph.protocols.base import Route, TurnView
-from pactgraph.protocols.numbered import is_only_marks
+from pactgraph.protocols.numbered import STATE_LAST, is_only_marks
 from pactgraph.protocols.reply import Reply
 from pactgraph.protocols.reply_format import Projection, Replies, ReplyFormat
 from pactgraph.protocols.search_line import not_there, without_search
@@ -31,12 +31,17 @@ class Standard:
 
     def answer_so_far(self, reply_format: ReplyFormat, text: str) -> str | None:
         """Nothing is streamed until it is sure to count."""
-        answer = reply_format.answer_so_far(text)
+        answer = None if STATE_LAST.match(text) else reply_format.answer_so_far(text)
         return answer if answer and self.missing(reply_format, Reply(text)) is None else None
 
     def applied(self, reply_format: ReplyFormat, replies: Replies, projection: Projection) -> Projection:
         view, final = reply_format.view, replies.final
-        if view.answering == "no" or final.direct or final.value is not None or replies.streamed:
+        if view.answering == "no":
+            # If it only named sentences, they are what a supervisor may forward, and not their numbers.
+            message = projection.messages[0][1]
+            only_quotes = message.citations and not message.text
+            return replace(projection, conclusion=message.state) if only_quotes else projection
+        if final.direct or final.value is not None or replies.streamed:
             return projection
         given = self._given(view, projection, without_search(final.text)[1])
         if given and self._holds(given, _projected(reply_format, final).messages[0][1], reply_format):

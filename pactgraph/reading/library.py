@@ -17,6 +17,8 @@ from pactgraph.reading.search import SearchIndex, words
 
 USUAL_BUDGET = 500, 2000
 """The least and the most tokens that an agent reads at first, unless it is given a number."""
+CANDIDATES = 100
+"""The fewest matches that a ranking looks at."""
 
 _HEARD = 0.3
 """The weight of a word that a teammate brought up, where a word of the question has 1."""
@@ -26,7 +28,6 @@ _FOLLOW = 0.02
 """That of a word in a chosen passage: enough to find the documents whose titles it names, and to break ties."""
 _CLOSE = 0.3
 """A match is distant if it scores under this share of the best."""
-_CANDIDATES = 100
 _FOLLOWED = 3
 """How many of the best passages are followed to those that they lead to."""
 _SENTENCE_END = re.compile(r"(?<=[?？؟])|\n\n")
@@ -102,13 +103,13 @@ class Library:
 
     def best(self, query: Query, tokens: int, skip: Collection[int] = ()) -> list[int]:
         """The best matches that fit in `tokens`, best first, and at least one. Distant matches are left out."""
-        ranked = self.ranked(query, skip, _CANDIDATES + tokens // 20)
+        ranked = self.ranked(query, skip, CANDIDATES + tokens // 20)
         floor = _CLOSE * max(ranked.values(), default=0)
         return self.fitting([n for n, score in ranked.items() if score >= floor], tokens)
 
     def next_best(self, query: Query, tokens: int, skip: Collection[int]) -> list[int]:
         """As much as fits in `tokens`: the matches first, and then the passages that match nothing, in order."""
-        ranked = self.ranked(query, skip, _CANDIDATES + tokens // 20)
+        ranked = self.ranked(query, skip, CANDIDATES + tokens // 20)
         rest = (n for n in range(len(self.passages)) if n not in skip and n not in ranked)
         return self.fitting((n for group in (ranked, rest) for n in group), tokens)
 
@@ -121,7 +122,7 @@ class Library:
         return chosen
 
     def ranked(
-        self, query: Query, skip: Collection[int] = (), limit: int = _CANDIDATES, follow: int = _FOLLOWED
+        self, query: Query, skip: Collection[int] = (), limit: int = CANDIDATES, follow: int = _FOLLOWED
     ) -> dict[int, float]:
         """The passages that match, best first, with their scores.
 

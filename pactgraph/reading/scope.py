@@ -6,7 +6,7 @@ These words only save a call. In any other wording or language, the model asks f
 import re
 from collections.abc import Sequence
 
-from pactgraph.reading.library import Library, Query
+from pactgraph.reading.library import CANDIDATES, Library, Query
 
 _ABOUT_THE_WHOLE = re.compile(
     r"(?i)\b(summar(y|ies|i[sz]e)|overview|tl;?dr|(main|key) (points|themes|ideas|findings|takeaways)|list (all|every)"
@@ -35,6 +35,12 @@ def whole(library: Library, query: Query, budget: int) -> Sequence[int] | None:
 
 def singles_out(library: Library, query: Query, budget: int) -> bool:
     """Whether some passages match, and all that match nearly as well as the best fit in the budget."""
-    ranked, best = library.ranked(query), library.best(query, budget)
+    ranked, best = library.ranked(query), set(library.best(query, budget))
     left_out = [score for n, score in ranked.items() if n not in best]
-    return bool(ranked) and max(left_out, default=0) < _AS_GOOD * max(ranked.values())
+    if not ranked or max(left_out, default=0) >= _AS_GOOD * max(ranked.values()):
+        return False
+    # A table may have hundreds of rows that match alike. The usual ranking sees too few of them, and breaks their tie.
+    plain = library.ranked(query, limit=CANDIDATES + budget, follow=0)
+    floor = _AS_GOOD * max(plain.values())
+    alike = {n for n, score in plain.items() if score >= floor}
+    return len(alike) <= CANDIDATES or alike <= best

@@ -20,7 +20,6 @@ from pactgraph.protocols.reply_format import Projection, Replies, ReplyFormat
 from pactgraph.protocols.rules import TeamRules
 from pactgraph.templates.agreement import agree
 from pactgraph.templates.common import adds_sources, unused_name
-from pactgraph.templates.vote import count_votes
 
 AGREED, DIFFER = "The answers agree.", "The answers differ."
 _ASK = "Do their final answers say the same thing, whatever the wording? Reply with yes or no."
@@ -60,13 +59,19 @@ def wire(graph: PactGraph, names: Sequence[str]) -> None:
     def count(state: dict[str, Any]) -> Command[Any]:
         channel: Channel = state["channel"]
         taken = [turn for turn in channel.current if turn.sender in names]
+        if not taken:
+            # Only functions can stay silent. If both did, the agents and teams start.
+            speakers = [name for name in names[2:] if name in graph._members]
+            return Command(goto=speakers) if speakers else _ended("Nobody gave an answer.")
         latest = [turn for turn in taken if turn.number == taken[-1].number]
         verdict = _verdict(latest)
         if channel.current[-1].sender == referee:
             verdict = channel.current[-1].messages[0].text == AGREED
         if verdict:
             return _ended(AGREED)
-        if all(turn.coverage and not turn.conclusion for turn in latest) and private <= channel.speakers:
+        # One agent's documents may hold what another's quotation lacks.
+        worth_a_round = private - channel.speakers or (private and _quoted(latest) - _quoted(taken[: -len(latest)]))
+        if all(turn.coverage and not turn.conclusion for turn in latest) and not worth_a_round:
             return _ended("Nobody found the answer in the documents.")
         if len({turn.number for turn in taken}) >= rounds:
             return _ended("The last round is over, so the vote decides.")
@@ -77,7 +82,7 @@ def wire(graph: PactGraph, names: Sequence[str]) -> None:
     graph.add_node(tally, count, destinations=(*names, referee, END))
     graph._reply_formats[referee] = VerdictFormat
     graph.rules = TeamRules(
-        may_answer=lambda name, *_: "no" if name == referee else "must", choose_answer=partial(count_votes, names)
+        may_answer=lambda name, *_: "no" if name == referee else "must", choose_answer=partial(_most_agreed, names)
     )
     # A round may be followed by the referee's turn, and the last by the tally's.
     graph.turns = 2 * rounds + 1
@@ -94,6 +99,17 @@ def _verdict(turns: Sequence[Turn]) -> bool | None:
     if any(2 * row.count(True) > len(turns) for row in matches):
         return True
     return None if any(False not in row and len(row) == len(turns) for row in matches) else False
+
+
+def _quoted(turns: Sequence[Turn]) -> set[str]:
+    return {citation.sentence for turn in turns for message in turn.messages for citation in message.citations}
+
+
+def _most_agreed(voters: Sequence[str], messages: Sequence[PactMessage]) -> str:
+    """The vote on each voter's last answer, in which answers that agree count as one. A tie goes to the earliest."""
+    latest = {message.sender: message.answer for message in messages if message.answer}
+    answers = [latest[voter] for voter in voters if voter in latest]
+    return max(answers, key=lambda answer: sum(agree(answer, other) is True for other in answers), default="")
 
 
 def _ended(why: str) -> Command[Any]:

@@ -1,6 +1,7 @@
 """A lean dialogue: whoever holds the best passage speaks, until an answer is settled or nothing is left to read."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -33,17 +34,25 @@ class SpeakingOrder:
             return "must"
         return "no" if set(self._needed(channel)) - channel.speakers - {agent} else "may"
 
-    def next(self, channel: Channel) -> str:
+    def next(self, channel: Channel, after: str) -> str:
+        queue = self._queue(channel)
+        # A function may write no turn, and would then be first in the queue for ever.
+        if after in queue and not (channel.current and channel.current[-1].sender == after):
+            queue = queue[queue.index(after) + 1 :]
+        return queue[0] if queue else END
+
+    def _queue(self, channel: Channel) -> list[str]:
+        """Who could speak now, best first."""
         if channel.current and (len(self._names) == 1 or any(m.answer for m in channel.current[-1].messages)):
-            return END
-        needed, spoken = self._needed(channel), channel.speakers
-        ready = [name for name in dict.fromkeys([*needed, *self._names]) if self._has_more(name, channel)]
-        if unheard := [name for name in needed if name not in spoken]:
-            return unheard[0]
+            return []
+        needed = self._needed(channel)
+        if unheard := [name for name in needed if name not in channel.speakers]:
+            return unheard
         # Then whoever holds the best unread passage, and failing that whoever has waited longest.
+        ready = [name for name in dict.fromkeys([*needed, *self._names]) if self._has_more(name, channel)]
         unread = [name for name in self._holders(channel, unread=True) if name in ready]
         last = {turn.sender: turn.number for turn in channel.current}
-        return unread[0] if unread else min(ready, key=lambda name: last.get(name, 0), default=END)
+        return unread or sorted(ready, key=lambda name: last.get(name, 0))
 
     def _has_more(self, name: str, channel: Channel) -> bool:
         """Whether another turn could bring anything: it has more to read, or has been told something new."""
@@ -81,11 +90,11 @@ class SpeakingOrder:
 def wire(graph: PactGraph, names: Sequence[str]) -> None:
     order = SpeakingOrder(graph, names)
 
-    def onward(_: Any, config: RunnableConfig) -> Effects[str]:
+    def onward(sender: str, _: Any, config: RunnableConfig) -> Effects[str]:
         channel = read_state(config, "channel", fresh=True)["channel"]
-        return in_thread(lambda: order.next(channel))
+        return in_thread(lambda: order.next(channel, sender))
 
     graph.rules = TeamRules(may_answer=order.may_answer, answer_ends_run=True)
     graph._revisits = True
     for sender in (START, *names):
-        graph.add_conditional_edges(sender, EffectsRunnable("best match", onward), [*names, END])
+        graph.add_conditional_edges(sender, EffectsRunnable("best match", partial(onward, sender)), [*names, END])

@@ -31,13 +31,8 @@ def wire(graph: PactGraph, names: Sequence[str], check: Check | None) -> None:
         message = turn.messages[0] if turn and turn.messages else PactMessage()
         if not (fault := _fault(message, check)):
             return _said("The first answer passed the check.", END)
-        if (
-            turn
-            and turn.coverage
-            and turn.coverage.finished
-            and message.action.startswith("Search:")
-            and not others_know_more
-        ):
+        read_all = turn and turn.coverage and turn.coverage.finished
+        if read_all and message.action.startswith("Search:") and not others_know_more:
             return _said("The documents do not answer the question.", END)
         return _said(f"The first answer failed the check. {fault}", names[1])
 

@@ -17,6 +17,8 @@ from pactgraph.selector.selector import Selector
 from pactgraph.templates import TEMPLATES
 from pactgraph.templates.common import Member
 
+_CAN_BE_LEAN = ("dialogue", "debate", "pipeline")
+
 
 def load_object(reference: str) -> Any:
     """The object that `file.py:name` refers to."""
@@ -45,7 +47,7 @@ def arrange(template: str, agents: Sequence[Member], *, early_stop: bool = True,
     settings = {name: value for name, value in settings.items() if value is not None}
     if template != "pipeline":
         settings.pop("check", None)
-    if template not in ("dialogue", "debate", "pipeline"):
+    if template not in _CAN_BE_LEAN:
         settings.pop("lean", None)
     if template in TEMPLATES:
         return TEMPLATES[template](agents, **settings, **({"early_stop": early_stop} if template == "dialogue" else {}))
@@ -80,6 +82,8 @@ def remade(
     settings = dict(given)
     if reading := {key: settings.pop(key) for key in ("reading_budget", "reader_model") if key in settings}:
         return remade(found, name, settings, has_documents=has_documents, each=lambda m: _reading(each(m), **reading))
+    if settings.get("lean") and "template" in settings:
+        _check_can_be_lean(settings["template"])
     if isinstance(found, Agent | list | tuple):
         agents = [each(agent) for agent in ([found] if isinstance(found, Agent) else found)]
         has_documents = has_documents or any(getattr(agent, "documents", None) for agent in agents)
@@ -89,6 +93,8 @@ def remade(
     graph = copy_of(found)
     if graph._arrangement:
         template, members, arranged = graph._arrangement
+        if settings.get("lean"):
+            _check_can_be_lean(settings.get("template", template))
         if settings.get("template", template) != template:
             arranged = {key: value for key, value in arranged.items() if key not in ("turns", "early_stop")}
         return arrange(settings.pop("template", template), list(map(each, members)), **{**arranged, **settings})
@@ -98,6 +104,11 @@ def remade(
         raise InputError(f"{name} has its own edges, so --lean does not apply to it. It can take --reading-budget.")
     vars(graph).update(settings, _members={node: each(member) for node, member in graph._members.items()})
     return graph.compile(name=found.name, store=found.store) if isinstance(found, Team) else graph.compile()
+
+
+def _check_can_be_lean(template: str) -> None:
+    if template not in _CAN_BE_LEAN:
+        raise InputError(f"--lean does not apply to the template {template}. Its agents can take --reading-budget.")
 
 
 def _reading(member: Any, reading_budget: Any = None, reader_model: Any = None) -> Any:

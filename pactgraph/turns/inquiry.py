@@ -10,7 +10,7 @@ from pactgraph.document import Document
 from pactgraph.errors import ContextError
 from pactgraph.ledger import Charge
 from pactgraph.protocols import search_line
-from pactgraph.protocols.numbered import ONLY_NUMBERS, Numbered, on_two_lines
+from pactgraph.protocols.numbered import ONLY_NUMBERS, Numbered, in_order
 from pactgraph.protocols.reply import Reply
 from pactgraph.protocols.reply_format import ReplyFormat
 from pactgraph.protocols.settling import Standard
@@ -69,9 +69,8 @@ class Inquiry:
         reply, self._format = yield from self._fitting(ask)
         while self._lookup and not self._context.run.answer.sent:
             written_to = self._format
-            if (wanted := self.standard.missing(written_to, reply)) is None or not (
-                yield from self._lookup.further(wanted)
-            ):
+            wanted = self.standard.missing(written_to, reply)
+            if wanted is None or not (yield from self._lookup.further(wanted)):
                 break
             self._show_passages()
             try:
@@ -87,7 +86,9 @@ class Inquiry:
         while True:
             try:
                 reply, written_to = yield from ask(self._format)
-                return on_two_lines(reply) if isinstance(written_to.protocol, Numbered) else reply, written_to
+                if self._lookup:
+                    self._lookup.replied()
+                return in_order(reply) if isinstance(written_to.protocol, Numbered) else reply, written_to
             except ContextError:
                 if not (self._lookup and not self._loop.tools.exchange and (yield from self._lookup.shrink())):
                     raise

@@ -1,8 +1,8 @@
 """What an agent reads of its documents in one turn: the best passages first, and more while it lacks the answer.
 
-step 0    the best matches, within its reading budget
-steps 1-2 what is best of the rest, within twice and then four times the budget
-step 3    readers go through the next 64,000 tokens, and it reads what they quote
+step 1    the best matches, within its reading budget
+steps 2-3 what is best of the rest, within twice and then four times the budget
+step 4    readers go through the next 64,000 tokens, and it reads what they quote
 
 A question about the whole is not ranked. The agent reads everything, or has readers do so if that does not fit.
 """
@@ -61,7 +61,7 @@ class Lookup:
         self._retrieved: list[Document] = []
         self._quoted: list[Document] = []
         self._read: dict[str, int] = {}
-        """What is read but not shown: by readers, or before the prompt had to shrink."""
+        """The size of each passage that its model or its readers have replied to, by key."""
         self._steps = self._left_out = 0
         self._whole: Sequence[int] | None = None
         self._wants_all = False
@@ -84,16 +84,17 @@ class Lookup:
     @property
     def may_need_all(self) -> bool:
         """Whether the question singles out no passage, so that it may be about the whole in words unknown here."""
-        return self._steps == 1 and not self.finished and not scope.singles_out(self._library, self._query, self._usual)
+        has_more = self._steps == 1 and not self.finished and bool(self._library.passages)
+        return has_more and not scope.singles_out(self._library, self._query, self._usual)
 
     @property
     def coverage(self) -> Coverage:
         context = self._context
         others = (each for name, own in context.graph.chosen_from.items() for each in own + context.dealt.get(name, ()))
         held = sum(len(document.text) for document in {*others, *context.assignment[1]})
-        read, whole = self._read | self._library.extent(self._shown), self._wants_all or self._whole is not None
+        whole = self._wants_all or self._whole is not None
         return Coverage(
-            held=held, read=read, left_out=self._left_out, steps=self._steps, whole=whole, finished=self.finished
+            held=held, read=self._read, left_out=self._left_out, steps=self._steps, whole=whole, finished=self.finished
         )
 
     def begin(self) -> Effects[None]:
@@ -101,7 +102,8 @@ class Lookup:
         given = context.assignment[1]
         self._library = library = yield from effects.in_thread(lambda: library_of(spec.agent.documents + given))
         kept = context.run.libraries if given else spec.kept
-        kept += [] if library in kept else [library]
+        if library not in kept:
+            kept.append(library)
         self._room = (yield from effects.in_thread(lambda: spec.client.context or 2 * _ROOM_IF_UNKNOWN)) // 2
         budget = spec.agent.reading_budget
         self._usual = self._budget = min(self._room, budget if isinstance(budget, int) else library.usual_budget())
@@ -123,6 +125,10 @@ class Lookup:
             yield from self._step()
         else:
             self._steps = 1
+
+    def replied(self) -> None:
+        """Only now is what it was shown read: the team's budget may run out before the call."""
+        self._read |= self._library.extent(self._shown)
 
     def further(self, wanted: str) -> Effects[bool]:
         """Read on, for what the agent says is missing. False if that brought nothing new."""

@@ -62,3 +62,8 @@ def test_after_a_kill_only_the_unfinished_chunk_is_read_again(monkeypatch):
     run = json.loads(subprocess.run([*command, "--json"], capture_output=True, input=b"", check=True).stdout)
     assert (run["answer"], run["unread"], run["usage"]["calls"]) == ("Good.", 0, 6)
     assert Path("calls").read_text() == "x" * 6
+
+
+def test_a_template_that_cannot_be_lean_says_so(capsys):
+    assert main(["run", "team.py:own", "Why?", "--lean", "--template", "supervisor"]) == 2
+    assert "--lean does not apply to the template supervisor" in capsys.readouterr().err

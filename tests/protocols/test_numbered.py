@@ -117,3 +117,7 @@ def test_in_every_shape_only_the_named_sentences_cross(ask, template, history):
         # The documents come first, so that a prefix cache serves them.
         assert len({prompt.partition("Question:")[0] for prompt in prompts}) == 1
     assert "MARKER" not in out["channel"].model_dump_json()
+
+
+def test_a_state_that_loops_on_one_mark_is_read_at_once():
+    assert not project(f"State: {'.' * 200_000}x").grounded

@@ -167,3 +167,33 @@ def test_a_check_needs_a_lean_pipeline():
 def test_a_nested_team_that_finds_nothing_says_so():
     inner = preset("lean", documents=filler(2), model=careful(TWO_HOPS))
     assert pipeline([inner]).invoke({"question": QUESTION})["stop"] == "not_found"
+
+
+def test_a_debate_returns_the_answer_that_most_agreed_on_in_their_own_words():
+    ends = "the lease ends in March 2027"
+    said = {"a": "Nobody knows when it ends.", "b": ends, "c": f"In short, {ends}.", "d": f"So {ends}, I find."}
+    out, _ = lean_debate({"referee": "No"} | {name: f"Final Answer: {text}" for name, text in said.items()})
+    assert (out["answer"], out["channel"].messages[-1].text) == (ends, "The answers agree.")
+
+
+@pytest.mark.parametrize("template", [dialogue, debate, pipeline])
+def test_functions_that_say_nothing_are_passed_over(template):
+    def log(state):
+        return None
+
+    def save(state):
+        return None
+
+    def run(members):
+        team = template(members, model=ScriptedModel("Final Answer: 391"), lean=True, protocol="conclusion")
+        return team.invoke({"question": "What is 17 * 23?"}, {"recursion_limit": 40})["answer"]
+
+    assert (run([log, save, Agent("a")]), run([log])) == ("391", "")
+
+
+@pytest.mark.parametrize(("held", "answer", "rounds"), [(2, "Bergen", 2), (1, "", 2), (0, "", 1)])
+def test_a_debate_goes_on_while_agents_quote_what_the_others_do_not_hold(held, answer, rounds):
+    facts = list(TWO_HOPS.items())[:held]
+    agents = [Agent(f"a{n}", documents=[*filler(1, seed=n), *facts[n : n + 1]]) for n in range(2)]
+    out = debate(agents, model=careful(TWO_HOPS), protocol="numbered", lean=True).invoke({"question": QUESTION})
+    assert (out["answer"], senders(out)) == (answer, ["a0", "a1"] * rounds + ["tally"])

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 
-from pactgraph import Agent, InputError, ModelError, Run, ScriptedModel, pipeline, preset
+from pactgraph import Agent, InputError, ModelError, Run, ScriptedModel, pipeline, preset, supervisor
 from pactgraph.errors import ContextError
 from pactgraph.turns import lookup
 
@@ -190,3 +190,52 @@ def test_a_follow_up_is_ranked_by_the_thread():
 def test_bad_settings_are_refused(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
         Agent("a", **settings)
+
+
+@pytest.mark.parametrize(
+    "question", ["How many ships came from Greywater?", "How many ships are there?", "Count the rows in fleet.csv."]
+)
+def test_a_count_over_hundreds_of_short_rows_reads_them_all(question, tmp_path):
+    rows = [f"S{n},{'Oslo' if n % 2 else 'Greywater'}" for n in range(400)]
+    (tmp_path / "fleet.csv").write_text("\n".join(["Ship,Yard", *rows]))
+    model = ScriptedModel("State: 1\nFinal Answer: Many.")
+    out = ask(tmp_path, model, question)
+    assert (out["answer"], prompts(model)[0].count("Ship: S")) == ("Many.", 400)
+
+
+def test_a_figure_in_one_of_hundreds_of_rows_is_only_looked_up():
+    rows = [("fleet", f"Ship: S{n} | Masts: {n % 4}") for n in range(400)]
+    model = ScriptedModel("State: 1\nFinal Answer: 1")
+    assert ask(rows, model, "How many masts has the ship S17?")["channel"].unread > 0.9
+    assert "Ship: S17 " in prompts(model)[0]
+
+
+def test_passages_that_the_budget_kept_from_the_model_are_unread():
+    documents, model = filler(100), careful(TWO_HOPS)
+    out = ask(documents, model, budget=3000)
+    shown = sum(len(each.text) for each in documents if f"Document: {each.title}\n" in prompts(model)[-1])
+    assert out["stop"] == "budget"
+    assert out["channel"].unread == pytest.approx(1 - shown / sum(len(each.text) for each in documents))
+
+
+def test_an_agent_with_only_a_retriever_is_not_offered_the_whole():
+    model, retriever = careful(TWO_HOPS), RunnableLambda(lambda query: list(TWO_HOPS.items()))
+    out = pipeline([Agent("a", retriever=retriever)], model=model, protocol="numbered").invoke({"question": QUESTION})
+    assert out["answer"] == "Bergen" and "Search: all" not in prompts(model)[0]
+
+
+@pytest.mark.parametrize("reply", ["State: 1, 2\nFinal Answer: {}", "Final Answer: {}\n\nState: 1, 2\n"])
+def test_a_chat_is_shown_the_answer_without_its_numbers(reply):
+    answer = "It was built in **Bergen**, by Greywater.\n\n## Details\n\n- State: Vestland\n- Search: the archive"
+    team = preset("lean", documents=among(TWO_HOPS, 5), model=ScriptedModel(reply.format(answer)))
+    chat = {"messages": [("user", QUESTION)]}
+    assert "".join(chunk.text for chunk, _ in team.stream(chat, stream_mode="messages")) == answer
+    out = team.invoke(chat)
+    assert out["answer"] == answer and len(out["channel"].messages[-1].citations) == 2
+
+
+def test_a_supervisor_forwards_a_worker_s_sentences_and_not_their_numbers():
+    lead = Agent("lead", model=ScriptedModel(["To a: Find the city.", "Forward: a"]))
+    worker = Agent("a", documents=among(TWO_HOPS, 5), reading_budget=200, model=careful(TWO_HOPS))
+    answer = supervisor([lead, worker], protocol="numbered").invoke({"question": QUESTION})["answer"]
+    assert all(sentence in answer for sentence in TWO_HOPS.values())
