@@ -154,9 +154,10 @@ def _message(message: PactMessage) -> Text:
     fields["Answer"] = message.answer if message.answer and message.protocol.startswith("pact") else ""
     fields["Task"] = "\n".join(render_update(message.update)) if message.update else ""
     lines += [Text.assemble((f"  {name:<8}", "dim"), _indented(value)) for name, value in fields.items() if value]
+    only_searches = message.action.startswith("Search:") and not message.state
     marks = {
         "Malformed: the reply was not in the format.": message.malformed,
-        "State was not found in the sender's evidence.": message.grounded is False,
+        "State was not found in the sender's evidence.": message.grounded is False and not only_searches,
         "Cut off at the token cap (raise it with --max-tokens), or at a field's limit.": message.cut_off,
     }
     return Text("\n").join([*lines, *(Text(f"  ! {mark}", "yellow") for mark, applies in marks.items() if applies)])

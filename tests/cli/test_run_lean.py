@@ -67,3 +67,11 @@ def test_after_a_kill_only_the_unfinished_chunk_is_read_again(monkeypatch):
 def test_a_template_that_cannot_be_lean_says_so(capsys):
     assert main(["run", "team.py:own", "Why?", "--lean", "--template", "supervisor"]) == 2
     assert "--lean does not apply to the template supervisor" in capsys.readouterr().err
+
+
+def test_an_agent_that_quotes_nothing_and_says_so_is_not_marked_as_misquoting(capsys):
+    with Path("team.py").open("a", encoding="utf-8") as team:
+        team.write('stumped = preset("lean", documents="Sales rose.", model=careful({"q4": "Costs fell."}))')
+    assert main(["run", "team.py:stumped", "What did costs do?"]) == 0
+    printed = capsys.readouterr().out
+    assert "The answer was not found in the documents." in printed and "State was not found" not in printed
