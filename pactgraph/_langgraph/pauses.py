@@ -185,11 +185,11 @@ class TurnJournal:
         return _ask(self._saver, method, *args)
 
 
-def withdrawing_answered(config: RunnableConfig, turn: Effects[T]) -> Effects[T]:
+def withdrawing_answered(config: RunnableConfig, turn: Effects[T], *, journalled: bool) -> Effects[T]:
     """Take a resumed node's turn, with the questions that this run answers off the thread's list meanwhile.
 
     LangGraph lists a node's questions until the node ends. After a failure or a kill, a person would be asked again
-    about a payment that is made.
+    about a payment that is made. A function has no journal, so a kill loses its answer, and its question stays listed.
     """
     node = config["configurable"]
     saver, by_id, node[_ASKED] = node.get(_SAVER), node.get(_ANSWERS), ()
@@ -208,7 +208,8 @@ def withdrawing_answered(config: RunnableConfig, turn: Effects[T]) -> Effects[T]
     def list_only(questions: list[Interrupt]) -> Effects[None]:
         yield from _ask(saver, "put_writes", saved.config, [(_QUESTIONS, questions)], node[_TASK])
 
-    yield from list_only(unanswered)
+    if journalled:
+        yield from list_only(unanswered)
     try:
         output = yield from turn
     except Exception as error:
@@ -216,9 +217,12 @@ def withdrawing_answered(config: RunnableConfig, turn: Effects[T]) -> Effects[T]
         refused = is_invalid_resume(error) and len(asked) - len(unanswered) == 1
         if refused or isinstance(error, ParentCommand):
             yield from list_only(asked)
+        elif not (journalled or isinstance(error, GraphInterrupt)):
+            yield from list_only(unanswered)
         raise
     # The thread's history shows what a finished node had asked.
-    yield from list_only(asked)
+    if journalled:
+        yield from list_only(asked)
     return output
 
 

@@ -134,15 +134,16 @@ def _add_turns(graph: GraphDefinition, wired: WiredGraph, members: Members, edge
             take_turn = partial(function_turn, graph.nodes[name].runnable)  # type: ignore[arg-type]
         optional = graph.keep_going and bool(member) and not graph._reply_formats.get(name, ReplyFormat).gives_orders
         node = NodeSpec(name, shared, routes[name], histories[name], _answering(edges[name]), not member, optional)
-        runnable = _resumable(name, partial(run_node, node, selection, take_turn))
+        runnable = _resumable(name, partial(run_node, node, selection, take_turn), journalled=bool(member))
         wired.nodes[name] = replace(graph.nodes[name], runnable=runnable)
     nested = [model for member in members.values() if isinstance(member, Team) for model in member.models]
     wired.models = (*(client.model for client in clients.values()), *nested)
 
 
-def _resumable(name: str, run: Callable[[Any, RunnableConfig], Effects[Any]]) -> EffectsRunnable:
+def _resumable(name: str, run: Callable[[Any, RunnableConfig], Effects[Any]], *, journalled: bool) -> EffectsRunnable:
     def node(given: Any, config: RunnableConfig) -> Effects[Any]:
-        return withdrawing_answered(config, run(given, config)) if is_resumed(config) else run(given, config)
+        turn = run(given, config)
+        return withdrawing_answered(config, turn, journalled=journalled) if is_resumed(config) else turn
 
     return EffectsRunnable(name, node)
 
