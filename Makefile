@@ -6,7 +6,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist lo
 .PHONY: demo test test-all test-models lint lock
 
 demo: .venv/.local
-	$(BIN)/pactgraph run pact "In which city was the Halcyon Tern built?" \
+	$(BIN)/pactgraph run lean "In which city was the Halcyon Tern built?" \
 		--doc examples/voyage.txt --doc examples/shipyards.txt
 
 test: .venv/.dev

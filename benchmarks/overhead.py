@@ -42,17 +42,19 @@ Conversation = Callable[[], Awaitable[object]]
 def serve(listener: socket.socket) -> None:
     """Answer at once, or after a second under /slow."""
     choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": REPLY}}
-    usage = {"prompt_tokens": 900, "completion_tokens": 40, "total_tokens": 940}
     completion = {"id": "1", "object": "chat.completion", "created": 0, "model": "stub", "choices": [choice]}
-    body = json.dumps({**completion, "usage": usage}).encode()
-    response = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+
+    def response(request_bytes: int) -> bytes:
+        usage = {"prompt_tokens": request_bytes // 4, "completion_tokens": 40, "total_tokens": request_bytes // 4 + 40}
+        body = json.dumps({**completion, "usage": usage}).encode()
+        return b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             while head := (await reader.readuntil(b"\r\n\r\n")).lower():
-                await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+                request = await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
                 await asyncio.sleep(head.startswith(b"post /slow"))
-                writer.write(response)
+                writer.write(response(len(request)))
         except (asyncio.IncompleteReadError, ConnectionError):
             writer.close()
 

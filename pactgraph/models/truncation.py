@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage
 
+from pactgraph.base.text import cached_by_size
 from pactgraph.errors import ContextError
 
 logger = logging.getLogger("pactgraph")
@@ -19,6 +20,12 @@ _PIECE = re.compile(rf"[^\w\s]?(?:[{_UNSPACED}]{{1,3}}|[^\W\d{_UNSPACED}]+)|\d{{
 _MARGIN = 0.9
 _SMALLEST_CONTEXT = 2048
 _SUSPECT_CHARS_PER_TOKEN = 5
+
+
+@cached_by_size(1_000_000)
+def _pieces(text: str) -> int:
+    """Cached, as most of a prompt was in the one before."""
+    return len(_PIECE.findall(text))
 
 
 def check_read_whole(
@@ -32,7 +39,7 @@ def check_read_whole(
     texts = [message.content if isinstance(message.content, str) else message.text for message in messages]
     if not is_ollama and sum(map(len, texts)) < _SUSPECT_CHARS_PER_TOKEN * counted:
         return
-    at_least = int(_MARGIN * sum(len(_PIECE.findall(text)) for text in texts))
+    at_least = int(_MARGIN * sum(map(_pieces, texts)))
     if at_least <= max(counted, min(context or _SMALLEST_CONTEXT, _SMALLEST_CONTEXT)):
         return
     said = f"The server counted {counted} tokens in a prompt of at least {at_least}, so {model} did not read all of it."

@@ -20,6 +20,8 @@ _NOT_THERE = re.compile(
     r"(?:do|does)(?: not|n't) (?:say|state|mention|specify|contain|provide|give|answer|include)"
 )
 _ALL = re.compile(r"(?i)\W*(all|everything)( (of )?(the |my )?(documents|files|passages|text))?\W*")
+_CLOSING_ALL = re.compile(r"\nSearch: (all)\.?\Z")
+"""An answer that ends so was made from too little."""
 _LONGEST_REFUSAL = 300
 
 
@@ -28,6 +30,8 @@ def without_search(text: str) -> tuple[str, str | None]:
     label = _ANSWER.search(text)
     if line := _SEARCH.search(text, 0, label.start() if label else len(text)):
         return text[: line.start()] + text[line.end() :], line[1].strip(' \t*_"')
+    if label and (closing := _CLOSING_ALL.search(text)):
+        return text[: label.start()], closing[1]
     if label and (words := not_there(text[label.end() :])) is not None:
         return text[: label.start()], words
     return text, None
@@ -37,7 +41,7 @@ def not_there(answer: str) -> str | None:
     """If an answer only says that the documents give none, the rest of its words."""
     if unknown := _UNKNOWN.match(answer):
         return answer[unknown.end() :].strip()
-    if line := _SEARCH.match(answer):
+    if line := _SEARCH.match(answer) or _CLOSING_ALL.search(answer):
         return line[1].strip()
     return answer.strip() if len(answer) <= _LONGEST_REFUSAL and _NOT_THERE.match(answer) else None
 

@@ -59,7 +59,7 @@ class Window:
     @cached_property
     def prompt(self) -> Prompt:
         if not self.folded_at:
-            return self._laid_out(self.selected, self._show, self.snapshot)
+            return self._laid_out(self.selected, self._show if self.renumbered else self.context.show, self.snapshot)
         before = {message.id: message for turn, message in self.selected if turn.number < self.folded_at}
         asked = next((message for message in reversed(before.values()) if message.sender == USER), None)
 

@@ -239,3 +239,9 @@ def test_a_supervisor_forwards_a_worker_s_sentences_and_not_their_numbers():
     worker = Agent("a", documents=among(TWO_HOPS, 5), reading_budget=200, model=careful(TWO_HOPS))
     answer = supervisor([lead, worker], protocol="numbered").invoke({"question": QUESTION})["answer"]
     assert all(sentence in answer for sentence in TWO_HOPS.values())
+
+
+def test_an_answer_that_ends_by_asking_for_all_is_not_taken():
+    model = ScriptedModel(["State: 1\nFinal Answer: Little.\n\nSearch: all", "State: 1\nFinal Answer: Much."])
+    out = ask(filler(40), model, "¿Qué pasó?")
+    assert (out["answer"], out["channel"].unread) == ("Much.", 0)
