@@ -92,7 +92,7 @@ def _with_lead_ins(sentences: Iterable[Sentence]) -> Iterator[Sentence]:
                 if not (is_item or marker or "\n" in breaks):
                     break
                 lists.pop()
-            needed = governs(above.text, sentence.text)
+            needed = above.quotable and governs(above.text, sentence.text)
             if is_item and (not lists or lists[-1][0] < indent):
                 lists.append((indent, n - 1 if needed else lists[-1][1] if lists else None))
             elif (

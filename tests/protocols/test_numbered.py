@@ -121,3 +121,8 @@ def test_in_every_shape_only_the_named_sentences_cross(ask, template, history):
 
 def test_a_state_that_loops_on_one_mark_is_read_at_once():
     assert not project(f"State: {'.' * 200_000}x").grounded
+
+
+def test_a_line_without_words_opens_no_list():
+    view = TurnView("a", documents=(Document(text=":::::\n- first\n- second"),))
+    assert Numbered().project(Reply("State: 2"), view).state == "second"
