@@ -16,11 +16,13 @@ _BRIEF = "Write only what your teammates need."
 _TOOLS = "\nTo rely on a tool's result, quote it under State word for word."
 _ASK_FOR_MESSAGE = 'Start with "State:" and the numbers of the sentences that you rely on. Do not copy them.'
 _ASK_FOR_ANSWER = (
-    "Reply with only these two fields:\nState: <sentence numbers>\n"
-    'Final Answer: <answer, or "unknown" and what is missing>'
+    'Reply in two fields: "State:" with the numbers of the sentences that answer the question, or none. '
+    '"Final Answer:" with the answer alone.'
 )
+"""It offers no "unknown": a model that is offered one gives up with the facts in view. No State is no answer."""
 ONLY_NUMBERS = (
-    "A teammate will answer. Reply with only this line:\nState: <numbers of all the sentences that could help>"
+    'A teammate will answer. Reply only "State:" with the numbers of all the sentences that could help, '
+    "from every document."
 )
 
 _ONE = r"[\[(#]?\d{1,6}[\])]?"

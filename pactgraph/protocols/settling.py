@@ -27,7 +27,8 @@ class Standard:
         given = self._given(reply_format.view, projection, search)
         if given and self._holds(given, projection.messages[0][1], reply_format):
             return None
-        return (search or "") if given or reply_format.view.answering == "must" else search
+        # A guess has the words that the missing passage may have.
+        return (search or given) if given or reply_format.view.answering == "must" else search
 
     def answer_so_far(self, reply_format: ReplyFormat, text: str) -> str | None:
         """Nothing is streamed until it is sure to count."""
