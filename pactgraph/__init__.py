@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pactgraph.agent import Agent
+    from pactgraph.archive.saving import save_runs
     from pactgraph.calibration.calibrate import calibrate
     from pactgraph.calibration.diagnosis.diagnosis import diagnose
     from pactgraph.channel import Channel
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from pactgraph.measure import Measure
     from pactgraph.message import Citation, PactMessage
     from pactgraph.models import load_model
+    from pactgraph.models.prices.rates import Prices
     from pactgraph.models.scripted import ScriptedModel
     from pactgraph.presets import preset
     from pactgraph.protocols.base import EdgeProtocol, TurnView
@@ -29,10 +31,11 @@ if TYPE_CHECKING:
     from pactgraph.protocols.pact import Pact
     from pactgraph.protocols.reply import Reply
     from pactgraph.protocols.rules import TeamRules
-    from pactgraph.report import Prices, write_report
+    from pactgraph.report import write_report
     from pactgraph.run import Run
     from pactgraph.selector.policy import Policy
     from pactgraph.selector.selector import Selector
+    from pactgraph.spend.spend import Spend
     from pactgraph.task import Edit, Step, TaskState, TaskUpdate
     from pactgraph.templates.debate import debate
     from pactgraph.templates.dialogue import dialogue
@@ -45,6 +48,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that `pactgraph --help` does not wait for LangGraph.
 _EXPORTS = {
     "agent": "Agent",
+    "archive.saving": "save_runs",
     "channel": "Channel",
     "document": "Document",
     "errors": "InputError ModelError PactError",
@@ -64,12 +68,14 @@ _EXPORTS = {
     "protocols.pact": "Pact",
     "protocols.reply": "Reply",
     "protocols.rules": "TeamRules",
-    "report": "Prices write_report",
+    "models.prices.rates": "Prices",
+    "report": "write_report",
     "run": "Run",
     "calibration.diagnosis.diagnosis": "diagnose",
     "calibration.calibrate": "calibrate",
     "selector.policy": "Policy",
     "selector.selector": "Selector",
+    "spend.spend": "Spend",
     "graph.state": "TeamState",
     "task": "Edit Step TaskState TaskUpdate",
     "graph.team": "Team",
@@ -83,11 +89,11 @@ _MODULES = {name: module for module, names in _EXPORTS.items() for name in names
 
 __all__ = [
     "Agent", "Channel", "Citation", "Document", "EdgeProtocol", "Edit", "Field", "Form", "HistoryMiddleware",
-    "InputError",
-    "Ledger", "Measure", "ModelError", "Pact", "PactError", "PactGraph", "PactMessage", "Policy", "Prices", "Reply",
-    "Run", "ScriptedModel", "Selector", "Step", "Summary", "TaskState", "TaskUpdate", "Team", "TeamRules", "TeamState",
-    "TurnView", "Workspace", "as_tool", "calibrate", "debate", "diagnose", "dialogue", "enable_tracing", "evaluate",
-    "load_model", "pipeline", "plan_tools", "preset", "rewrite_history", "supervisor", "write_report",
+    "InputError", "Ledger", "Measure", "ModelError", "Pact", "PactError", "PactGraph", "PactMessage", "Policy",
+    "Prices", "Reply", "Run", "ScriptedModel", "Selector", "Spend", "Step", "Summary", "TaskState", "TaskUpdate",
+    "Team", "TeamRules", "TeamState", "TurnView", "Workspace", "as_tool", "calibrate", "debate", "diagnose", "dialogue",
+    "enable_tracing", "evaluate", "load_model", "pipeline", "plan_tools", "preset", "rewrite_history", "save_runs",
+    "supervisor", "write_report",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

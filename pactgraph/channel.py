@@ -136,30 +136,33 @@ class TurnIndex:
     spoken: frozenset[str] = frozenset()
     """Who has taken a turn. This and the rest start afresh with each question."""
     spent: int = 0
+    paid: float = 0
+    """What those tokens cost."""
     latest: Mapping[tuple[str, str], tuple[int, ...]] = field(default_factory=dict)
     """By sender and reader, the last turns that the reader may see. There are several if they were parallel."""
 
     def of(self, turns: Sequence[Turn]) -> "TurnIndex":
         """The index of `turns`, which start with those that this one covers."""
         questions, folds, spoken = list(self.questions), dict(self.folds), set(self.spoken)
-        spent, latest = self.spent, dict(self.latest)
+        spent, paid, latest = self.spent, self.paid, dict(self.latest)
         for n in range(self.size, len(turns)):
             turn = turns[n]
             if turn.sender == USER:
                 questions.append(n)
-                spoken, spent, latest = set(), 0, {}
+                spoken, spent, paid, latest = set(), 0, 0, {}
                 continue
             if turn.fold:
                 folds[turn.sender] = turn
             spoken.add(turn.sender)
             spent += sum(charge.usage.total_tokens for charge in turn.charges)
+            paid += sum(charge.usage.bill.priced for charge in turn.charges if charge.usage.bill)
             own = () if turn.spared else (turn.sender,)
             for reader in {reader for message in turn.messages for reader in (*own, *message.to)}:
                 before = latest.get((turn.sender, reader), ())
                 latest[turn.sender, reader] = (
                     (*before, n) if before and turns[before[0]].number == turn.number else (n,)
                 )
-        return TurnIndex(len(turns), tuple(questions), folds, frozenset(spoken), spent, latest)
+        return TurnIndex(len(turns), tuple(questions), folds, frozenset(spoken), spent, paid, latest)
 
 
 class Channel(Record):

@@ -12,6 +12,7 @@ from pactgraph.document import as_documents, deal
 from pactgraph.errors import InputError
 from pactgraph.graph.team import Team
 from pactgraph.models import load_model
+from pactgraph.models.prices.parsing import Pricing
 from pactgraph.models.small import is_small
 from pactgraph.protocols.aids import SHORT_ANSWERS
 from pactgraph.protocols.base import EdgeProtocol
@@ -89,6 +90,8 @@ def preset(
     reading_budget: int | Literal["auto"] | None = None,
     reader_model: BaseChatModel | str | None = None,
     pooled: bool | None = None,
+    max_cost: float | None = None,
+    prices: Pricing | None = None,
 ) -> Team:
     """The team for `lean`, `pact`, `textmas`, `coa` or `debate`, with `documents` given to its agents.
 
@@ -110,6 +113,8 @@ def preset(
         reading_budget: Each agent's, as for `Agent`. `lean` has `"auto"` by default, and the others read everything.
         reader_model: The model that goes through documents too large for one prompt.
         pooled: Whether each agent holds all of the documents, as in `lean`, and not a share of them in private.
+        max_cost: The most that a question may cost, in dollars. Enough is kept back for an answer.
+        prices: `Prices` for all models, or a mapping from model names to them, in place of the published ones.
 
     Example:
         >>> from pactgraph import ScriptedModel, preset
@@ -143,6 +148,8 @@ def preset(
         turns=turns,
         early_stop=early_stop,
         budget=budget,
+        max_cost=max_cost,
+        prices=prices,
         selector=selector,
         checkpointer=checkpointer,
         name=name,

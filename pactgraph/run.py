@@ -3,10 +3,11 @@
 import json
 import os
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ValidationError
+from pydantic import ValidationError, field_validator
 
 from pactgraph.base.files import read_text, write_text
 from pactgraph.base.json_text import STORED_DEPTH, parse_json
@@ -16,6 +17,7 @@ from pactgraph.base.text import printable
 from pactgraph.channel import VERSION as TURN_VERSION
 from pactgraph.channel import Channel, as_channel, reduce_channel
 from pactgraph.errors import InputError
+from pactgraph.ledger import cost_of
 from pactgraph.message import USER
 
 FORMAT = "pactgraph.run"
@@ -34,6 +36,9 @@ class Run(Record):
         stop: Why the run ended.
         error: What went wrong, if `stop` is "error".
         channel: Every turn, and from them the messages, the task state and the token ledger.
+        time: When it began, if that was recorded.
+        tags: Your own labels, by which `pactgraph spend` adds runs up.
+        resumed: Whether it went on from a pause or a failure, and so holds only what was spent after that.
 
     Example:
         >>> from pactgraph import Agent, Run, ScriptedModel, pipeline
@@ -48,6 +53,14 @@ class Run(Record):
     stop: Literal["answered", "turn_limit", "budget", "not_found", "paused", "interrupted", "error"]
     error: str = ""
     channel: Channel
+    time: datetime | None = None
+    tags: tuple[str, ...] = ()
+    resumed: bool = False
+
+    @field_validator("time")
+    @classmethod
+    def _with_zone(cls, time: datetime | None) -> datetime | None:
+        return time.replace(tzinfo=UTC) if time and not time.tzinfo else time
 
     @classmethod
     def of(cls, output: Mapping[str, Any], team: str = "") -> "Run":
@@ -57,26 +70,40 @@ class Run(Record):
         stop: Any = "paused" if output.get("__interrupt__") else output.get("stop") or "interrupted"
         return cls(team=team, answer=output.get("answer") or "", stop=stop, channel=as_channel(output["channel"]))
 
-    def to_json(self) -> dict[str, Any]:
-        """The saved form. `turns` is the record: the messages, task and ledger are derived from it, for readers."""
-        messages = [message for message in self.channel.messages if message.sender != USER]
-        decisions = [each.model_dump(mode="json", exclude={"situation"}) for each in self.channel.decisions]
+    def record(self) -> dict[str, Any]:
+        """All that is needed to open it again."""
         return {
             "format": FORMAT,
             "version": VERSION,
             "team": self.team,
+            **({"time": self.time.isoformat()} if self.time else {}),
+            **({"tags": list(self.tags)} if self.tags else {}),
+            **({"resumed": True} if self.resumed else {}),
             "question": self.channel.question,
             "answer": self.answer,
             "stop": self.stop,
             "error": self.error,
+            "cost": cost_of(charge for turn in self.channel.turns for charge in turn.charges),
+            "turns": [turn.as_write() for turn in self.channel.turns],
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        """The saved form. `turns` is the record: the messages, task and ledger are derived from it, for readers."""
+        record, ledger = self.record(), self.channel.ledger
+        messages = [message for message in self.channel.messages if message.sender != USER]
+        decisions = [each.model_dump(mode="json", exclude={"situation"}) for each in self.channel.decisions]
+        turns = record.pop("turns")
+        return {
+            **record,
             "messages": [message.model_dump(mode="json") for message in messages],
             **({"decisions": decisions} if decisions else {}),
             **({} if self.channel.unread is None else {"unread": self.channel.unread}),
             "failures": [failure.model_dump() for failure in self.channel.failures],
             "skipped": [each.model_dump() for each in self.channel.skipped],
             "task": self.channel.task.model_dump(mode="json"),
-            **self.channel.ledger.model_dump(mode="json"),
-            "turns": [turn.as_write() for turn in self.channel.turns],
+            **ledger.model_dump(mode="json"),
+            "agents": [{**agent.model_dump(mode="json"), "cost": agent.cost} for agent in ledger.agents],
+            "turns": turns,
         }
 
     def _repr_html_(self) -> str:

@@ -11,7 +11,7 @@ settings.load_profile("seeded")
 
 for name in ("PACTGRAPH_MODEL", "PACTGRAPH_TIMEOUT", "PACTGRAPH_DEBUG", "OPENAI_BASE_URL", "VLLM_BASE_URL"):
     os.environ.pop(name, None)
-for name in [name for name in os.environ if name.startswith("OTEL_")]:
+for name in [name for name in os.environ if name.startswith(("OTEL_", "PACTGRAPH_SAVE_", "PACTGRAPH_TAGS"))]:
     del os.environ[name]
 os.environ["LANGSMITH_TRACING"] = "false"
 
@@ -40,6 +40,14 @@ def ask(request):
         return asyncio.run(graph.ainvoke(given, config, **options))
 
     return run
+
+
+@pytest.fixture
+def saved_runs(tmp_path, monkeypatch):
+    """The folder in which every run of the test is saved."""
+    monkeypatch.setattr("pactgraph.archive.saving._chosen", [])
+    monkeypatch.setenv("PACTGRAPH_SAVE_RUNS", str(tmp_path / "runs"))
+    return tmp_path / "runs"
 
 
 @pytest.fixture(scope="session")

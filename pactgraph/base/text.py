@@ -4,7 +4,7 @@ import re
 import threading
 import unicodedata
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -90,6 +90,12 @@ def cached_by_size(most_chars: int) -> Callable[[Callable[[str], T]], Callable[[
         return cached
 
     return decorate
+
+
+def aligned(rows: Sequence[Sequence[str]], justify: Callable[[str, int], str] = str.rjust) -> str:
+    """A table as text. Its first column, which names the rows, is always set to the left."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(justify, rest, widths)]).rstrip() for name, *rest in rows)
 
 
 def counted(number: int, noun: str) -> str:

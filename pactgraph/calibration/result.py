@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from pactgraph.base.text import printable
+from pactgraph.base.text import aligned, printable
 from pactgraph.calibration import baselines, evidence
 from pactgraph.calibration.sample import Sample
 from pactgraph.calibration.standings import SELECTOR, Play, PolicySummary, best_fixed, standings
 from pactgraph.evaluation.bootstrap import FEWEST_ITEMS
-from pactgraph.evaluation.wording import aligned
 from pactgraph.selector.policy import Policy
 
 CURVE = (0.0, 1.0, 2.0, 5.0, 10.0, 20.0, 50.0)

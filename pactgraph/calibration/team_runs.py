@@ -13,6 +13,7 @@ from pactgraph.decision import Decision
 from pactgraph.errors import InputError
 from pactgraph.evaluation.evaluate import prepare_teams, shared_settings, team_key
 from pactgraph.evaluation.fingerprint import digest
+from pactgraph.evaluation.grading import score_all
 from pactgraph.evaluation.item import Dataset, Item
 from pactgraph.evaluation.job import ScoredRun, TeamJob
 from pactgraph.evaluation.runner import Attempt, Runner
@@ -88,6 +89,7 @@ class TeamRuns:
             )
         self._prepare = partial(prepare_teams, [plain], documents, None, settings["prompts_version"])
         self._tried: dict[Path, Tried | None] = {}
+        self._unscored: dict[Path, tuple[Run, Item]] = {}
 
     def under(self, asked: Sequence[tuple[Policy, Sequence[Item]]], title: str) -> list[dict[str, Tried]]:
         """For each policy, its runs on its items, by id. Those that failed are left out."""
@@ -98,10 +100,14 @@ class TeamRuns:
             for name, path in own_files.items():
                 if path not in self._tried and not self._read(path, self.items[name]):
                     spec = self._entered(own_plans[name])
-                    jobs[path] = TeamJob(spec, self.items[name], 0, self.dataset.score, sends_seed=False)
+                    jobs[path] = TeamJob(spec, self.items[name], 0, None, sends_seed=False)
         if jobs:
             _log.info("%s: %s runs.", title, f"{len(jobs):,}")
             self.runner.run(self.folder, jobs, prepare=self._prepare, ended=self._keep)
+        unscored, self._unscored = self._unscored, {}
+        answers = [(run.answer, item) for run, item in unscored.values()]
+        scores = score_all(self.dataset.score, answers, self.runner.concurrency) if answers else []
+        self._tried |= {path: Tried(unscored[path][0], score) for path, score in zip(unscored, scores, strict=True)}
         return [{name: tried for name, path in each.items() if (tried := self._tried[path])} for each in files]
 
     def _entered(self, policy: Policy) -> TeamSpec:
@@ -119,10 +125,12 @@ class TeamRuns:
         return Policy(rules=tuple(rules), message_tokens=policy.message_tokens)
 
     def _keep(self, path: Path, made: Attempt[ScoredRun]) -> None:
-        tried = Tried(made.record.run, made.record.row.score or 0.0)
+        if made.fault is None:
+            self._unscored[path] = made.record.run, self.items[made.record.row.item]
+            return
         # A prompt that an action made too long is that action's failure. Other failures say nothing about it.
-        self._tried[path] = tried if made.fault in (None, "item") else None
-        self.errors += [made.error] if made.fault else []
+        self._tried[path] = Tried(made.record.run, 0.0) if made.fault == "item" else None
+        self.errors.append(made.error)
 
     def _read(self, path: Path, item: Item) -> bool:
         """A run that failed, or whose file is missing or damaged, is made again."""
@@ -132,7 +140,7 @@ class TeamRuns:
             return False
         if run.stop == "error":
             return False
-        self._tried[path] = Tried(run, self.dataset.score(run.answer, item))
+        self._unscored[path] = run, item
         return True
 
 

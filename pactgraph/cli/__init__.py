@@ -8,10 +8,10 @@ from typing import NoReturn
 
 from pactgraph.base.secrets import masked_url
 from pactgraph.base.text import describe, printable, redacted
-from pactgraph.cli import apply, calibrate, diagnose, eval, proxy, replay, report, run
+from pactgraph.cli import apply, calibrate, diagnose, eval, proxy, replay, report, run, spend
 from pactgraph.errors import InputError
 
-COMMANDS = (run, apply, eval, diagnose, calibrate, report, proxy, replay)
+COMMANDS = (run, apply, eval, diagnose, calibrate, report, spend, proxy, replay)
 INTERRUPTED = 130
 
 

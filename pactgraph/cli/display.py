@@ -3,17 +3,19 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from pactgraph.base.amounts import money
 from pactgraph.base.text import printable, redacted
 from pactgraph.channel import Turn, how_much_was_read
 from pactgraph.decision import Decision
-from pactgraph.ledger import Ledger
+from pactgraph.graph.team import GraphDefinition
+from pactgraph.ledger import Ledger, ranked
 from pactgraph.message import USER, PactMessage
 from pactgraph.run import Run
 from pactgraph.turns.prompt import render_task, render_update
@@ -21,6 +23,7 @@ from pactgraph.turns.prompt import render_task, render_update
 _PATIENCE = 30
 _OPENING = 40
 _SKIPPED = 20
+_SOURCES = 8
 _DIFF = {"+": "green", "-": "red"}
 _STOPS = {
     "turn_limit": "Stopped at the turn limit. Raise it with --turns.",
@@ -47,16 +50,18 @@ class Display:
         if turn.decisions:
             self.results.print(Text("\n").join(map(_decision, turn.decisions)), end="\n\n")
 
-    def outcome(self, run: Run, turns: int) -> None:
-        """`turns` is the team's limit. One that stops short of it has a limit of its own, which --turns leaves."""
+    def outcome(self, run: Run, team: GraphDefinition) -> None:
+        """A team that stops short of its `turns` has a limit of its own, which --turns leaves."""
         if task := render_task(run.channel.task):
             self.results.print(_text(task), end="\n\n")
         if run.answer:
             self.results.print(Text.assemble(("Answer: ", "bold"), _indented(run.answer)), end="\n\n")
         elif run.stop == "answered":
             self.results.print(Text("No answer: the last reply was empty.", "yellow"), end="\n\n")
-        if run.stop == "turn_limit" and run.channel.turns_taken < turns:
+        if run.stop == "turn_limit" and run.channel.turns_taken < team.turns:
             self.results.print(Text("Stopped by a limit that the team sets itself.", "yellow"), end="\n\n")
+        elif run.stop == "budget" and team.max_cost:
+            self.results.print(Text(_capped(run, team.max_cost, team.budget), "yellow"), end="\n\n")
         elif run.stop in _STOPS:
             self.results.print(Text(_STOPS[run.stop], "yellow"), end="\n\n")
         if summary := how_much_was_read(run.channel):
@@ -70,7 +75,7 @@ class Display:
             more = f"\nAnd {len(skipped) - _SKIPPED:,} more, which --json lists." if len(skipped) > _SKIPPED else ""
             self.results.print(_text("\n".join(lines) + more, "yellow"), end="\n\n")
         ledger = run.channel.ledger
-        for table in (_edges(ledger), _agents(ledger)):
+        for table in (_edges(ledger), _agents(ledger), _token_sources(ledger)):
             if table.rows:
                 self.results.print(table, "", sep="\n", soft_wrap=False)
         self.results.print(Text(ledger.summary()))
@@ -180,22 +185,43 @@ def _decision(decision: Decision) -> Text:
     return Text.assemble(_text(f"{edge}: {decision.action}{remark}", "magenta"), _text(f"\n  {reason}", "dim"))
 
 
-def _table(first: str, *numbers: str) -> Table:
-    columns = [Column(first, overflow="fold"), *(Column(name, justify="right", no_wrap=True) for name in numbers)]
-    return Table(*columns, box=None, pad_edge=False)
+def _capped(run: Run, max_cost: float, tokens: int | None) -> str:
+    limit, flag = (" or at the token budget", " or --budget") if tokens else ("", "")
+    outcome = "The answer is the best that it had by then" if run.answer else "That left no room for an answer"
+    return f"Stopped at the cap of {money(max_cost, '$')}{limit}. {outcome}. Raise it with --max-cost{flag}."
+
+
+def _table(ledger: Ledger, head: Sequence[str], rows: Iterable[tuple[str, Sequence[int], float | None]]) -> Table:
+    """Each row has a name, figures and a cost. Where no price is known, the last line says so once."""
+    priced = ledger.usage.bill is not None
+    numbers = (Column(name, justify="right", no_wrap=True) for name in [*head[1:], *["Cost"] * priced])
+    table = Table(Column(head[0], overflow="fold"), *numbers, box=None, pad_edge=False)
+    for name, figures, cost in rows:
+        spent = "unknown" if cost is None else money(cost, "$")
+        table.add_row(_text(name), *(f"{figure:,}" for figure in figures), *[spent] * priced)
+    return table
 
 
 def _edges(ledger: Ledger) -> Table:
-    table = _table("Edge", "Messages", "Sent tokens", "Read tokens")
-    for edge in sorted(ledger.edges, key=lambda edge: -edge.read_tokens):
-        figures = edge.messages, edge.sent_tokens, edge.read_tokens
-        table.add_row(_text(f"{edge.sender} → {edge.receiver}"), *(f"{figure:,}" for figure in figures))
-    return table
+    rows = ((f"{e.sender} → {e.receiver}", (e.messages, e.sent_tokens, e.read_tokens), e.cost) for e in ranked(ledger))
+    return _table(ledger, ("Edge", "Messages", "Sent tokens", "Read tokens"), rows)
 
 
 def _agents(ledger: Ledger) -> Table:
-    table = _table("Agent", "Calls", "Private", "Read", "Cached", "Output")
-    for agent in ledger.agents:
-        figures = agent.calls, agent.private_tokens, agent.read_tokens, agent.cached_tokens, agent.output_tokens
-        table.add_row(_text(agent.name), *(f"{figure:,}" for figure in figures))
-    return table
+    rows = (
+        (
+            each.name,
+            (each.calls, each.private_tokens, each.read_tokens, each.cached_tokens, each.output_tokens),
+            each.cost,
+        )
+        for each in ledger.agents
+    )
+    return _table(ledger, ("Agent", "Calls", "Private", "Read", "Cached", "Output"), rows)
+
+
+def _token_sources(ledger: Ledger) -> Table:
+    rows = [(each.label, (each.tokens,), each.cost) for each in ledger.sources[:_SOURCES]]
+    if rest := ledger.sources[_SOURCES:]:
+        cost = None if any(each.cost is None for each in rest) else sum(each.cost or 0 for each in rest)
+        rows.append((f"{len(rest):,} more", (sum(each.tokens for each in rest),), cost))
+    return _table(ledger, ("Source", "Tokens"), rows)

@@ -1,7 +1,8 @@
-"""The options that commands share: the model, and tracing."""
+"""The options that commands share: the model, prices, and tracing."""
 
 import argparse
 import json
+import re
 import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from pactgraph.errors import InputError
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
+    from pactgraph.models.prices.rates import Prices
     from pactgraph.tracing.setup import Tracing
 
 _SETTINGS = ("base_url", "max_tokens", "temperature", "top_p", "extra_body", "timeout", "vllm_args")
@@ -64,6 +66,24 @@ def chosen_servers(args: argparse.Namespace) -> "list[BaseChatModel]":
     return [model for model in models if model is not None]
 
 
+def add_price_options(parser: argparse.ArgumentParser, *, currency: bool = False) -> None:
+    parser.add_argument(
+        "--prices",
+        metavar="PRICES",
+        action="append",
+        help="in place of the published prices, per million tokens: "
+        "[MODEL:]input=3,output=15[,cached=0.3][,cache_write=3.75], or a JSON file; repeatable",
+    )
+    if currency:
+        parser.add_argument("--currency", metavar="SIGN", default="$", help="what --prices are in (default: $)")
+
+
+def chosen_prices(args: argparse.Namespace) -> "dict[str, Prices] | None":
+    from pactgraph.models.prices.parsing import parse_prices
+
+    return parse_prices(args.prices) if args.prices else None
+
+
 def add_trace_options(parser: argparse.ArgumentParser, *, content: bool = True) -> None:
     group = parser.add_argument_group("tracing")
     group.add_argument(
@@ -98,6 +118,14 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
+
+
+def amount(text: str) -> float:
+    """Money as people type it, such as 0.5, $0.50 or 0,50. One with a thousands separator could be misread."""
+    figure = re.fullmatch(r"(?i)\s*(?:US)?\$?\s*(\d*\.?\d+(?:e-\d+)?|0,\d+|\d+,\d\d?)\s*(?:\$|USD)?\s*", text)
+    if not figure or not (number := float(figure[1].replace(",", "."))):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an amount of dollars above 0, such as 0.50")
+    return number
 
 
 def _json_object(text: str) -> dict[str, Any]:

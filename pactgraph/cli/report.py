@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from pactgraph.base.files import write_text
+from pactgraph.cli.options import add_price_options, chosen_prices
 from pactgraph.cli.output import note, one_line, print_result
 from pactgraph.errors import InputError
 
@@ -20,14 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="files from `pactgraph run --out`, which are compared, or one folder from `eval` or `diagnose`",
     )
     parser.add_argument("-o", "--out", metavar="FILE.html", type=Path, help="the page to write")
-    parser.add_argument(
-        "--prices",
-        metavar="PRICES",
-        action="append",
-        help="per million tokens: [MODEL:]input=3,output=15[,cached=0.3][,cache_write=3.75], or a JSON file; "
-        "repeatable",
-    )
-    parser.add_argument("--currency", metavar="SIGN", default="$", help="what the prices are in (default: $)")
+    add_price_options(parser, currency=True)
     parser.add_argument("--json", action="store_true", help="print the figures as JSON; -o is then optional")
 
 
@@ -35,18 +29,19 @@ def execute(args: argparse.Namespace) -> int:
     if not (args.out or args.json):
         raise InputError("Name the page to write with -o FILE.html, or ask for the figures with --json.")
 
+    from pactgraph.models.prices.parsing import is_file
+    from pactgraph.models.prices.price_list import PriceList
     from pactgraph.report.figures import to_json
     from pactgraph.report.folders import write_results
     from pactgraph.report.page import page
-    from pactgraph.report.prices import PriceList, is_file, parse_prices
     from pactgraph.report.sources import check_output, load
 
-    if results := write_results(args.runs, args.out, priced=bool(args.prices)):
+    prices = PriceList(chosen_prices(args), args.currency)
+    if results := write_results(args.runs, args.out, prices):
         if args.out:
             note(f"Wrote {args.out}")
         print_result(results, args.json)
         return 0
-    prices = PriceList(parse_prices(args.prices), args.currency) if args.prices else None
     if args.out:
         check_output(args.out, [*args.runs, *(Path(spec) for spec in args.prices or () if is_file(spec))])
     runs = load(args.runs, prices)

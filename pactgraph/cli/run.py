@@ -8,7 +8,14 @@ from pathlib import Path
 
 from pactgraph.base.files import check_writable, decode_text
 from pactgraph.base.text import well_formed
-from pactgraph.cli.options import add_model_options, add_trace_options, chosen_tracing, positive
+from pactgraph.cli.options import (
+    add_model_options,
+    add_price_options,
+    add_trace_options,
+    amount,
+    chosen_tracing,
+    positive,
+)
 from pactgraph.errors import InputError
 
 _MAX_QUESTION_BYTES = 2**20
@@ -39,6 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--turns", metavar="N", type=positive, help="the limit on turns; parallel ones count as one")
     parser.add_argument("--no-early-stop", action="store_true", help="use all of a dialogue's turns")
     parser.add_argument("--budget", metavar="TOKENS", type=positive, help="the limit on input and output together")
+    parser.add_argument("--max-cost", metavar="MONEY", type=amount, help="the limit on the cost, in dollars")
+    add_price_options(parser)
+    parser.add_argument("--tag", metavar="TAG", action="append", help="a label for `pactgraph spend`; repeatable")
     parser.add_argument("--keep-going", action="store_true", help="go on without an agent that fails, and say so")
     parser.add_argument("--out", metavar="RUN.json", type=Path, help="save the run, even if it breaks off")
     parser.add_argument("--json", action="store_true", help="print the run as JSON")
@@ -106,7 +116,7 @@ def execute(args: argparse.Namespace) -> int:
         # Memory does not outlive a crash, so it is written only when the run ends or pauses.
         live = LiveRun(team, start, display, "exit" if isinstance(store, Memory) else None)
         with display.notices():
-            run = live.run(args.team)
+            run = live.run(args.team, args.tag or [])
         try:
             if run.channel.current or not live.failure:
                 live.deliver(run, args.out, as_json=args.json)

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from pactgraph.cli.options import chosen_model
+from pactgraph.cli.options import chosen_model, chosen_prices
 from pactgraph.document import Documents
 from pactgraph.errors import InputError
 from pactgraph.graph.team import Team
@@ -24,6 +24,8 @@ def build_team(args: argparse.Namespace, documents: Documents) -> tuple[Team, di
         "history": None if args.history is None else check_history(args.history),
         "turns": args.turns,
         "budget": args.budget,
+        "max_cost": args.max_cost,
+        "prices": chosen_prices(args),
         "template": args.template,
         "keep_going": args.keep_going or None,
         "early_stop": False if args.no_early_stop else None,

@@ -12,7 +12,7 @@ from typing import Any
 from langgraph.types import Command, Durability, Interrupt
 
 from pactgraph.base.secrets import MASK
-from pactgraph.base.text import describe
+from pactgraph.base.text import describe, well_formed
 from pactgraph.channel import Turn, reduce_channel
 from pactgraph.checkpoints.store import Store
 from pactgraph.cli import approval
@@ -33,12 +33,14 @@ class LiveRun:
         self.waiting: Sequence[Interrupt] = start.waiting
         """The questions that it is paused at."""
         self._paused = bool(start.waiting)
+        self._tags: list[str] = []
         self._writes: list[dict[str, Any]] = []
         self._ending = {key: start.stored[key] for key in ("answer", "stop") if start.stored.get(key)}
         self._shown = {turn.id for turn in start.earlier.turns}
 
-    def run(self, name: str) -> Run:
+    def run(self, name: str, tags: list[str]) -> Run:
         """The whole run, with the turns that earlier processes took."""
+        self._tags = tags
         for turn in self.start.earlier.current if self.start.stored else ():
             self.display.turn(turn)
         try:
@@ -52,7 +54,8 @@ class LiveRun:
         if isinstance(so_far := getattr(self.failure, "run", None), Run):
             self._writes += [turn.as_write() for turn in so_far.channel.current if turn.id not in self._shown]
         ending = {"stop": "paused"} if self._paused and not isinstance(self.failure, Exception) else self._ending
-        return Run(team=name, channel=reduce_channel(self.start.earlier, self._writes), **ending)
+        channel = reduce_channel(self.start.earlier, self._writes)
+        return Run(team=name, channel=channel, tags=tuple(map(well_formed, tags)), **ending)
 
     def deliver(self, run: Run, out: Path | None, *, as_json: bool) -> None:
         try:
@@ -62,7 +65,7 @@ class LiveRun:
             if as_json:
                 print_result(run, as_json)
             else:
-                self.display.outcome(run, self.team.source.turns)
+                self.display.outcome(run, self.team.source)
 
     def say_how_to_resume(self, args: argparse.Namespace, store: Store, thread: str) -> None:
         for asked in () if approval.at_a_terminal() else self.waiting:
@@ -95,7 +98,7 @@ class LiveRun:
         paused = False
         # Updates, not values: when one parallel branch fails, only this stream has its finished siblings.
         async for chunk in self.team.astream(
-            given, self.start.config, stream_mode="updates", durability=self.durability
+            given, {**self.start.config, "tags": self._tags}, stream_mode="updates", durability=self.durability
         ):
             paused |= "__interrupt__" in chunk
             for node, updates in chunk.items():

@@ -2,8 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from operator import attrgetter
 from statistics import fmean
+
+from pydantic import Field
 
 from pactgraph.base.record import Record
 from pactgraph.evaluation.bootstrap import DIFFERENCE, SHARE, Interval, Totals, Verdict, ratio_interval, verdict
@@ -37,6 +40,9 @@ class Comparison(Record):
     """As a share of the first team's tokens: -0.4 is 40% fewer."""
     tokens_change_ci: Interval | None
     support: Difference | None
+    cost_change: float | None = None
+    """As a share of the first team's cost. None if a price is unknown."""
+    cost_change_ci: Interval | None = None
 
 
 class TeamSummary(Record):
@@ -62,6 +68,12 @@ class TeamSummary(Record):
     malformed: int
     estimated_calls: int
     difference: Comparison | None
+    cost_per_item: float | None = None
+    cost_ci: Interval | None = None
+    cost_per_right_answer: float | None = None
+    """The cost of all its answers, divided by the sum of their scores. These three are None if a price is unknown."""
+    scores: dict[str, float] = Field(default_factory=dict)
+    """Each scorer's mean, where there are several."""
 
 
 Standing = TeamSummary
@@ -77,6 +89,8 @@ def summaries(teams: Sequence[str], rows: Sequence[Row], expected: int) -> list[
 def _summary(team: str, rows: Sequence[Row], expected: int, first: Sequence[Row]) -> TeamSummary:
     done = [row for row in rows if row.finished]
     scores, tokens = _by_item(done, _score), _by_item(done, _tokens)
+
+    costs = _costs(done)
 
     def mean(measure: Measure) -> float | None:
         return fmean(values) if (values := _by_item(done, measure)) else None
@@ -100,6 +114,10 @@ def _summary(team: str, rows: Sequence[Row], expected: int, first: Sequence[Row]
         malformed=sum(row.malformed for row in done),
         estimated_calls=sum(row.usage.estimated_calls for row in done),
         difference=_compared(done, first),
+        cost_per_item=fmean(costs) if costs else None,
+        cost_ci=Totals.of(costs).interval() if costs else None,
+        cost_per_right_answer=sum(costs) / sum(scores) if costs and any(scores) else None,
+        scores={name: fmean(_by_item(done, partial(_by_scorer, name))) for name in (done[0].scores if done else ())},
     )
 
 
@@ -115,6 +133,8 @@ def _compared(done: Sequence[Row], first: Sequence[Row]) -> Comparison | None:
 
     spent, base = _by_item(ours, _tokens), _by_item(theirs, _tokens)
     ratio = ratio_interval(tuple(spent), tuple(base)) if all(base) else None
+    paid, base_paid = _costs(ours), _costs(theirs)
+    paid_ratio = ratio_interval(tuple(paid), tuple(base_paid)) if paid and base_paid and all(base_paid) else None
     return Comparison(
         against=theirs[0].team,
         n=len(spent),
@@ -123,7 +143,18 @@ def _compared(done: Sequence[Row], first: Sequence[Row]) -> Comparison | None:
         tokens_change=sum(spent) / sum(base) - 1 if ratio else None,
         tokens_change_ci=(ratio[0] - 1, ratio[1] - 1) if ratio else None,
         support=Difference.of(gaps(_support)) if _by_item(ours, _support) else None,
+        cost_change=sum(paid) / sum(base_paid) - 1 if paid_ratio else None,
+        cost_change_ci=(paid_ratio[0] - 1, paid_ratio[1] - 1) if paid_ratio else None,
     )
+
+
+def _costs(rows: Sequence[Row]) -> list[float]:
+    """Empty if the price of any is unknown."""
+    return [] if any(row.usage.cost is None for row in rows) else _by_item(rows, attrgetter("usage.cost"))
+
+
+def _by_scorer(name: str, row: Row) -> float | None:
+    return row.scores.get(name)
 
 
 def _by_item(rows: Iterable[Row], measure: Measure) -> list[float]:

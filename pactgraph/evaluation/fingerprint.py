@@ -3,6 +3,10 @@
 import hashlib
 import inspect
 import json
+import re
+from collections.abc import Iterable
+from functools import partial
+from types import CodeType
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -26,6 +30,47 @@ _RELEASED_NAMES = {"EffectsRunnable": "StepsRunnable"}
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, default=_plain, skipkeys=True).encode()).hexdigest()[:16]
+
+
+def code_digest(function: Any) -> str:
+    """It changes with the function's code, that of the user's functions that it names, and their constants."""
+    return digest(_code(function, set()))
+
+
+def _code(value: Any, seen: set[int]) -> Any:
+    if value is None or isinstance(value, str | bytes | int | float | re.Pattern):
+        return repr(value)
+    if id(value) in seen:
+        return None
+    seen.add(id(value))
+    if isinstance(value, set | frozenset):
+        return sorted(json.dumps(_code(each, seen)) for each in value)
+    if isinstance(value, BaseChatModel):
+        return model_settings(value)
+    return [_code(part, seen) for part in _parts(value)]
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, list | tuple | dict):
+        return [*value, *value.values()] if isinstance(value, dict) else value
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_consts, value.co_names
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if inspect.ismethod(value):
+        return value.__func__, value.__self__
+    if inspect.isfunction(value) and "site-packages" not in value.__code__.co_filename:
+        named = inspect.getclosurevars(value)
+        return (
+            value.__code__,
+            value.__defaults__,
+            value.__kwdefaults__,
+            *named.nonlocals.values(),
+            *named.globals.values(),
+        )
+    if inspect.isfunction(call := inspect.getattr_static(type(value), "__call__", None)):
+        return call, *getattr(value, "__dict__", {}).values()
+    return [getattr(value, "__qualname__", type(value).__qualname__)]
 
 
 def model_settings(model: BaseChatModel) -> dict[str, Any]:
@@ -62,6 +107,7 @@ def _plain(value: Any) -> Any:
             [list(protocols.items()) for protocols in (graph._edge_protocols, graph._branch_protocols)],
             *([graph.selector] if graph.selector else []),
             *(["lean", graph._arrangement.settings.get("check")] if graph._lean and graph._arrangement else []),
+            *(["max_cost", graph.max_cost] if graph.max_cost else []),
             *(["keep_going"] if graph.keep_going else []),
             *([] if graph._arrangement or graph.rules == TeamRules() else [vars(graph.rules)]),
         ]

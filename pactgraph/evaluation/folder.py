@@ -9,11 +9,13 @@ from typing import Any, Self
 from pydantic import Field
 
 from pactgraph.errors import InputError
-from pactgraph.evaluation.row import Row
-from pactgraph.evaluation.store import FolderIndex, Key
+from pactgraph.evaluation.row import Grade, Row
+from pactgraph.evaluation.store import FolderIndex, Key, read_record
 
 INDEX = "results.json"
 SUMMARY = "summary.csv"
+OWN = "own"
+"""In place of a folder of grades: the score that each run was saved with."""
 
 logger = logging.getLogger("pactgraph")
 
@@ -32,6 +34,8 @@ class EvalIndex(FolderIndex[RunKey, Row]):
     seeds: int = Field(ge=1)
     specs: dict[str, str] = Field(default_factory=dict)
     """Each team's spec, by which the paper's figures for it are found. Kept only for the paper's studies."""
+    scorers: dict[str, Key] = Field(default_factory=dict)
+    """From each scorer's name to the folder of its grades, the main one first. Empty if there is only `OWN`."""
 
     def jobs(self) -> Iterator[RunKey]:
         """Item by item, so that an eval that is stopped has pairs to compare."""
@@ -40,6 +44,13 @@ class EvalIndex(FolderIndex[RunKey, Row]):
     def file(self, job: RunKey) -> Path:
         team, item, seed = job
         return Path("runs", self.teams[team], f"{self.items[item]}-{seed}.json")
+
+    def grade_file(self, scorer: str, job: RunKey) -> Path:
+        return Path("grades", self.scorers[scorer], *self.file(job).parts[1:])
+
+    def grade(self, folder: Path, scorer: str, job: RunKey) -> Grade | None:
+        path = folder / self.grade_file(scorer, job)
+        return read_record(path, Grade, lambda saved: {key: saved[key] for key in saved.keys() - {"format"}})
 
     def enter(self, folder: Path) -> Self:
         if (folder / SUMMARY).exists() and not (folder / INDEX).exists():
@@ -53,7 +64,7 @@ class EvalIndex(FolderIndex[RunKey, Row]):
         return saved.get("result")
 
     def _paid_for(self, record: Row) -> bool:
-        return record.finished
+        return record.answered
 
     def _after(self, old: Self, folder: Path) -> Self:
         for name, key in self.teams.items():
@@ -66,4 +77,5 @@ class EvalIndex(FolderIndex[RunKey, Row]):
             items=old.items if self.items.items() <= old.items.items() else self.items,
             seeds=max(old.seeds, self.seeds),
             specs=old.specs | self.specs,
+            scorers=self.scorers,
         )

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from pactgraph.document import Document
-from pactgraph.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -33,18 +32,15 @@ class Dataset:
     metric: str
     """What `score` gives, such as `F1` or `accuracy`."""
     items: tuple[Item, ...]
-    score: Callable[[str, Item], float]
-    """From a team's answer and the item, a number from 0 to 1."""
+    score: Callable[[str, Item], Any]
+    """From a team's answer and the item, a number from 0 to 1. It may be async."""
 
 
 @dataclass(frozen=True)
 class AnswerScorer:
     """A data set's `score`, from a function that compares an answer with the expected one."""
 
-    compare: Callable[[str, str], float]
+    compare: Callable[[str, str], Any]
 
-    def __call__(self, answer: str, item: Item) -> float:
-        found = self.compare(answer, item.answer)
-        if not isinstance(found, int | float) or not 0 <= found <= 1:
-            raise InputError(f"score must return a number from 0 to 1, not {found!r:.60}.")
-        return float(found)
+    def __call__(self, answer: str, item: Item) -> Any:
+        return self.compare(answer, item.answer)

@@ -10,6 +10,7 @@ from pactgraph.base.text import describe
 from pactgraph.channel import Channel
 from pactgraph.errors import PactError
 from pactgraph.evaluation.datasets.qa import REQUEST
+from pactgraph.evaluation.datasets.runs import EVAL_TAG
 from pactgraph.evaluation.faults import fault_of
 from pactgraph.evaluation.generations import Generations
 from pactgraph.evaluation.item import Item
@@ -43,7 +44,8 @@ class TeamJob:
     spec: TeamSpec
     item: Item
     seed: int
-    score: Callable[[str, Item], float]
+    score: Callable[[str, Item], float] | None
+    """None where the answer is scored later."""
     sends_seed: bool = True
 
     async def __call__(self, model: BaseChatModel | None) -> Attempt[ScoredRun]:
@@ -57,14 +59,15 @@ class TeamJob:
             team, given = self.spec.build(item.documents, model, seed, split=bool(item.support))
             async for values in team.astream(
                 {**given, "question": item.question},
-                {"callbacks": [calls], "configurable": {"pactgraph_fold": False, **task}},
+                {"callbacks": [calls], "tags": [EVAL_TAG], "configurable": {"pactgraph_fold": False, **task}},
                 stream_mode="values",
             ):
                 state.update(values)
             run = Run.of(state, self.spec.name)
             if run.stop == "interrupted":
                 raise PactError("The graph paused at an interrupt, which an eval cannot answer.")
-            score, support = self.score(run.answer, item), support_reached(item, run.channel, calls.prompt_of)
+            score = float(self.score(run.answer, item)) if self.score else None
+            support = support_reached(item, run.channel, calls.prompt_of)
         except Exception as error:
             fault = fault_of(error)
             channel = so_far.channel if isinstance(so_far := getattr(error, "run", None), Run) else state["channel"]

@@ -90,7 +90,7 @@ def _exchange(entrant: TeamSpec, documents: tuple[Document, ...], small: bool) -
     model = _Recorder(script={}, cache=False, metadata={SMALL: small})
     team, _ = entrant.build(documents, model)
     model.script |= {name: (_REPLIES * 4)[n:] for n, name in enumerate(team.source.nodes)}
-    with tracing_context(enabled=False), team._scoped(None) as config:
+    with tracing_context(enabled=False), team._scoped(None, []) as config:
         # These runs are not the user's, and must not reach their traces or token metrics.
         trace = config["configurable"][RUN].trace
         trace._tracer, trace._instruments, trace.span = None, None, INVALID_SPAN

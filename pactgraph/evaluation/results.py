@@ -9,12 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from pactgraph.base.notebook import notebook_html
-from pactgraph.base.text import counted, printable, well_formed
+from pactgraph.base.text import aligned, counted, printable, well_formed
 from pactgraph.evaluation import wording
 from pactgraph.evaluation.comparison import TeamSummary, summaries
-from pactgraph.evaluation.folder import EvalIndex
+from pactgraph.evaluation.folder import OWN, EvalIndex, RunKey
 from pactgraph.evaluation.published import Published, published
-from pactgraph.evaluation.row import Row
+from pactgraph.evaluation.row import Grade, Row
+from pactgraph.ledger import Charge, Usage, total_cost
+from pactgraph.models.prices.parsing import Pricing
+from pactgraph.models.prices.price_list import PUBLISHED, PriceList, billed
+from pactgraph.models.prices.table import HostedModel, Terms
+from pactgraph.run import Run
 
 FORMAT = "pactgraph.eval"
 VERSION = 1
@@ -38,15 +43,46 @@ class Results:
         [('Oslo', 'Oslo', 1.0), ('Lima', 'Oslo', 0.0)]
     """
 
-    def __init__(self, folder: Path, index: EvalIndex) -> None:
-        self.folder, self._index = folder, index
+    def __init__(self, folder: Path, index: EvalIndex, prices: PriceList = PUBLISHED) -> None:
+        self.folder, self._index, self._prices = folder, index, prices
         self.settings = index.settings
-        self.rows = list(index.records(folder).values())
+        graded = (self._graded(key, self._priced(row)) for key, row in index.records(folder).items())
+        self.rows = [row for row in graded if row.finished or row.error]
+
+    def _priced(self, row: Row) -> Row:
+        """The row has what its calls cost when they were made. Any other price needs the calls themselves."""
+        prices = self._prices
+        known = [model for model in row.models if prices.prices_for(HostedModel(model), Terms())]
+        if prices.in_dollars and not any(map(prices.given_for, row.models)) and (row.usage.bill or not known):
+            return row
+        charges = (charge for turn in Run.load(self.path(row)).channel.turns for charge in turn.charges)
+        return row.model_copy(update={"usage": billed(row.usage, total_cost([*map(prices.cost, charges)]))})
+
+    def _graded(self, key: RunKey, row: Row) -> Row:
+        """With the scores of the judge and the user's scorers. It has neither score nor error while one is missing."""
+        if not (self._index.scorers and row.answered):
+            return row
+        grades = {
+            name: Grade(score=row.score)
+            if place == OWN
+            else self._index.grade(self.folder, name, key) or Grade(score=None)
+            for name, place in self._index.scorers.items()
+        }
+        scores = {name: grade.score for name, grade in grades.items() if grade.score is not None}
+        update: dict[str, Any] = {
+            "score": next(iter(scores.values())) if len(scores) == len(grades) else None,
+            "scores": scores,
+            "error": next((grade.error for grade in grades.values() if grade.error), ""),
+        }
+        if judged := next((grade for grade in grades.values() if grade.model), None):
+            cost = self._prices.cost(Charge(agent="judge", model=judged.model, usage=judged.usage))
+            update |= {"reason": judged.reason, "judge_usage": billed(judged.usage, cost)}
+        return row.model_copy(update=update)
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> "Results":
-        """Open the folder of an eval, finished or not."""
-        return cls(Path(folder), EvalIndex.read(Path(folder)))
+    def load(cls, folder: str | os.PathLike[str], *, prices: Pricing | None = None) -> "Results":
+        """Open the folder of an eval, finished or not. `prices` take the place of those that it was run at."""
+        return cls(Path(folder), EvalIndex.read(Path(folder)), PriceList(prices))
 
     @cached_property
     def teams(self) -> list[TeamSummary]:
@@ -60,8 +96,17 @@ class Results:
 
     @property
     def metric(self) -> str:
-        name = str(self.settings.get("metric") or "score")
+        name = str(next(iter(self._index.scorers), self.settings.get("metric")) or "score")
         return name[0].upper() + name[1:]
+
+    @property
+    def judge_usage(self) -> Usage:
+        """What the judge took, which is in no team's figures."""
+        return sum((row.judge_usage for row in self.rows), Usage())
+
+    @property
+    def currency(self) -> str:
+        return self._prices.currency
 
     @property
     def title(self) -> str:
@@ -83,6 +128,11 @@ class Results:
             "items": len(self._index.items),
             "seeds": self._index.seeds,
             "teams": [team.model_dump(mode="json") for team in self.teams],
+            "metric": self.metric,
+            "currency": self.currency,
+            "judge": {**usage.model_dump(exclude={"bill"}), "cost": usage.cost}
+            if (usage := self.judge_usage).calls
+            else None,
             "paper": self.paper and self.paper.model_dump(mode="json"),
         }
 
@@ -97,13 +147,18 @@ class Results:
 
     def __str__(self) -> str:
         blocks = [
-            f"{self.title}. Tokens and calls are per item.",
-            wording.aligned(wording.cells(self.teams, self.metric)),
+            f"{self.title}. Tokens, calls and cost are per item.",
+            aligned(wording.cells(self.teams, self.metric, self.currency)),
             *("\n  ".join([f"{heading}:", *lines]) for heading, lines in wording.differences(self.teams, self.metric)),
-            "\n".join(wording.cautions(self.teams, self.rows)),
+            "\n".join(
+                [
+                    *wording.money_notes(self.teams, self.judge_usage, self.currency),
+                    *wording.cautions(self.teams, self.rows),
+                ]
+            ),
         ]
         if paper := self.paper:
-            blocks += [f"{paper.heading}:", wording.aligned(paper.cells(self.teams))] if paper.figures else []
+            blocks += [f"{paper.heading}:", aligned(paper.cells(self.teams))] if paper.figures else []
             blocks.append("\n- ".join(["Where this eval departs from the paper:", *paper.departures]))
         return printable("\n\n".join(filter(None, blocks)))
 
@@ -122,7 +177,8 @@ def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{name}_")
         elif value is not None:
-            flat[prefix + name] = _inert(value) if isinstance(value, str) else round(value, 6)
+            digits = 10 if "cost" in prefix + name else 6
+            flat[_inert(prefix + name)] = _inert(value) if isinstance(value, str) else round(value, digits)
     return flat
 
 

@@ -118,7 +118,7 @@ class Runner:
                     servers.note(server, made, retried=file in failed)
 
             try:
-                _complete(_together([work] * at_once))
+                complete([work] * at_once)
             except Stopped as cause:
                 raise PactError(f"{cause} {kept} are kept in {folder}: run it again to resume.") from None
 
@@ -185,10 +185,10 @@ async def _together(workers: Iterable[Callable[[], Coroutine[Any, Any, None]]]) 
         raise errors.exceptions[0] from None
 
 
-def _complete(work: Coroutine[Any, Any, None]) -> None:
+def complete(workers: Iterable[Callable[[], Coroutine[Any, Any, None]]]) -> None:
     """In a thread, because a notebook has a loop running already, and Ctrl-C must not wait for a blocked call."""
     loop = asyncio.new_event_loop()
-    task = loop.create_task(work, context=copy_context())
+    task = loop.create_task(_together(workers), context=copy_context())
     ended: Future[None] = Future()
 
     def drive() -> None:

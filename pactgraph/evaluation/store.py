@@ -5,7 +5,7 @@ import logging
 import re
 import shlex
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
@@ -17,9 +17,11 @@ from pactgraph.base.files import read_bytes, write_text
 from pactgraph.base.json_text import STORED_DEPTH, parse_json
 from pactgraph.base.record import Record, check_version
 from pactgraph.errors import InputError
+from pactgraph.models import DEFAULT_MODEL, EARLIER_DEFAULT_MODEL
 from pactgraph.run import MAX_BYTES
 
-VERSION = 1
+VERSION = 2
+"""Version 2 only adds to version 1: costs, and the grades of a judge or of the user's scorers."""
 
 logger = logging.getLogger("pactgraph")
 
@@ -77,17 +79,8 @@ class FolderIndex(Record, Generic[K, R]):
 
     def records(self, folder: Path) -> dict[K, R]:
         """Those of the jobs that have ended. A damaged file counts as a job that has not."""
-        records = {}
-        for job in self.jobs():
-            if (path := folder / self.file(job)).is_file():
-                data = self._record_in(_read_object(path))
-                if isinstance(data, dict):
-                    check_version(data.pop("version", None), VERSION, str(path))
-                try:
-                    records[job] = self.RECORD.model_validate(data)
-                except ValidationError:
-                    logger.warning("%s is damaged, so it counts as not yet run.", path)
-        return records
+        found = ((job, read_record(folder / self.file(job), self.RECORD, self._record_in)) for job in self.jobs())
+        return {job: record for job, record in found if record}
 
     def enter(self, folder: Path) -> Self:
         """Add these jobs to the folder's index, and return that index. It refuses results from other settings."""
@@ -105,9 +98,6 @@ class FolderIndex(Record, Generic[K, R]):
         # The prompts follow from the study and the data set. No other setting is worth going back to if they differ.
         first = ("paper", "dataset", "prompts_version")
         name = next(name for name in (*first, *now, *was) if was.get(name) != now.get(name))
-        # Not at the top, as opening results for a report should not load LangChain.
-        from pactgraph.models import DEFAULT_MODEL, EARLIER_DEFAULT_MODEL
-
         default = ""
         if (f"local:{was.get('model')}", f"local:{now.get('model')}") == (EARLIER_DEFAULT_MODEL, DEFAULT_MODEL):
             default = (
@@ -125,6 +115,20 @@ class FolderIndex(Record, Generic[K, R]):
             f"{folder} holds {self.HOLDS} from other settings: {name} was {was.get(name)!r}, and is now "
             f"{now.get(name)!r}. Choose another folder, or go back to those settings.{default}"
         )
+
+
+def read_record(path: Path, kind: type[R], within: Callable[[dict[str, Any]], Any]) -> R | None:
+    """`within` finds it in the file's content."""
+    if not path.is_file():
+        return None
+    data = within(_read_object(path))
+    if isinstance(data, dict):
+        check_version(data.pop("version", None), VERSION, str(path))
+    try:
+        return kind.model_validate(data)
+    except ValidationError:
+        logger.warning("%s is damaged, so it counts as not yet run.", path)
+        return None
 
 
 def folder_name(name: str, key: str) -> str:

@@ -20,6 +20,7 @@ from pactgraph.evaluation.paper.teams import as_in_paper
 from pactgraph.graph.team import Team
 from pactgraph.models import load_model
 from pactgraph.models.engine import Engine
+from pactgraph.models.prices.parsing import Pricing
 from pactgraph.presets import PRESETS, for_answering, preset
 from pactgraph.protocols import as_protocol
 from pactgraph.protocols.history import check_history
@@ -32,7 +33,7 @@ SOLOS = {"solo": slice(None), "solo-half": slice(None, None, 2)}
 _SOLO = "Answer the question, from your documents if you have any."
 _SELECTING = ("policy", "allow_raw", "stronger", "kind")
 _READING = ("reading_budget", "reader_model", "pooled", "lean")
-_OVERRIDES = ("template", "protocol", "history", "turns", "early_stop", "budget", *_READING, *_SELECTING)
+_OVERRIDES = ("template", "protocol", "history", "turns", "early_stop", "budget", "max_cost", *_READING, *_SELECTING)
 # Not at every comma: `protocol=pact:state,result` has one of its own.
 _BEFORE_OVERRIDE = re.compile(r"\s*,\s*(?=[\w-]+\s*=)")
 
@@ -50,6 +51,7 @@ class TeamSpec:
     study: Study | None = None
     spec: str = ""
     """With a study's name for a team spelled out. Empty for the user's own object."""
+    prices: Pricing | None = None
     _made: list[Selector] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @classmethod
@@ -95,6 +97,8 @@ class TeamSpec:
         if "protocol" in settings:
             settings["protocol"] = as_protocol(self._found(settings["protocol"]))
         found = self._found(self.base)
+        if self.prices:
+            settings["prices"] = self.prices
         settings["model"] = self._sampling(load_model(model or own_model(found)), seed)
         if selecting := {name: settings.pop(name) for name in (*_SELECTING, "calibrating") if name in settings}:
             settings["selector"] = self._selector(own_selector(found), selecting, settings["model"])
@@ -191,6 +195,10 @@ def _override(pair: str, spec: str) -> tuple[str, Any]:
         if not value.isdecimal() or int(value) < 1:
             raise InputError(f"In the team {spec!r}, {key} must be a whole number of at least 1.")
         return key, int(value)
+    if key == "max_cost":
+        if not re.fullmatch(r"\$?\d*\.?\d+", value) or not float(value.lstrip("$")):
+            raise InputError(f"In the team {spec!r}, max_cost must be an amount of dollars above 0, such as 0.5.")
+        return key, float(value.lstrip("$"))
     if not value:
         raise InputError(f"In the team {spec!r}, {key} has no value.")
     return key, check_history(value) if key == "history" else value

@@ -1,20 +1,29 @@
 """Teams' figures as a table and as sentences. The terminal and the page both show these."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
+from pactgraph.base.amounts import money
 from pactgraph.base.text import counted
 from pactgraph.evaluation.bootstrap import Interval
 from pactgraph.evaluation.comparison import Comparison, Difference, TeamSummary
 from pactgraph.evaluation.row import Row
+from pactgraph.ledger import Usage
 
 
-def cells(teams: Sequence[TeamSummary], metric: str) -> list[list[str]]:
+def cells(teams: Sequence[TeamSummary], metric: str, currency: str = "$") -> list[list[str]]:
     """The heading, then a row for each team."""
+    others = list(dict.fromkeys(name for team in teams for name in team.scores))[1:]
+    costs = {
+        "Cost": [_amount(team.cost_per_item, currency, "unknown" if team.n else "–") for team in teams],
+        "Per right answer": [_amount(team.cost_per_right_answer, currency, "–") for team in teams],
+    }
     columns = {
         "Team": [team.team for team in teams],
         "n": [f"{team.n:,}" for team in teams],
         "Errors": [f"{team.errors:,}" for team in teams],
         f"{metric} (95%)": [figure(team.score, ".3f") + interval(team.score_ci, ".3f") for team in teams],
+        **{name: [figure(team.scores.get(name), ".3f") for team in teams] for name in others},
+        **(costs if any(team.cost_per_item is not None for team in teams) else {}),
         "Tokens": [figure(team.tokens_per_item, ",.0f") for team in teams],
         "Input": [figure(team.input_tokens_per_item, ",.0f") for team in teams],
         "Cached": [figure(team.cached_tokens_per_item, ",.0f") for team in teams],
@@ -36,8 +45,22 @@ def differences(teams: Sequence[TeamSummary], metric: str) -> Iterator[tuple[str
             yield heading, ["No item was finished by both."]
             continue
         lines = [_difference(metric, found.score, "+.3f"), _tokens(found)]
+        if found.cost_change is not None:
+            lines.append(f"Cost {found.cost_change:+.1%}{interval(found.cost_change_ci, '+.1%')}.")
         support = [_difference("Support", found.support, "+.0%")] if found.support else []
         yield f"{heading}, on {counted(found.n, 'item')}", [*lines, *support]
+
+
+def money_notes(teams: Sequence[TeamSummary], judge: Usage, currency: str) -> Iterator[str]:
+    if any(team.n and team.cost_per_item is None for team in teams):
+        yield "The cost is unknown where a model has no published price. Give one with --prices."
+    if judge.calls:
+        took = f"{counted(judge.total_tokens, 'token')} in {counted(judge.calls, 'call')}"
+        yield f"The judge took {took}, which are in no team's figures. Its cost: {judge.spent.show(currency)}."
+
+
+def _amount(amount: float | None, currency: str, otherwise: str) -> str:
+    return otherwise if amount is None else money(amount, currency)
 
 
 def cautions(teams: Sequence[TeamSummary], rows: Sequence[Row]) -> Iterator[str]:
@@ -60,12 +83,6 @@ def _tokens(found: Comparison) -> str:
 
 def _difference(what: str, found: Difference, form: str, more: str = "") -> str:
     return f"{what} {found.mean:{form}}{interval(found.ci, form)}{more}: {found.verdict}."
-
-
-def aligned(rows: Sequence[Sequence[str]], justify: Callable[[str, int], str] = str.rjust) -> str:
-    """A table as text. Its first column, which names the rows, is always set to the left."""
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join("  ".join([name.ljust(first), *map(justify, rest, widths)]).rstrip() for name, *rest in rows)
 
 
 def figure(value: float | None, form: str) -> str:

@@ -1,6 +1,7 @@
 """Read a user's file, whatever its format, into texts that each know their place in it."""
 
 import logging
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
@@ -19,7 +20,7 @@ _KINDS = {
 """The suffixes of formats that are never text. Programs do save text and HTML as `.xls` and `.doc`."""
 _HTML = {".html", ".htm", ".xhtml"}
 _TABLES = {".csv", ".tsv", ".tab", ".xls"}
-_SAVED_RUN = b'{\n "format": "pactgraph.run"'
+_SAVED_RUN = re.compile(rb'\W*"format":\s*"pactgraph\.run"')
 _SIGNATURE_BYTES = 1024
 
 # Its remarks on flaws that it has worked around name no file.
@@ -45,7 +46,7 @@ def read(path: Path, *, named: bool = True) -> Contents:
 
 def is_saved_run(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
-        return file.read(len(_SAVED_RUN)) == _SAVED_RUN
+        return bool(_SAVED_RUN.match(file.read(100)))
     return False
 
 
@@ -61,7 +62,7 @@ def _contents(path: Path, named: bool) -> Contents:
         start = file.read(_SIGNATURE_BYTES)
         reader = _binary_reader(start, suffix)
         limit = MAX_BYTES if reader else MAX_TEXT_BYTES
-        if not reader and start.startswith(_SAVED_RUN) and not named:
+        if not reader and _SAVED_RUN.match(start) and not named:
             raise Unreadable("It is a saved run.")
         data = start + file.read(limit + 1 - len(start))
     if len(data) > limit:

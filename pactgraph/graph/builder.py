@@ -16,6 +16,7 @@ from pactgraph.graph import state
 from pactgraph.graph.compile import compile_team
 from pactgraph.graph.team import GraphDefinition, Team
 from pactgraph.models import load_model
+from pactgraph.models.prices.parsing import Pricing, check_amount, prices_by_model
 from pactgraph.protocols import as_protocol
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.protocols.history import check_history
@@ -39,6 +40,8 @@ class PactGraph(GraphDefinition):
         selector: A `Selector`, a `Policy` or a policy's file, to decide turn by turn how each edge is used.
         rules: Who may answer, what ends the run, and how the answer is chosen.
         keep_going: Whether to go on without an agent or a nested team that fails. `channel.failures` then names it.
+        max_cost: The most that a question may cost, in dollars. Enough is kept back for an answer.
+        prices: `Prices` for all models, or a mapping from model names to them, in place of the published ones.
 
     Example:
         >>> from langgraph.graph import START
@@ -62,6 +65,8 @@ class PactGraph(GraphDefinition):
         selector: SelectorLike | None = None,
         rules: TeamRules | None = None,
         keep_going: bool = False,
+        max_cost: float | None = None,
+        prices: Pricing | None = None,
     ) -> None:
         merged, inputs = state.schemas(state_schema)
         super().__init__(merged, context_schema, input_schema=inputs)
@@ -70,6 +75,8 @@ class PactGraph(GraphDefinition):
         self.history = check_history(history)
         self.turns = check_positive("turns", turns)
         self.budget = None if budget is None else check_positive("budget", budget)
+        self.max_cost = None if max_cost is None else check_amount(max_cost)
+        self.prices = None if prices is None else prices_by_model(prices)
         self.selector = as_selector(selector)
         self.rules = rules or TeamRules()
         self.keep_going = keep_going

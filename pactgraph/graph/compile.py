@@ -24,6 +24,7 @@ from pactgraph.errors import InputError
 from pactgraph.graph.agent_node import inquiry_for, loop_for
 from pactgraph.graph.function_node import function_turn
 from pactgraph.graph.io_nodes import ANSWER, QUESTION, give_answer, take_question
+from pactgraph.graph.last_turn import LastTurn, agent_quote, answerer
 from pactgraph.graph.routes import leading_protocol, reachable, routes_from
 from pactgraph.graph.selection import selection_for, to_escalate_to
 from pactgraph.graph.team import GraphDefinition, Team, WiredGraph
@@ -35,6 +36,7 @@ from pactgraph.protocols.reply_format import ReplyFormat
 from pactgraph.protocols.rules import TeamRules
 from pactgraph.protocols.typed import ResultType
 from pactgraph.tracing import setup as tracing
+from pactgraph.turns.budget import Quote
 from pactgraph.turns.client import ModelClient
 from pactgraph.turns.context import GraphSpec, NodeSpec
 from pactgraph.turns.decisions import RAW
@@ -104,6 +106,8 @@ def _add_turns(graph: GraphDefinition, wired: WiredGraph, members: Members, edge
         return clients[id(model)]
 
     wired.selection = selection = selection_for(graph, members, edges, routes, client_for)
+    takers: dict[str, tuple[NodeSpec, TakeTurn]] = {}
+    writers: list[ModelClient] = []
     for name in names:
         take_turn: TakeTurn
         if isinstance(member := members.get(name), Agent):
@@ -128,6 +132,7 @@ def _add_turns(graph: GraphDefinition, wired: WiredGraph, members: Members, edge
                 start_loop, small = loop_for(member, partial(client_for, model)), client_for(model).small
                 agent = replace(agent, stronger=replace(agent, start_loop=start_loop, small_model=small))
             take_turn = partial(agent_turn, agent)
+            writers += agent.rewriters.values()
         elif member:
             take_turn = partial(team_turn, member)
         else:
@@ -135,8 +140,19 @@ def _add_turns(graph: GraphDefinition, wired: WiredGraph, members: Members, edge
         optional = graph.keep_going and bool(member) and not graph._reply_formats.get(name, ReplyFormat).gives_orders
         node = NodeSpec(name, shared, routes[name], histories[name], _answering(edges[name]), not member, optional)
         runnable = _resumable(name, partial(run_node, node, selection, take_turn), journalled=bool(member))
-        wired.nodes[name] = replace(graph.nodes[name], runnable=runnable)
-    nested = [model for member in members.values() if isinstance(member, Team) for model in member.models]
+        wired.nodes[name], takers[name] = replace(graph.nodes[name], runnable=runnable), (node, take_turn)
+    wired.last_turn = None
+    if last := answerer([takers[name][0] for name in members]):
+        if isinstance(member := members[last.name], Agent):
+            quote = agent_quote(
+                member, None if isinstance(member, GraphAgent) else client_for(member.model or graph.model)
+            )
+        else:
+            quote = inner.prompt_quote if (inner := member.builder.last_turn) else lambda *_: Quote(0)
+        wired.last_turn = LastTurn(*takers[last.name], quote)
+    wired.clients = (*clients.values(), *writers)
+    wired.teams = tuple(member for member in members.values() if isinstance(member, Team))
+    nested = [model for team in wired.teams for model in team.models]
     wired.models = (*(client.model for client in clients.values()), *nested)
 
 
@@ -209,14 +225,14 @@ def _add_ends(graph: GraphDefinition, wired: WiredGraph, edges: Edges) -> None:
     def question(state: Any, config: RunnableConfig) -> Any:
         return take_question(config, deals_documents=graph._deals_documents, skipped=skipped)
 
-    def answer(state: Any, config: RunnableConfig) -> Any:
-        return give_answer(config, rules=graph.rules, deferred=deferred)
+    def answer(state: Any, config: RunnableConfig) -> Effects[Any]:
+        return give_answer(config, rules=graph.rules, deferred=deferred, last_turn=wired.last_turn)
 
     def moved(name: str) -> str:
         return {START: QUESTION, END: ANSWER}.get(name, name)
 
     wired.add_node(QUESTION, inline(QUESTION, question))
-    wired.add_node(ANSWER, inline(ANSWER, answer), defer=True)
+    wired.add_node(ANSWER, EffectsRunnable(ANSWER, answer), defer=True)
     fixed = defaultdict(list)
     for sender, receiver in all_edges(graph):
         fixed[sender].append(receiver)

@@ -7,11 +7,13 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from pactgraph._langgraph.runtime import is_streamed, read_state, tasks_in_step
+from pactgraph.base.effects import Effects
 from pactgraph.base.text import well_formed
-from pactgraph.channel import Channel, Turn, how_much_was_read
+from pactgraph.channel import Channel, Turn, how_much_was_read, reduce_channel
 from pactgraph.document import Skipped, as_documents
 from pactgraph.errors import InputError, PactError
 from pactgraph.graph import chat
+from pactgraph.graph.last_turn import LastTurn
 from pactgraph.message import USER, PactMessage
 from pactgraph.protocols.rules import TeamRules
 from pactgraph.turns.context import check_readable, run_context
@@ -24,6 +26,7 @@ ANSWER = "__answer__"
 def take_question(config: RunnableConfig, *, deals_documents: bool, skipped: tuple[Skipped, ...]) -> Command[Any]:
     state = read_state(config, "question", "messages", "documents", "channel", "answer")
     turns = run_context(config).opening or (_question_turn(state),)
+    run_context(config).journal.asked = True
     if deals_documents:
         skipped += as_documents(state.get("documents"), run_context(config).files).skipped
     if skipped:
@@ -38,7 +41,9 @@ def take_question(config: RunnableConfig, *, deals_documents: bool, skipped: tup
     return Command(update=dict(update) if len(turns) == 1 else update, goto=ANSWER)
 
 
-def give_answer(config: RunnableConfig, *, rules: TeamRules, deferred: list[str]) -> Command[Any] | dict[str, Any]:
+def give_answer(
+    config: RunnableConfig, *, rules: TeamRules, deferred: list[str], last_turn: LastTurn | None
+) -> Effects[Command[Any] | dict[str, Any]]:
     # LangGraph starts a deferred node beside other deferred nodes, and beside `Send`s.
     if tasks_in_step(config, deferred):
         return Command(goto=ANSWER)
@@ -54,12 +59,16 @@ def give_answer(config: RunnableConfig, *, rules: TeamRules, deferred: list[str]
     answer = state.get("answer") or rules.choose_answer(messages)
     if not (state.get("answer") or isinstance(answer, str)):
         raise InputError(f"choose_answer must return the answer as text, not {answer!r:.60}.")
+    update: dict[str, Any] = {}
+    if not answer and stop == "budget" and last_turn and run_context(config).budget.answers_under:
+        answer, channel, update = yield from _best_answer(last_turn, channel, config)
     if not answer and channel.failures and stop != "budget":
         last = channel.failures[-1]
         raise PactError(f"The team has no answer without {last.agent}, which failed. {last.error}")
     if not answer and stop == "answered" and _not_found(channel):
         stop = "not_found"
-    update: dict[str, Any] = {"answer": answer, "stop": stop}
+    run_context(config).journal.ending = {"answer": str(answer), "stop": stop}
+    update |= {"answer": answer, "stop": stop}
     text = answer or why_no_answer(channel, stop)
     if is_streamed(config) and not run_context(config).inner:
         run_context(config).answer.finish(reply_id(channel), text)
@@ -67,6 +76,21 @@ def give_answer(config: RunnableConfig, *, rules: TeamRules, deferred: list[str]
         failed = {"failed_agents": [failure.agent for failure in channel.failures]} if channel.failures else {}
         update["messages"] = [AIMessage(text, id=reply_id(channel), response_metadata=failed)]
     return update
+
+
+def _best_answer(
+    last_turn: LastTurn, channel: Channel, config: RunnableConfig
+) -> Effects[tuple[str, Channel, dict[str, Any]]]:
+    """For a run that the cap on its cost has stopped: the answer, the channel with its turn, and the write of that."""
+    for cap in run_context(config).budget.answers_under:
+        cap.emptied = True
+    name = last_turn.node.name
+    if last_turn.node.answering == "must" and (answer := channel.answers.get(name)):
+        return answer, channel, {}
+    if not (write := (yield from last_turn.take(config)).get("channel")):
+        return "", channel, {}
+    channel = reduce_channel(channel, [write])
+    return channel.turns[-1].conclusion, channel, {"channel": write}
 
 
 def _not_found(channel: Channel) -> bool:

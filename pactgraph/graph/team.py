@@ -1,7 +1,9 @@
 """A compiled team: LangGraph's compiled graph, with a context around each run."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
@@ -16,17 +18,22 @@ from pactgraph._langgraph import events
 from pactgraph._langgraph.durability import with_durability
 from pactgraph._langgraph.runtime import ambient_config, read_state
 from pactgraph.agent import Agent
+from pactgraph.archive.saving import active_archive, now
 from pactgraph.channel import History
 from pactgraph.errors import InputError
-from pactgraph.graph.failure import attach_run
+from pactgraph.graph.last_turn import LastTurn
+from pactgraph.graph.so_far import attach_run, run_to_save
 from pactgraph.message import PactMessage
+from pactgraph.models.prices.parsing import Pricing
+from pactgraph.models.prices.price_list import PUBLISHED, PriceList
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.protocols.reply_format import ReplyFormat
 from pactgraph.protocols.rules import TeamRules
 from pactgraph.selector.selector import Selector
 from pactgraph.tracing.spans import RunTrace
 from pactgraph.turns.budget import Budget
-from pactgraph.turns.context import OPENING, RUN, TEAM, Opening, RunContext
+from pactgraph.turns.client import ModelClient
+from pactgraph.turns.context import OPENING, RUN, TEAM, Journal, Opening, RunContext
 from pactgraph.turns.decisions import Selection
 
 
@@ -46,6 +53,8 @@ class GraphDefinition(StateGraph[Any, Any, Any, Any]):
     history: History
     turns: int
     budget: int | None
+    max_cost: float | None
+    prices: Pricing | None
     selector: Selector | None
     rules: TeamRules
     keep_going: bool
@@ -71,6 +80,10 @@ class WiredGraph(StateGraph[Any, Any, Any, Any]):
     options: dict[str, Any]
     models: tuple[BaseChatModel, ...]
     selection: Selection | None
+    clients: tuple[ModelClient, ...]
+    """For its own agents and protocols."""
+    teams: "tuple[Team, ...]"
+    last_turn: LastTurn | None
 
 
 class Team(CompiledStateGraph[Any, Any, Any, Any]):
@@ -97,17 +110,27 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
         return self.builder.models
 
     @contextmanager
-    def _scoped(self, config: RunnableConfig | None) -> Iterator[RunnableConfig]:
+    def _scoped(self, config: RunnableConfig | None, later: list[Callable[[], None]]) -> Iterator[RunnableConfig]:
+        """`later` is given what blocks: the saving of the run."""
         config = config or {}
         given = config.get("configurable") or {}
         ambient = ambient_config().get("configurable") or {}
         outer: RunContext | None = given.get(RUN) or ambient.get(RUN)
         opening: Opening | None = given.get(OPENING)
+        source, last = self.source, self.builder.last_turn
+        budget = Budget(
+            source.budget,
+            source.max_cost,
+            outer.budget if outer else None,
+            answers_for_parent=bool(opening and opening.last),
+        )
+        prices = (outer.prices if outer else PUBLISHED).with_own(source.prices)
+        if budget.caps:
+            self._check_prices(prices)
         if outer and opening:
             trace = RunTrace(self.get_name(), outer=outer.trace, seat=opening.node, turn=opening.turn)
         else:
             trace = RunTrace(self.get_name(), given.get("thread_id"), parent=_measured_in(config))
-        budget = Budget(self.source.budget, outer.budget if outer else None)
         run = RunContext(
             budget,
             trace,
@@ -116,7 +139,11 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
             self.channels,
             in_chat=bool(outer and opening and (outer.in_chat or _asked_in_chat(config))),
             outer_width=opening.width if opening else 1,
+            prices=prices,
+            last_turn=last.quote if last and budget.answers_under else None,
+            journal=opening.journal if opening else Journal(),
         )
+        archive, began, failure = None if outer else active_archive(), now(), None
         try:
             for heard in (config, ambient_config()):
                 events.keep_private(heard, TEAM)
@@ -129,24 +156,49 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
             }
         except BaseException as error:
             attach_run(error, self.get_name(), run.journal)
-            trace.end(error)
+            failure = error
             raise
-        trace.end()
+        finally:
+            trace.end(failure)
+            if archive:
+                configs = (ambient_config(), self.config or {}, config)
+                archive = archive.for_run(tag for each in configs for tag in _tags_in(each))
+                later.append(partial(archive.save, partial(run_to_save, self.get_name(), run.journal, failure), began))
+
+    def _check_prices(self, prices: PriceList) -> None:
+        """Refuse a cap that could not be kept, before anything is spent."""
+        for client in self.builder.clients:
+            client.money_quote(0, prices)
+        for team in self.builder.teams:
+            team._check_prices(prices.with_own(team.source.prices))
 
     # Every way of running or updating a graph goes through these. Type checkers keep LangGraph's own overloads.
     if not TYPE_CHECKING:
 
         def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
             _refuse_channel_write(input if isinstance(input, Command) else None)
-            with self._scoped(config) as scoped:
-                yield from super().stream(input, scoped, **with_durability(self, scoped, kwargs))
+            later = []
+            try:
+                with self._scoped(config, later) as scoped:
+                    yield from super().stream(input, scoped, **with_durability(self, scoped, kwargs))
+            finally:
+                for work in later:
+                    work()
 
         async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
             _refuse_channel_write(input if isinstance(input, Command) else None)
-            with self._scoped(config) as scoped:
-                async with aclosing(super().astream(input, scoped, **with_durability(self, scoped, kwargs))) as chunks:
-                    async for chunk in chunks:
-                        yield chunk
+            later = []
+            try:
+                with self._scoped(config, later) as scoped:
+                    stream = super().astream(input, scoped, **with_durability(self, scoped, kwargs))
+                    async with aclosing(stream) as chunks:
+                        async for chunk in chunks:
+                            yield chunk
+            finally:
+                for work in later:
+                    # A loop that is closing starts no more threads.
+                    with suppress(RuntimeError):
+                        await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, work))
 
         def bulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
             _refuse_channel_write(*(update[0] for updates in supersteps for update in updates))
@@ -155,6 +207,11 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
         async def abulk_update_state(self, config: RunnableConfig, supersteps: Any) -> RunnableConfig:
             _refuse_channel_write(*(update[0] for updates in supersteps for update in updates))
             return await super().abulk_update_state(config, supersteps)
+
+
+def _tags_in(config: RunnableConfig) -> list[str]:
+    """Inside another graph, the tags of the outermost run are on the callback manager."""
+    return [*getattr(config.get("callbacks"), "inheritable_tags", ()), *(config.get("tags") or ())]
 
 
 def _asked_in_chat(config: RunnableConfig) -> bool:

@@ -9,11 +9,11 @@ from pactgraph.base.effects import Effects
 from pactgraph.channel import Channel, Coverage, Failure, Turn
 from pactgraph.decision import Decision
 from pactgraph.graph.io_nodes import why_no_answer
+from pactgraph.graph.so_far import channel_so_far
 from pactgraph.ledger import Charge, seen_from_outside
 from pactgraph.message import OUTER, USER, PactMessage, qualify
 from pactgraph.protocols import history
 from pactgraph.protocols.reply_format import Projection
-from pactgraph.run import Run
 from pactgraph.task import TaskState
 from pactgraph.turns.context import OPENING, Opening, TurnContext
 from pactgraph.turns.decisions import TurnDecisions
@@ -22,19 +22,21 @@ from pactgraph.turns.turn import node_output, sign
 
 def team_turn(team: Runnable[Any, Any], context: TurnContext, decisions: TurnDecisions | None) -> Effects[Any]:
     task, documents = context.assignment
-    opening = Opening(context.name, context.turn_id, _shown(context, task), context.width)
+    opening = Opening(context.name, context.turn_id, _shown(context, task), context.width, context.is_last)
     config: RunnableConfig = {**context.config, "configurable": {**context.config["configurable"], OPENING: opening}}
     given = {"documents": [document.model_dump() for document in documents]} if documents else {}
     try:
         output = yield from effects.invoke(team, given, config)
     except BaseException as error:
-        if isinstance(run := getattr(error, "run", None), Run):
-            context.abandon(error, _charges(run.channel, context), run.channel.task.changes_since(context.channel.task))
+        if opening.journal.channel:
+            so_far = channel_so_far(opening.journal)
+            context.abandon(error, _charges(so_far, context, opening), so_far.task.changes_since(context.channel.task))
         raise
     inner: Channel = output["channel"]
+    answered = output["stop"] == "answered" or (opening.last and output["stop"] == "budget" and output["answer"])
     message = closing_message(inner, output["answer"] or why_no_answer(inner, output["stop"])).model_copy(
         update={
-            "answer": output["answer"] if context.answering != "no" and output["stop"] == "answered" else None,
+            "answer": output["answer"] if context.answering != "no" and answered else None,
             "update": inner.task.changes_since(context.channel.task) or None,
         }
     )
@@ -42,20 +44,26 @@ def team_turn(team: Runnable[Any, Any], context: TurnContext, decisions: TurnDec
         context,
         decisions,
         Projection(context.forward(message), output["answer"]),
-        charges=_charges(inner, context),
+        charges=_charges(inner, context, opening),
         failures=tuple(Failure(agent=qualify((context.name,), f.agent), error=f.error) for f in inner.failures),
         skipped=inner.skipped,
         history=context.node.history,
         coverage=Coverage() if output["stop"] == "not_found" else None,
         decisions=tuple(_from_outside(decision, context) for decision in inner.decisions),
     )
-    spent = any(budget.emptied for budget in context.run.budget.limits)
+    spent = any(limit.emptied for limit in context.run.budget.limits)
     return node_output(turn if inner.current or not spent else None, "budget" if spent else None)
 
 
-def _charges(inner: Channel, context: TurnContext) -> tuple[Charge, ...]:
-    path, outer = (context.name,), context.turn_id
-    return tuple(seen_from_outside(charge, path, outer) for turn in inner.turns for charge in turn.charges)
+def _charges(inner: Channel, context: TurnContext, opening: Opening) -> tuple[Charge, ...]:
+    taken_now = opening.journal.places()
+    return tuple(
+        seen_from_outside(charge, (context.name,), context.turn_id).model_copy(
+            update={} if turn.place in taken_now else {"replayed": True}
+        )
+        for turn in inner.turns
+        for charge in turn.charges
+    )
 
 
 def _from_outside(decision: Decision, context: TurnContext) -> Decision:

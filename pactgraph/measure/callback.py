@@ -1,10 +1,11 @@
 """The callback handler: it sorts LangChain's events into runs, and keeps its own faults away from the app."""
 
+import asyncio
 import logging
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from itertools import count
 from typing import Any, Self, TypeVar, cast
 from uuid import UUID
@@ -13,6 +14,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, HumanMessage
 from opentelemetry.trace import Span
 
+from pactgraph.archive.saving import active_archive, now
 from pactgraph.base.text import describe
 from pactgraph.errors import InputError
 from pactgraph.ledger import Ledger
@@ -20,8 +22,11 @@ from pactgraph.measure import frames, names
 from pactgraph.measure.calls import MeasuredCall
 from pactgraph.measure.frames import Frame, Kind
 from pactgraph.measure.provenance import Past
-from pactgraph.measure.transcript import MeasuredRun, as_run
+from pactgraph.measure.transcript import MeasuredRun, as_run, run_to_save
 from pactgraph.measure.watch import RunTracker
+from pactgraph.models.prices.parsing import Pricing
+from pactgraph.models.prices.price_list import PriceList
+from pactgraph.models.usage import url_in
 from pactgraph.run import Run
 
 _log = logging.getLogger("pactgraph")
@@ -54,6 +59,7 @@ class Measure(BaseCallbackHandler):
 
     Args:
         name: The app's name in reports and spans. By default it is the graph's own.
+        prices: `Prices` for all models, or a mapping from model names to them, in place of the published ones.
 
     Example:
         >>> from pactgraph import Measure, ScriptedModel
@@ -66,10 +72,10 @@ class Measure(BaseCallbackHandler):
     # In an async run, events would otherwise go to a pool of threads, and lose their order and their current span.
     run_inline = True
 
-    def __init__(self, name: str | None = None) -> None:
+    def __init__(self, name: str | None = None, *, prices: Pricing | None = None) -> None:
         if name is not None and not isinstance(name, str):
             raise InputError('Measure takes a name. Give it to the app: app.invoke(given, {"callbacks": [measure]}).')
-        self._name = name
+        self._name, self._prices = name, PriceList(prices)
         self._first_name = ""
         self._lock = threading.RLock()
         self._warned = False
@@ -77,6 +83,7 @@ class Measure(BaseCallbackHandler):
         self._past = Past()
         self._open: dict[UUID, tuple[RunTracker, Frame]] = {}
         self._transcripts: list[MeasuredRun] = []
+        self._to_save: dict[RunTracker, Callable[[], None]] = {}
 
     @property
     def ledger(self) -> Ledger:
@@ -120,11 +127,11 @@ class Measure(BaseCallbackHandler):
 
     @_harmless
     def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **event: Any) -> None:
-        self._start_call(messages[0], event)
+        self._start_call(serialized, messages[0], event)
 
     @_harmless
     def on_llm_start(self, serialized: Any, prompts: list[str], **event: Any) -> None:
-        self._start_call([HumanMessage(prompts[0])], event)
+        self._start_call(serialized, [HumanMessage(prompts[0])], event)
 
     @_harmless
     def on_llm_new_token(self, token: Any, **event: Any) -> None:
@@ -177,7 +184,11 @@ class Measure(BaseCallbackHandler):
         else:
             app = self._name or (name if kind == "chain" and names.is_chosen(name) else _UNNAMED)
             thread = metadata.get("thread_id")
-            watch, parent = RunTracker(app, None if thread is None else str(thread), self._past, self._serials), None
+            watch = RunTracker(app, None if thread is None else str(thread), self._past, self._serials, self._prices)
+            parent = None
+            if archive := active_archive():
+                make = partial(run_to_save, app, watch.transcript)
+                self._to_save[watch] = partial(archive.for_run(event.get("tags") or ()).save, make, now())
             self._first_name = self._first_name or app
             self._transcripts.append(watch.transcript)
         frame = Frame(kind, name, parent, metadata, next(self._serials))
@@ -185,9 +196,10 @@ class Measure(BaseCallbackHandler):
         self._open[event["run_id"]] = watch, frame
         return watch, frame
 
-    def _start_call(self, messages: Sequence[BaseMessage], event: dict[str, Any]) -> None:
+    def _start_call(self, serialized: Any, messages: Sequence[BaseMessage], event: dict[str, Any]) -> None:
         watch, frame = self._start("model", event.get("name") or "", event)
-        frame.call = MeasuredCall(messages, frame.metadata, event.get("invocation_params") or {})
+        address = {"base_url": url_in((serialized or {}).get("kwargs", {}))}
+        frame.call = MeasuredCall(messages, frame.metadata, address | (event.get("invocation_params") or {}))
         watch.start_call(frame, frame.call, messages)
 
     def _end(self, event: dict[str, Any], output: Any, error: BaseException | None = None) -> None:
@@ -208,7 +220,10 @@ class Measure(BaseCallbackHandler):
             finally:
                 if frame.parent is None:
                     self._abandon(watch)
+                    save = self._to_save.pop(watch, None)
                     watch.end(output, error)
+                    if save:
+                        _off_the_event_loop(save)
 
     def _abandon(self, watch: RunTracker) -> None:
         """Close what a cancelled run left open. A model call may yet end and be paid for, so it stays."""
@@ -216,6 +231,13 @@ class Measure(BaseCallbackHandler):
             if owner is watch and not frame.call:
                 del self._open[run_id]
                 watch.close_spans(frame, None)
+
+
+def _off_the_event_loop(work: Callable[[], None]) -> None:
+    try:
+        asyncio.get_running_loop().run_in_executor(None, work)
+    except RuntimeError:
+        work()
 
 
 def _name_of(serialized: Any, event: dict[str, Any]) -> str:

@@ -10,10 +10,12 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, LLMResult
 
 from pactgraph.base.text import estimate_tokens
-from pactgraph.ledger import Reading, Usage
+from pactgraph.ledger import INSTRUCTIONS, SCHEMA, Reading, Usage
 from pactgraph.measure import parts
 from pactgraph.measure.provenance import Source
-from pactgraph.models.usage import estimate_usage, read_usage
+from pactgraph.models.prices.table import HostedModel
+from pactgraph.models.usage import estimate_usage, read_usage, schema_name, url_in
+from pactgraph.turns.meter import by_source
 
 _FRAME_CHARS = 16
 """About what a chat template puts around each message."""
@@ -30,12 +32,20 @@ class MeasuredCall:
         """The client's class."""
         self.provider = str(metadata.get("ls_provider") or self.kind)
         self.model = str(metadata.get("ls_model_name") or params.get("model") or params.get("model_name") or self.kind)
+        self.hosted = HostedModel(self.model, self.provider, url_in(params))
         self.chars = sum(part.weight for part in read) + len(schemas) + _FRAME_CHARS * len(messages)
         self.estimate = estimate_tokens(schemas) + sum(map(_estimate, read))
         self.shares: Counter[Source] = Counter()
         """The characters that came from each sender's message, with every copy counted."""
         self.sizes: dict[Source, int] = {}
         """The characters of its largest copy."""
+        self.private = Counter({INSTRUCTIONS: _FRAME_CHARS * len(messages)})
+        """The characters of its private input, by their keys in `Charge.sources`."""
+        for key in filter(params.get, _SCHEMAS):
+            if isinstance(tools := params[key], list | tuple):
+                self.private.update({SCHEMA + schema_name(tool): len(_schema_text(tool)) for tool in tools})
+            else:
+                self.private[INSTRUCTIONS] += len(_schema_text(tools))
         self._streamed: list[UsageMetadata] = []
 
     def stream(self, usage: UsageMetadata) -> None:
@@ -45,15 +55,19 @@ class MeasuredCall:
 
     def usage(self, reply: AIMessage, reported: Usage | None) -> Usage | None:
         """What the call used, or None if LangChain's cache answered it."""
-        given: Mapping[str, Any] = reply.usage_metadata or {}
-        if given.get("total_cost") == 0:
-            return None
         if len(self._streamed) > 1:
             # Input reported twice means running totals, which LangChain has added up.
             reply = reply.model_copy(update={"usage_metadata": self._streamed[-1]})
         if usage := read_usage(reply) or reported:
-            return usage
+            return usage if usage.calls else None
         return estimate_usage((), reply, estimate_tokens).model_copy(update={"input_tokens": self.estimate})
+
+    def sources(self, private_tokens: int, input_tokens: int) -> dict[str, int]:
+        rest = self.chars - self.shares.total() - self.private.total()
+        # Separators and rounding are no source of their own.
+        unknown = rest if rest > self.chars // 50 else 0
+        known = private_tokens - min(private_tokens, unknown * input_tokens // max(self.chars, 1))
+        return by_source(self.private.items(), known, input_tokens / max(self.chars, 1))
 
     def readings(self, reader: str, input_tokens: int) -> list[tuple[Source, Reading]]:
         readings = []
@@ -87,6 +101,7 @@ def reported_apart(result: LLMResult | None, error: BaseException | None) -> Usa
                 calls=1,
                 input_tokens=usage.get("prompt_tokens") or 0,
                 cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+                cache_write_tokens=(usage.get("prompt_tokens_details") or {}).get("cache_write_tokens") or 0,
                 output_tokens=usage.get("completion_tokens") or 0,
                 reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
             )

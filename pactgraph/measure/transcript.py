@@ -1,7 +1,7 @@
 """What is kept of one run: its question, its answer, and what was written and read in it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -55,6 +55,12 @@ def as_run(name: str, transcripts: Sequence[MeasuredRun]) -> Run:
     last = transcripts[-1] if transcripts else MeasuredRun()
     channel = Channel(turns=tuple(_turns(transcripts)))
     return Run(team=name, answer=last.answer, stop=last.stop, error=last.error, channel=channel)
+
+
+def run_to_save(name: str, transcript: MeasuredRun) -> Run | None:
+    """Without the calls of pactgraph's teams, which save their own runs. None if that leaves no call."""
+    own = replace(transcript, sources=[source for source in transcript.sources if not source.in_team])
+    return as_run(name, [own]) if any(source.charge for source in own.sources) else None
 
 
 def _turns(transcripts: Sequence[MeasuredRun]) -> Iterator[Turn]:

@@ -14,16 +14,18 @@ from opentelemetry.trace import Span
 
 from pactgraph.base.json_text import parse_json
 from pactgraph.base.text import describe, well_formed
-from pactgraph.ledger import Charge, Usage, reads_of
+from pactgraph.ledger import RESULT, Charge, Usage, reads_of
 from pactgraph.measure import parts
 from pactgraph.measure.calls import MeasuredCall, replies_in, reported_apart
 from pactgraph.measure.frames import Actor, Frame
 from pactgraph.measure.index import unescaped
 from pactgraph.measure.parts import Part
+from pactgraph.measure.private import PrivateTexts
 from pactgraph.measure.provenance import PRIVATE, UNATTRIBUTED, Layout, Past, Provenance, Source
 from pactgraph.measure.transcript import MeasuredRun, public
 from pactgraph.message import PactMessage
-from pactgraph.models.usage import read_reply, reasoning_of
+from pactgraph.models.prices.price_list import PriceList
+from pactgraph.models.usage import priced, read_reply, reasoning_of
 from pactgraph.tracing.spans import RunTrace
 
 _STREAMED_INPUT = {"input": ""}
@@ -31,8 +33,9 @@ _STREAMED_INPUT = {"input": ""}
 
 
 class RunTracker:
-    def __init__(self, name: str, thread: object, past: Past, serials: Iterator[int]) -> None:
-        self.name, self.thread, self.serials = name, thread, serials
+    def __init__(self, name: str, thread: object, past: Past, serials: Iterator[int], prices: PriceList) -> None:
+        self.name, self.thread, self.serials, self.prices = name, thread, serials, prices
+        self.private = PrivateTexts()
         self.transcript = MeasuredRun()
         self.provenance = Provenance(past, thread)
         self.callers: dict[str, str] = {}
@@ -62,6 +65,7 @@ class RunTracker:
             for part in parts.of_value(output.to_messages() if hasattr(output, "to_messages") else None):
                 self.provenance.trace(part, lambda *_: PRIVATE, lasting=False)
         elif frame.kind == "retriever":
+            self.private.retrieved(output, frame.name)
             source = self._source(frame.actor.name, frame, is_tool_result=True)
             for part in parts.of_value(output):
                 self.provenance.write(part, source)
@@ -74,6 +78,7 @@ class RunTracker:
             return
         self._has_input = True
         self.transcript.ask(given)
+        self.private.given(given, self.transcript.question)
         for part in parts.of_value(given):
             if part.role not in ("ai", "call", "tool") and not self.provenance.is_resent(part):
                 self.provenance.write(part, PRIVATE)
@@ -96,6 +101,7 @@ class RunTracker:
             # The call is still counted, and not as private input.
             unknown = self._source(UNATTRIBUTED, None)
             call.shares, call.sizes = Counter({unknown: call.chars}), {unknown: call.chars}
+            call.private.clear()
             raise
 
     def end_call(self, frame: Frame, call: MeasuredCall, result: LLMResult | None, error: BaseException | None) -> None:
@@ -108,6 +114,7 @@ class RunTracker:
         usage = call.usage(reply, reported)
         source = self._source(frame.actor.name, frame, is_reply=True)
         if usage:
+            usage = priced(usage, reply, call.hosted, self.prices)
             self._charge(frame, call, source, reply, usage)
         said = read_reply(reply)
         requests = [well_formed(part.text) for part in parts.of_message(reply) if part.role == "call"]
@@ -132,6 +139,7 @@ class RunTracker:
                 self.transcript.conclude(output)
         finally:
             self.provenance.close()
+            self.private = PrivateTexts()
             if self._trace:
                 self._trace.end(error)
 
@@ -197,6 +205,7 @@ class RunTracker:
             for part in found:
                 self.provenance.trace(part, partial(self._added, frame, frame.last_reply.sender), past=False)
         elif found and frame.caller:
+            self.private.returned(frame.name, output)
             source = self._source(frame.caller.name, frame, is_tool_result=True)
             for part in found:
                 self.provenance.write(part, source)
@@ -235,9 +244,15 @@ class RunTracker:
         for part in parts.of_message(message):
             layout = self.provenance.trace(part, partial(self._unknown, frame), lasting=False)
             unkept: dict[Source, list[slice]] = {}
+            if part.role == "call":
+                self.private.called(part)
             for source, start, end in layout:
                 own = source.sender == reader
                 if source is PRIVATE or (own and (source.is_tool_result or _instructs(part, source))):
+                    text = part.text if len(layout) == 1 else unescaped(part.text)[start:end]
+                    weight = (end - start) * part.weight / layout[-1].end / len(text)
+                    found = self.private.shares(part, text, in_team=frame.in_team)
+                    call.private.update({key: round(chars * weight) for key, chars in found.items()})
                     continue
                 shares[source] += (end - start) * part.weight // layout[-1].end
                 if not (own or source.is_reply or source.message.result or source.sender == UNATTRIBUTED):
@@ -254,12 +269,18 @@ class RunTracker:
         readings = call.readings(reader, usage.input_tokens)
         reads = reads_of([reading for _, reading in readings])
         private = usage.input_tokens - sum(read.tokens for read in reads)
-        source.charge = Charge(agent=reader, model=call.model, usage=usage, private_tokens=private, reads=reads)
+        call.private.update({RESULT + asked["name"]: 0 for asked in reply.tool_calls})
+        sources = call.sources(private, usage.input_tokens)
+        source.charge = charge = Charge(
+            agent=reader, model=call.model, usage=usage, private_tokens=private, reads=reads, sources=sources
+        )
         if frame.span is not None:
             visible = reply.model_copy(update={"content": read_reply(reply).text})
             self.trace.replied(frame.span, call.provider, call.model, visible, usage)
+            self.trace.spent(frame.span, [charge])
         if self._trace:
-            self._trace.read(reader, [reading for read, reading in readings if not (frame.in_team and read.in_team)])
+            shown = [reading for read, reading in readings if not (frame.in_team and read.in_team)]
+            self._trace.read(reader, shown, [charge])
 
     def _is_relay(self, frame: Frame, call: MeasuredCall, reply: AIMessage) -> bool:
         """Whether this model only wrapped another, whose call has just been counted."""

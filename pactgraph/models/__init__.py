@@ -4,13 +4,14 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from langchain_core.language_models import BaseChatModel
 from pydantic import ValidationError
 
 from pactgraph.errors import InputError
-from pactgraph.models.small import marked
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
 
 DEFAULT_MODEL = "local:ibm-granite/granite-3.3-2b-instruct"
 EARLIER_DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -20,7 +21,7 @@ _SPEC = re.compile(r"(?:(?P<kind>[\w-]+):)?(?P<name>.+?)(?:@(?P<url>\w+://.*|[\w
 
 
 def load_model(
-    spec: str | BaseChatModel | None = None,
+    spec: "str | BaseChatModel | None" = None,
     *,
     base_url: str | None = None,
     max_tokens: int | None = None,
@@ -31,7 +32,7 @@ def load_model(
     vllm_args: str | Sequence[str] = (),
     small: bool | None = None,
     **options: Any,
-) -> BaseChatModel:
+) -> "BaseChatModel":
     """Make a chat model from a string that names it. Nothing is loaded or contacted until the first call.
 
     Args:
@@ -57,6 +58,11 @@ def load_model(
         >>> model.model_name, model.base_url
         ('Qwen/Qwen3-8B', 'http://localhost:8000/v1')
     """
+    # Not at the top, as a report needs the models' prices and should not wait for LangChain.
+    from langchain_core.language_models import BaseChatModel
+
+    from pactgraph.models.small import marked
+
     if isinstance(spec, BaseChatModel):
         return marked(spec, small)
     if spec is None:
@@ -87,7 +93,7 @@ def load_model(
         raise InputError(f"Cannot set up the model {match['kind']}:{match['name']}, as {setting} {reason}.") from None
 
 
-def _build(kind: str | None, name: str, settings: dict[str, Any]) -> BaseChatModel:
+def _build(kind: str | None, name: str, settings: dict[str, Any]) -> "BaseChatModel":
     if kind == "local":
         from pactgraph.models.local import LocalModel
 

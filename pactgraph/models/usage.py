@@ -1,7 +1,7 @@
-"""Read what any chat model returns: its reply with the reasoning set apart, and its usage."""
+"""Read what any chat model returns: its reply with the reasoning set apart, its usage, and what that cost."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -10,7 +10,14 @@ from langchain_core.messages import AIMessage
 from pactgraph.base.text import well_formed
 from pactgraph.ledger import Usage
 from pactgraph.models.finish import is_cut_off
+from pactgraph.models.prices.price_list import PriceList, billed
+from pactgraph.models.prices.rates import cost_at
+from pactgraph.models.prices.table import HostedModel, Terms
 from pactgraph.protocols.reply import Reply, split_reasoning
+
+_TIERS = ("priority", "flex")
+"""The service tiers whose names LangChain puts before the keys of a call's usage."""
+_URLS = ("base_url", "openai_api_base", "azure_endpoint", "anthropic_api_url", "api_base")
 
 
 def read_reply(message: AIMessage) -> Reply:
@@ -56,14 +63,16 @@ def reasoning_of(message: AIMessage) -> str:
 
 
 def read_usage(message: AIMessage) -> Usage | None:
-    """The usage that the model reported for one call, if it reported any."""
-    usage = message.usage_metadata
+    """The usage that the model reported for one call, if it reported any. A hit in LangChain's cache has no call."""
+    usage: Mapping[str, Any] = message.usage_metadata or {}
+    if usage.get("total_cost") == 0:
+        return Usage()
     if not usage or not (usage["input_tokens"] or usage["output_tokens"]):
         return None
-    details: dict[str, Any] = dict(usage.get("input_token_details", {}))
+    details = usage.get("input_token_details", {})
     # Anthropic's client files cache writes under their lifetimes when the server breaks them down.
     by_lifetime = sum(tokens or 0 for name, tokens in details.items() if name.startswith("ephemeral_"))
-    cached, written = details.get("cache_read") or 0, details.get("cache_creation") or by_lifetime
+    cached, written = _detail(details, "cache_read"), _detail(details, "cache_creation") or by_lifetime
     beside = cached + written if cached + written > usage["input_tokens"] else 0
     return Usage(
         calls=1,
@@ -71,5 +80,45 @@ def read_usage(message: AIMessage) -> Usage | None:
         cached_tokens=cached,
         cache_write_tokens=written,
         output_tokens=usage["output_tokens"],
-        reasoning_tokens=usage.get("output_token_details", {}).get("reasoning") or 0,
+        reasoning_tokens=_detail(usage.get("output_token_details", {}), "reasoning"),
     )
+
+
+def _detail(details: Mapping[str, Any], name: str) -> int:
+    return details.get(name) or sum(tokens or 0 for key, tokens in details.items() if key.endswith(f"_{name}"))
+
+
+def schema_name(schema: Any) -> str:
+    """The name of the tool that a schema describes, in any provider's format."""
+    if not isinstance(schema, Mapping):
+        return str(getattr(schema, "name", None) or getattr(schema, "__name__", "tool"))
+    described = schema.get("function") or schema.get("toolSpec") or schema
+    return str(described.get("name") or schema.get("type") or "tool")
+
+
+def url_in(settings: Mapping[str, Any]) -> str:
+    """The server that a chat model's fields name, if they name one."""
+    return next((url for field in _URLS if isinstance(url := settings.get(field), str) and url), "")
+
+
+def service_tier_in(settings: Mapping[str, Any]) -> str:
+    """The service tier that a chat model's fields ask for, if they ask for one."""
+    places = (settings, settings.get("extra_body") or {}, settings.get("model_kwargs") or {})
+    return next((str(each[key]) for each in places for key in ("service_tier", "speed") if each.get(key)), "")
+
+
+def priced(usage: Usage, message: AIMessage, model: HostedModel, price_list: PriceList) -> Usage:
+    """The usage of the call that `message` answers, with its cost if the price is known."""
+    if not usage.calls:
+        return usage
+    about, counted = message.response_metadata, message.usage_metadata
+    details: Mapping[str, Any] = counted.get("input_token_details", {}) if counted else {}
+    raw = given if isinstance(given := about.get("usage"), Mapping) else {}
+    tier = next((name for name in _TIERS if name in details), about.get("service_tier") or raw.get("speed") or "")
+    hour = (details.get("ephemeral_1h_input_tokens") or 0) / (usage.cache_write_tokens or 1)
+    terms = Terms(usage.input_tokens, str(tier), min(1.0, hour))
+    prices = price_list.prices_for(model, terms)
+    # A deployment or a router has a name of its own, and its reply names the model.
+    if prices is None and isinstance(served := about.get("model_name") or about.get("model"), str):
+        prices = price_list.prices_for(model._replace(name=served), terms)
+    return usage if prices is None else billed(usage, cost_at(prices, usage))

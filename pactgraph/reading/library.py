@@ -12,11 +12,9 @@ from pactgraph.base.text import estimate_tokens
 from pactgraph.document import Document
 from pactgraph.message import USER, PactMessage
 from pactgraph.protocols.search_line import without_search
-from pactgraph.reading.passages import Passage, cut, joined
+from pactgraph.reading.passages import USUAL_BUDGET, Passage, cut, joined, usual_budget
 from pactgraph.reading.search import SearchIndex, words
 
-USUAL_BUDGET = 500, 2000
-"""The least and the most tokens that an agent reads at first, unless it is given a number."""
 CANDIDATES = 100
 """The fewest matches that a ranking looks at."""
 
@@ -94,9 +92,7 @@ class Library:
         return {self.keys[n]: self.passages[n].size for n in chosen}
 
     def usual_budget(self) -> int:
-        """A third of the whole, within bounds."""
-        least, most = USUAL_BUDGET
-        return min(most, max(least, self.tokens // 3)) if self.passages else most
+        return usual_budget(self.tokens) if self.passages else USUAL_BUDGET[1]
 
     def documents(self, chosen: Iterable[int]) -> tuple[Document, ...]:
         return joined(self.passages[n] for n in sorted(chosen))

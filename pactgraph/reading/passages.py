@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from pactgraph.document import Document
 
+USUAL_BUDGET = 500, 2000
+"""The least and the most tokens that an agent reads at first, unless it is given a number."""
 PASSAGE_CHARS = 700
 """A passage may run to twice this, to end with a sentence."""
 
@@ -106,3 +108,9 @@ def _as_document(passage: Passage) -> Document:
     return Document(
         title=whole.title, text=f"{passage.lead}\n{text.strip()}{passage.closing}", place=place, first_line=None
     )
+
+
+def usual_budget(tokens: int) -> int:
+    """For documents of this size: a third of the whole, within bounds."""
+    least, most = USUAL_BUDGET
+    return min(most, max(least, tokens // 3))

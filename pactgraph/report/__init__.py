@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pactgraph.base.files import write_text
+from pactgraph.models.prices.parsing import Pricing
+from pactgraph.models.prices.price_list import PriceList
+from pactgraph.models.prices.rates import Prices
 from pactgraph.report.folders import is_results, write_results
 from pactgraph.report.page import page
-from pactgraph.report.prices import PriceList, Prices, Pricing
 from pactgraph.report.sources import Source, check_output, listed, load
+from pactgraph.report.spend import write_spend
+from pactgraph.spend.spend import Spend
 
 if TYPE_CHECKING:
     from pactgraph.calibration.diagnosis.diagnosis import Diagnosis
@@ -19,7 +23,7 @@ __all__ = ["Prices", "write_report"]
 
 
 def write_report(
-    runs: "Source | Iterable[Source] | Results | Diagnosis",
+    runs: "Source | Iterable[Source] | Results | Diagnosis | Spend",
     path: str | os.PathLike[str],
     *,
     prices: Pricing | None = None,
@@ -29,11 +33,11 @@ def write_report(
 
     Args:
         runs: A `Run`, a graph's output or the path of a saved run, or several of them. In place of runs, give what
-            `evaluate` or `diagnose` returned, or its folder.
+            `evaluate` or `diagnose` returned, or its folder, or a `Spend`.
         path: The HTML file to write.
         prices: One `Prices` for all models, or a mapping from model names to `Prices`, where `"*"` stands for the
-            other models. Without it the page shows tokens only.
-        currency: The sign to show with amounts.
+            other models. They take the place of the published prices.
+        currency: What `prices` are in. The published prices are used only with dollars.
 
     Example:
         >>> from tempfile import TemporaryDirectory
@@ -43,11 +47,14 @@ def write_report(
         ...     write_report(team.invoke({"question": "What is 17 * 23?"}), f"{folder}/report.html").name
         'report.html'
     """
+    if isinstance(runs, Spend):
+        write_spend(runs, Path(path))
+        return Path(path)
     given: Any = runs
     sources: list[Any] = [given] if is_results(given) else listed(given)
     target = Path(path)
-    if not write_results(sources, target, priced=prices is not None):
-        price_list = None if prices is None else PriceList(prices, currency)
+    price_list = PriceList(prices, currency)
+    if not write_results(sources, target, price_list):
         check_output(target, [Path(source) for source in sources if isinstance(source, str | os.PathLike)])
         write_text(target, page(load(sources, price_list)))
     return target

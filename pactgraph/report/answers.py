@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
+from pactgraph.base.amounts import change, money, percent
 from pactgraph.base.text import counted
-from pactgraph.ledger import Charge, Edge
-from pactgraph.report.amounts import change, money, percent
+from pactgraph.ledger import Charge, Cost, Edge
 from pactgraph.report.figures import RunFigures, pair
 from pactgraph.report.markup import Content, Html, arrow, html, name, tag
-from pactgraph.report.prices import Cost
 from pactgraph.report.transcript import Transcript, sources
 
 
@@ -41,7 +40,7 @@ def _costliest(figures: RunFigures) -> Html:
     edge, bill = figures.costliest, figures.bill
     if edge is None:
         return _answer("None", "No agent's prompt held another's message.")
-    ties = sum(other.read_tokens == edge.read_tokens for other in figures.edges) - 1
+    ties = sum((other.read_tokens, other.cost) == (edge.read_tokens, edge.cost) for other in figures.edges) - 1
     sentences: list[Content] = [
         tag("b", counted(edge.read_tokens, "token")),
         f" read ({bill.show(bill.edges[pair(edge)])})" if bill else " read",
@@ -51,12 +50,11 @@ def _costliest(figures: RunFigures) -> Html:
         else None,
         f" It ties with {counted(ties, 'other')}." if ties else None,
     ]
-    if bill:
+    if bill and bill.unpriced:
         priciest = max(figures.edges, key=lambda other: bill.edges[pair(other)].priced)
         spent, own = bill.edges[pair(priciest)], bill.edges[pair(edge)]
         if spent.priced > own.priced * (1 + 1e-9):
-            lead = " Of the priced edges it is " if bill.unpriced else " In money it is "
-            sentences += [lead, tag("b", arrow(*pair(priciest))), f", at {bill.show(spent)}."]
+            sentences += [" Of the priced edges it is ", tag("b", arrow(*pair(priciest))), f", at {bill.show(spent)}."]
     return _answer(arrow(*pair(edge)), sentences)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from pactgraph.report.amounts import change
+from pactgraph.base.amounts import change
 from pactgraph.report.figures import RunFigures, pair
 from pactgraph.report.markup import Content, Html, arrow, html, joined, name, prose, table, tag
 from pactgraph.report.overview import STOPS

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pactgraph.base.amounts import compact
 from pactgraph.base.text import counted, printable
-from pactgraph.ledger import Edge, Ledger
-from pactgraph.report.amounts import compact
-from pactgraph.report.figures import pair, ranked
+from pactgraph.ledger import Edge, Ledger, ranked
+from pactgraph.report.figures import pair
 from pactgraph.report.markup import Html, html, name, shortened, tag
 
 _MAX_NODES = 32

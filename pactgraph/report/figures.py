@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from pactgraph.base.text import counted
-from pactgraph.channel import Turn
-from pactgraph.ledger import Edge, Ledger
+from pactgraph.ledger import Cost, Edge, Ledger, cost_in_words, ranked
 from pactgraph.message import USER
-from pactgraph.report.amounts import money
-from pactgraph.report.prices import Cost, PriceList
+from pactgraph.models.prices.price_list import PUBLISHED, PriceList
 from pactgraph.run import Run
 
 FORMAT = "pactgraph.report"
@@ -21,38 +19,37 @@ Pair = tuple[str, str]
 class Bill:
     """Where the money went. An edge gets its share of the cost of the receiver's input."""
 
-    def __init__(self, turns: Sequence[Turn], prices: PriceList) -> None:
+    def __init__(self, run: Run, prices: PriceList) -> None:
         self.prices, self.total = prices, Cost()
         self.edges: dict[Pair, Cost] = defaultdict(Cost)
         self.whole: dict[Pair, Cost] = defaultdict(Cost)
         self.agents: dict[str, Cost] = defaultdict(Cost)
         self.models: dict[str, Cost] = defaultdict(Cost)
-        for charge in (charge for turn in turns for charge in turn.charges if charge.usage.calls):
-            cost = prices.cost(charge.model, charge.usage)
+        self.charges = [prices.repriced(charge, run.time) for turn in run.channel.turns for charge in turn.charges]
+        for charge in (charge for charge in self.charges if charge.usage.calls):
+            cost, whole = charge.usage.spent, charge.usage.input_tokens
             self.total += cost
             self.agents[charge.agent] += cost
             self.models[charge.model] += cost
             for read in charge.reads:
-                self.edges[read.sender, charge.agent] += prices.share(charge.model, charge.usage, read.tokens)
-                self.whole[read.sender, charge.agent] += prices.share(charge.model, charge.usage, read.whole_tokens)
+                self.edges[read.sender, charge.agent] += cost.of_input(read.tokens, whole)
+                self.whole[read.sender, charge.agent] += cost.of_input(read.whole_tokens, whole)
 
     @property
     def unpriced(self) -> list[str]:
-        return [model for model in self.models if self.prices.prices_for(model) is None]
+        return [model for model, cost in self.models.items() if cost.unpriced_tokens]
 
     def show(self, spent: Cost, part: float | None = None) -> str:
         """The whole of `spent`, or a `part` of it."""
-        amount = spent.priced if part is None else part
-        if not spent.unpriced_tokens:
-            return money(amount, self.prices.currency)
-        return f"{money(amount, self.prices.currency)} + unpriced" if amount else "unpriced"
+        return cost_in_words(spent.priced if part is None else part, bool(spent.unpriced_tokens), self.prices.currency)
 
 
 class RunFigures:
-    def __init__(self, run: Run, label: str, prices: PriceList | None = None) -> None:
-        self.run, self.label, self.ledger = run, label, run.channel.ledger
-        turns = run.channel.turns
-        self.bill = Bill(turns, prices) if prices else None
+    def __init__(self, run: Run, label: str, prices: PriceList = PUBLISHED) -> None:
+        turns, bill = run.channel.turns, Bill(run, prices)
+        self.run, self.label, self.ledger = run, label, Ledger.of(bill.charges)
+        self.bill = bill if prices.given or bill.total.priced else None
+        """None if no price is known."""
         self.edges = ranked(self.ledger)
         self.costliest = self.edges[0] if self.edges and self.edges[0].read_tokens > 0 else None
         self.read_tokens = sum(edge.read_tokens for edge in self.edges)
@@ -68,16 +65,11 @@ class RunFigures:
         }
 
     def summary(self) -> str:
-        spent = f", {self.bill.show(self.bill.total)}" if self.bill else ""
+        spent = f", {self.bill.show(self.bill.total)}" if self.bill else ", cost unknown"
         totals = f"{self.label}: {counted(self.ledger.usage.total_tokens, 'token')}{spent}."
         if (edge := self.costliest) is None:
             return f"{totals} No edge was read."
         return f"{totals} Costliest edge: {edge.sender} → {edge.receiver}, {counted(edge.read_tokens, 'token')} read."
-
-
-def ranked(ledger: Ledger) -> list[Edge]:
-    """The edges, costliest first."""
-    return sorted(ledger.edges, key=lambda edge: (-edge.read_tokens, -edge.sent_tokens))
 
 
 def pair(edge: Edge) -> Pair:
@@ -86,7 +78,7 @@ def pair(edge: Edge) -> Pair:
 
 def to_json(runs: Sequence[RunFigures]) -> dict[str, Any]:
     described = [_described(figures, runs[0]) for figures in runs]
-    currency = runs[0].bill.prices.currency if runs[0].bill else None
+    currency = next((figures.bill.prices.currency for figures in runs if figures.bill), None)
     return {"format": FORMAT, "version": VERSION, "currency": currency, "runs": described}
 
 
@@ -109,7 +101,7 @@ def _described(figures: RunFigures, first: RunFigures) -> dict[str, Any]:
         "error": run.error,
         "turns": figures.turns,
         "marked": figures.marked,
-        "usage": ledger.usage.model_dump(),
+        "usage": ledger.usage.model_dump(exclude={"bill"}),
         "split": ledger.split,
         "private_tokens": figures.private_tokens,
         "read_tokens": figures.read_tokens,
@@ -118,9 +110,13 @@ def _described(figures: RunFigures, first: RunFigures) -> dict[str, Any]:
         "unpriced_models": bill and bill.unpriced,
         "costliest_edge": edges[0] if figures.costliest else None,
         "edges": edges,
-        "agents": [{**a.model_dump(), "cost": bill and bill.agents[a.name].to_json()} for a in ledger.agents],
+        "agents": [
+            {**agent.model_dump(exclude={"bill"}), "cost": bill and bill.agents[agent.name].to_json()}
+            for agent in ledger.agents
+        ],
+        "sources": [source.model_dump() for source in ledger.sources],
         "models": {
-            model: {**usage.model_dump(), "cost": bill and bill.models[model].to_json()}
+            model: {**usage.model_dump(exclude={"bill"}), "cost": bill and bill.models[model].to_json()}
             for model, usage in ledger.models.items()
         },
         "difference": None if figures is first else _difference(figures, first),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pactgraph.errors import InputError
 from pactgraph.evaluation.folder import INDEX
+from pactgraph.models.prices.price_list import PriceList
 
 
 def is_results(source: object) -> bool:
@@ -13,7 +14,7 @@ def is_results(source: object) -> bool:
     return isinstance(getattr(source, "folder", None), Path)
 
 
-def write_results(sources: Sequence[object], path: Path | None, *, priced: bool) -> object | None:
+def write_results(sources: Sequence[object], path: Path | None, prices: PriceList) -> object | None:
     """The eval or diagnosis that `sources` names, with its page written to any `path`. None if they are runs."""
     paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
     if not (any(map(is_results, sources)) or any(each.is_dir() or each.name == INDEX for each in paths)):
@@ -26,8 +27,10 @@ def write_results(sources: Sequence[object], path: Path | None, *, priced: bool)
     found = next((each for source in sources if (each := as_results(source) or as_diagnosis(source))), None)
     if found and len(sources) > 1:
         raise InputError("An eval's or a diagnosis's results get a page of their own. Give its folder alone.")
-    if found and priced:
-        raise InputError("Prices apply to runs, not to an eval's results or a diagnosis. Leave them out.")
+    if isinstance(found, Results) and prices.given:
+        found = Results(found.folder, found._index, prices)
+    elif found and prices.given:
+        raise InputError("Prices apply to runs and to an eval's results, not to a diagnosis. Leave them out.")
     if found and path:
         if isinstance(found, Results):
             write_eval(found, path)

@@ -15,7 +15,8 @@ _MAX_TURNS = 200
 
 
 def ledger_html(ledger: Ledger) -> str:
-    return _output(tag("p", ledger.summary()), diagram.team(ledger), tables.edges(ledger), tables.agents(ledger))
+    shown = diagram.team(ledger), tables.edges(ledger), tables.agents(ledger), tables.sources(ledger)
+    return _output(tag("p", ledger.summary()), shown)
 
 
 def run_html(run: Run) -> str:
@@ -30,8 +31,9 @@ def run_html(run: Run) -> str:
         overview.outcome(figures),
         overview.totals(figures),
         diagram.team(ledger),
-        tables.edges(ledger),
-        collapsed("Agents", tables.agents(ledger)) if ledger.agents else None,
+        tables.edges(ledger, figures.bill),
+        collapsed("Agents", tables.agents(ledger, figures.bill)) if ledger.agents else None,
+        collapsed("Sources", tables.sources(figures.ledger)) if ledger.sources else None,
         collapsed("Task", task) if task else None,
         collapsed(f"Transcript: {counted(figures.turns, 'turn')}", transcript.render(_MAX_TURNS), rest),
         tables.counting(ledger),

@@ -8,7 +8,7 @@ from pactgraph.report.sources import histories_of, models_of, protocols_of
 STOPS = {
     "answered": "Answered",
     "turn_limit": "Stopped at the turn limit",
-    "budget": "Stopped at the token budget",
+    "budget": "Stopped at its budget",
     "not_found": "Not found in the documents",
     "paused": "Paused for a reply",
     "interrupted": "Interrupted",
@@ -41,7 +41,7 @@ def outcome(figures: RunFigures) -> Html:
             ("Failed turns", html(failed)),
             ("Skipped files", html(skipped)),
         ),
-        tag("p.warning", "No price was given for ", joined(", ", map(name, unpriced)), ".") if unpriced else None,
+        tag("p.warning", "No price is known for ", joined(", ", map(name, unpriced)), ".") if unpriced else None,
     )
 
 
@@ -56,5 +56,5 @@ def totals(figures: RunFigures) -> Html:
         "model call" + "s" * (usage.calls != 1): usage.calls,
     }
     shown = {label: f"{number:,}" for label, number in counts.items()}
-    shown |= {"cost": bill.show(bill.total)} if bill else {}
+    shown |= {"cost": bill.show(bill.total) if bill else "unknown"}
     return tag("div.totals", (tag("div", tag("b", figure), tag("small", label)) for label, figure in shown.items()))

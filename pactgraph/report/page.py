@@ -53,6 +53,7 @@ def _sections(figures: RunFigures, transcript: Transcript) -> Html:
         "Edges": tables.edges(ledger, bill),
         "Selector": decisions.summary(figures.run.channel),
         "Agents": tables.agents(ledger, bill),
+        "Sources": tables.sources(ledger, bill.prices.currency if bill else "$"),
         "Money": tables.spending(ledger, bill) if bill and ledger.usage.calls else None,
         "Task": changes.task(figures.run.channel.task),
         "Transcript": [tag("p", marked) if (marked := transcript.marked()) else None, transcript.render()],

@@ -1,4 +1,4 @@
-"""The page for an eval: score against tokens, the table, and each item's transcripts."""
+"""The page for an eval: score against cost, the table, and each item's transcripts."""
 
 import os
 from collections import defaultdict
@@ -11,7 +11,7 @@ from pactgraph.evaluation.results import Results
 from pactgraph.evaluation.row import Row
 from pactgraph.report.frame import results_cell, results_document
 from pactgraph.report.markup import Content, Html, collapsed, fields, html, name, prose, shortened, table, tag
-from pactgraph.report.plot import plot
+from pactgraph.report.plot import in_money, plot
 from pactgraph.report.sources import check_output
 from pactgraph.report.transcript import Transcript
 from pactgraph.run import Run
@@ -37,7 +37,11 @@ def results_html(results: Results) -> str:
     """For a notebook: the plot and the figures, without the items."""
     paper = results.paper and [tag("h3", results.paper.heading), _paper(results)]
     return results_cell(
-        results.title, plot(results.teams, results.metric), _figures(results), _cautions(results), paper
+        results.title,
+        plot(results.teams, results.metric, results.currency),
+        _figures(results),
+        _cautions(results),
+        paper,
     )
 
 
@@ -45,9 +49,10 @@ def _sections(results: Results) -> dict[str, Content]:
     # Failures first: they are what a reader most needs to open.
     held = sorted(range(len(results.rows)), key=lambda n: results.rows[n].finished)[:TRANSCRIPTS]
     runs = {n: Run.load(results.path(results.rows[n])) for n in sorted(held)}
+    drawn = plot(results.teams, results.metric, results.currency)
     note = tag("p.note", "Up and to the left is better. The bars are 95% intervals.")
     return {
-        "Score against tokens": [drawn, note] if (drawn := plot(results.teams, results.metric)) else None,
+        f"Score against {'cost' if in_money(results.teams) else 'tokens'}": [drawn, note] if drawn else None,
         "Teams": _figures(results),
         "Paper": results.paper and [tag("p.note", f"{results.paper.heading}."), _paper(results)],
         "Items": _items(results, runs),
@@ -60,7 +65,7 @@ def _cautions(results: Results) -> Html:
 
 
 def _figures(results: Results) -> Html:
-    head, *rows = wording.cells(results.teams, results.metric)
+    head, *rows = wording.cells(results.teams, results.metric, results.currency)
     support = " Support is the share of gold sentences that reached the answering agent." if "Support" in head else ""
     differences = (
         tag("div", tag("h3", heading), (tag("div", line) for line in lines))
@@ -68,7 +73,8 @@ def _figures(results: Results) -> Html:
     )
     return html(
         table("standings", head, ([name(team), *rest] for team, *rest in rows)),
-        tag("p.note", f"Tokens and calls are per item. Cached tokens are part of the input.{support}"),
+        tag("p.note", f"Tokens, calls and cost are per item. Cached tokens are part of the input.{support}"),
+        (tag("p.note", each) for each in wording.money_notes(results.teams, results.judge_usage, results.currency)),
         tag("div.differences", differences),
     )
 
@@ -106,6 +112,7 @@ def _transcript(results: Results, n: int, run: Run) -> Html:
     told = fields(
         ("Gold", prose(row.gold)),
         ("Answer", prose(row.answer) if row.answer else None),
+        ("Judge", prose(row.reason) if row.reason else None),
         ("Error", tag("div.error", row.error) if row.error else None),
         ("Tokens", run.channel.ledger.summary()),
         ("File", results.path(row).relative_to(results.folder).as_posix()),

@@ -1,10 +1,8 @@
 """The runs that a report is made from, and labels that tell them apart."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +10,12 @@ from pydantic import BaseModel
 
 from pactgraph.base.files import check_writable
 from pactgraph.errors import InputError
+from pactgraph.formats import is_saved_run
+from pactgraph.models.prices.price_list import PriceList
 from pactgraph.report.figures import RunFigures
-from pactgraph.report.prices import PriceList
-from pactgraph.run import FORMAT, Run
+from pactgraph.run import Run
 
 Source = Run | Mapping[str, Any] | str | os.PathLike[str]
-
-_SAVED_RUN = re.compile(rb'\W*"format":\s*"%s"' % re.escape(FORMAT).encode())
 
 
 def listed(runs: Source | Iterable[Source]) -> list[Source]:
@@ -42,14 +39,11 @@ def check_output(path: Path, inputs: Iterable[Path]) -> None:
     if any(given.exists() and path.samefile(given) for given in inputs):
         raise InputError(f"The report would overwrite its input {path}. Choose another name, such as report.html.")
     # `-o *.json` makes the first run the output, and so not an input.
-    head = b""
-    with suppress(OSError), path.open("rb") as file:
-        head = file.read(100)
-    if _SAVED_RUN.match(head):
+    if is_saved_run(path):
         raise InputError(f"The report would overwrite the saved run {path}. Choose another name, such as report.html.")
 
 
-def load(sources: Sequence[Source], prices: PriceList | None) -> list[RunFigures]:
+def load(sources: Sequence[Source], prices: PriceList) -> list[RunFigures]:
     runs = [_as_run(source) for source in sources]
     paths = [Path(source) if isinstance(source, str | os.PathLike) else None for source in sources]
     return [RunFigures(run, label, prices) for run, label in zip(runs, _labels(runs, paths), strict=True)]

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
+from pactgraph.base.amounts import money, percent
 from pactgraph.base.text import counted
-from pactgraph.ledger import Edge, Ledger
-from pactgraph.report.amounts import money, percent
-from pactgraph.report.figures import Bill, pair, ranked
+from pactgraph.ledger import Cost, Edge, Ledger, ranked
+from pactgraph.report.figures import Bill, pair
 from pactgraph.report.markup import Content, Html, arrow, bar, collapsed, html, name, table, tag
-from pactgraph.report.prices import Cost
 
 _OPEN_ROWS = 12
 _SPLITS = {
@@ -86,14 +85,40 @@ def agents(ledger: Ledger, bill: Bill | None = None) -> Html:
     return html(long_table("agents", head, rows, "agent"), tag("p.note", note))
 
 
+def sources(ledger: Ledger, currency: str = "$") -> Html:
+    if not ledger.sources:
+        return html()
+    priced = any(source.cost for source in ledger.sources)
+    longest = max(source.tokens for source in ledger.sources)
+    rows: list[list[Content]] = [
+        [
+            [source.kind, ": " if source.name else None, name(source.name) if source.name else None],
+            f"{source.tokens:,}",
+            f"{source.schema_tokens:,}" if source.kind == "tool" else "",
+            percent(source.tokens, ledger.usage.total_tokens),
+            *(["unknown" if source.cost is None else money(source.cost, currency)] if priced else []),
+            bar([({"edge": "read", "output": "written"}.get(source.kind, "private"), source.tokens)], longest),
+        ]
+        for source in ledger.sources
+    ]
+    head = ["Source", "Tokens", "Of them its schema", "Share", *(["Cost"] if priced else []), ""]
+    note = (
+        "A source is counted in every call that read it. Instructions include the request for the reply's form. A "
+        "tool is its schema, its calls and their results. Unattributed is private input whose source was not recorded."
+    )
+    return html(long_table("sources", head, rows, "source"), tag("p.note", note))
+
+
 def spending(ledger: Ledger, bill: Bill) -> Html:
     def row(label: Content, spent: Cost) -> list[Content]:
         parts = spent.input, spent.cached, spent.cache_write, spent.output, None
         return [label, *(bill.show(spent, part) for part in parts)]
 
     def rates(model: str) -> str:
-        if (prices := bill.prices.prices_for(model)) is None:
-            return f"no price for its {counted(bill.models[model].unpriced_tokens, 'token')}"
+        if unpriced := bill.models[model].unpriced_tokens:
+            return f"no price for its {counted(unpriced, 'token')}"
+        if (prices := bill.prices.given_for(model)) is None:
+            return "at the prices of the time of each call"
         given = ((kind.replace("_", " "), price) for kind, price in vars(prices).items() if price is not None)
         return f"per million: {', '.join(f'{money(price, bill.prices.currency)} {kind}' for kind, price in given)}"
 

@@ -13,6 +13,7 @@ from pactgraph.graph.team import Arrangement
 Member = Agent | Runnable[Any, Any] | Callable[..., Any]
 
 _OF_THE_TEMPLATE = ("early_stop", "store", "lean", "check")
+_IF_SET = ("lean", "check", "max_cost", "prices")
 
 
 def start_graph(template: str, agents: Sequence[Member], **settings: Any) -> tuple[PactGraph, list[str]]:
@@ -20,7 +21,7 @@ def start_graph(template: str, agents: Sequence[Member], **settings: Any) -> tup
     graph = PactGraph(**{name: value for name, value in settings.items() if name not in _OF_THE_TEMPLATE})
     graph._lean = bool(settings.get("lean"))
     # Only where they are set, as another template may be given these settings, and may not know them.
-    settings = {name: value for name, value in settings.items() if value or name not in ("lean", "check")}
+    settings = {name: value for name, value in settings.items() if value or name not in _IF_SET}
     graph._arrangement = Arrangement(template, agents, settings)
     for agent in listed(agents):
         graph.add_node(agent)

@@ -13,6 +13,7 @@ from langgraph.types import Checkpointer
 from pactgraph.base.effects import inline
 from pactgraph.channel import History
 from pactgraph.graph.team import Team
+from pactgraph.models.prices.parsing import Pricing
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.protocols.rules import TeamRules
 from pactgraph.selector.selector import SelectorLike
@@ -36,6 +37,8 @@ def debate(
     store: BaseStore | None = None,
     context_schema: type[Any] | None = None,
     lean: bool = False,
+    max_cost: float | None = None,
+    prices: Pricing | None = None,
 ) -> Team:
     """Let the agents answer in parallel and revise, then take the majority of their last answers.
 
@@ -53,6 +56,8 @@ def debate(
         store: A LangGraph store, for tools and functions.
         context_schema: The type of the `context` that a run is given, as in LangGraph.
         lean: Whether to start with the first two agents alone, and to stop as soon as the answers agree.
+        max_cost: The most that a question may cost, in dollars. Enough is kept back for an answer.
+        prices: `Prices` for all models, or a mapping from model names to them, in place of the published ones.
 
     Example:
         >>> from pactgraph import Agent, ScriptedModel, debate
@@ -70,6 +75,8 @@ def debate(
         history=history,
         turns=turns,
         budget=budget,
+        max_cost=max_cost,
+        prices=prices,
         selector=selector,
         keep_going=keep_going,
         store=store,

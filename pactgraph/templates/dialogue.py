@@ -15,6 +15,7 @@ from pactgraph.base.effects import inline
 from pactgraph.channel import Channel, History
 from pactgraph.errors import InputError
 from pactgraph.graph.team import Team
+from pactgraph.models.prices.parsing import Pricing
 from pactgraph.protocols.base import Answering, EdgeProtocol
 from pactgraph.protocols.rules import TeamRules
 from pactgraph.selector.selector import SelectorLike
@@ -38,6 +39,8 @@ def dialogue(
     store: BaseStore | None = None,
     context_schema: type[Any] | None = None,
     lean: bool = False,
+    max_cost: float | None = None,
+    prices: Pricing | None = None,
 ) -> Team:
     """Let the agents speak in rotation until one answers.
 
@@ -57,6 +60,8 @@ def dialogue(
         context_schema: The type of the `context` that a run is given, as in LangGraph.
         lean: Whether the agent with the best match opens, and only those who are needed speak. `turns` is then four
             for each agent by default.
+        max_cost: The most that a question may cost, in dollars. Enough is kept back for an answer.
+        prices: `Prices` for all models, or a mapping from model names to them, in place of the published ones.
 
     Example:
         >>> from pactgraph import Agent, ScriptedModel, dialogue
@@ -75,6 +80,8 @@ def dialogue(
         history=history,
         turns=turns,
         budget=budget,
+        max_cost=max_cost,
+        prices=prices,
         selector=selector,
         keep_going=keep_going,
         store=store,

@@ -12,6 +12,7 @@ from langgraph.types import Checkpointer
 from pactgraph.channel import History
 from pactgraph.errors import InputError
 from pactgraph.graph.team import Team
+from pactgraph.models.prices.parsing import Pricing
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.selector.selector import SelectorLike
 from pactgraph.templates import lean_pipeline
@@ -34,6 +35,8 @@ def pipeline(
     context_schema: type[Any] | None = None,
     lean: bool = False,
     check: Callable[[str], bool | str] | None = None,
+    max_cost: float | None = None,
+    prices: Pricing | None = None,
 ) -> Team:
     """Run the agents in order. The last one answers.
 
@@ -52,6 +55,8 @@ def pipeline(
         context_schema: The type of the `context` that a run is given, as in LangGraph.
         lean: Whether the first agent answers, and the others are called only if that answer fails a check.
         check: For a lean pipeline. It takes the first answer, and returns True, or False or what is wrong with it.
+        max_cost: The most that a question may cost, in dollars. Enough is kept back for an answer.
+        prices: `Prices` for all models, or a mapping from model names to them, in place of the published ones.
 
     Example:
         >>> from pactgraph import Agent, ScriptedModel, pipeline
@@ -69,6 +74,8 @@ def pipeline(
         history=history,
         turns=turns,
         budget=budget,
+        max_cost=max_cost,
+        prices=prices,
         selector=selector,
         keep_going=keep_going,
         store=store,

@@ -17,6 +17,7 @@ from pactgraph.channel import Channel, History, Turn
 from pactgraph.errors import InputError
 from pactgraph.graph.team import Team
 from pactgraph.message import PactMessage
+from pactgraph.models.prices.parsing import Pricing
 from pactgraph.protocols.base import Answering, EdgeProtocol, Route
 from pactgraph.protocols.form import Form
 from pactgraph.protocols.labels import parse_reply
@@ -51,6 +52,8 @@ def supervisor(
     keep_going: bool = False,
     store: BaseStore | None = None,
     context_schema: type[Any] | None = None,
+    max_cost: float | None = None,
+    prices: Pricing | None = None,
 ) -> Team:
     """Let the first agent delegate to the others, and answer from what they report.
 
@@ -67,6 +70,8 @@ def supervisor(
         keep_going: Whether to go on without an agent or a nested team that fails. `channel.failures` then names it.
         store: A LangGraph store, for tools and functions.
         context_schema: The type of the `context` that a run is given, as in LangGraph.
+        max_cost: The most that a question may cost, in dollars. Enough is kept back for an answer.
+        prices: `Prices` for all models, or a mapping from model names to them, in place of the published ones.
 
     Example:
         >>> from pactgraph import Agent, ScriptedModel, supervisor
@@ -84,6 +89,8 @@ def supervisor(
         history=history,
         turns=turns,
         budget=budget,
+        max_cost=max_cost,
+        prices=prices,
         selector=selector,
         keep_going=keep_going,
         store=store,

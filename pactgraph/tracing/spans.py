@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,13 +17,15 @@ from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode
 
 from pactgraph.base.text import describe, redacted
 from pactgraph.decision import Decision
-from pactgraph.ledger import Reading, Usage
+from pactgraph.ledger import Charge, Ledger, Reading, Usage
 from pactgraph.message import PactMessage, qualify
 from pactgraph.tracing import content, setup
 
 _OPERATION = "gen_ai.operation.name"
 _AGENT = "gen_ai.agent.name"
 _NOT_FAILURES = (GraphBubbleUp, GeneratorExit, asyncio.CancelledError)
+_NAMED_SOURCES = 32
+"""How many of the largest documents and tools a span names. It keeps only 128 attributes."""
 _TOKEN_BUCKETS = [4**power for power in range(14)]
 
 
@@ -36,6 +39,7 @@ class _EdgeUsage:
     sent: int = 0
     read: int = 0
     whole: int = 0
+    cost: float | None = 0.0
 
 
 class RunTrace:
@@ -59,6 +63,7 @@ class RunTrace:
         self._turns: tuple[str, ...] = (*outer._turns, turn) if outer else ()
         self._root: RunTrace = outer._root if outer else self
         self._lock = threading.Lock()
+        self._usage = Usage()
         self._written: dict[str, tuple[Span, int]] = {}
         self._edges: dict[tuple[str, str], _EdgeUsage] = {}
         attributes = {_OPERATION: "invoke_workflow", "gen_ai.workflow.name": name}
@@ -72,6 +77,8 @@ class RunTrace:
             edges, self._edges = self._edges, {}
         for (message_id, receiver), usage in edges.items():
             self._edge_span(message_id, receiver, usage)
+        if self is self._root and self._usage.bill and self._usage.cost is not None:
+            self.span.set_attribute("pactgraph.cost", self._usage.cost)
         self.finish(self.span, error)
 
     def start_turn(self, agent: str, parent: Span | None = None) -> Span:
@@ -91,6 +98,11 @@ class RunTrace:
         if self._instruments:
             for kind, tokens in (("input", usage.input_tokens), ("output", usage.output_tokens)):
                 self._instruments[0].record(tokens, {**_model_attributes(provider, model), "gen_ai.token.type": kind})
+            if usage.cost:
+                self._instruments[3].add(usage.cost, _model_attributes(provider, model))
+        if self._tracer:
+            with self._root._lock:
+                self._root._usage += usage
         if not span.is_recording():
             return
         ended = content.reported_ending(reply)
@@ -104,6 +116,7 @@ class RunTrace:
                 "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
                 "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
                 **({"gen_ai.response.finish_reasons": [ended]} if ended else {}),
+                **({} if usage.cost is None else {"gen_ai.usage.cost": usage.cost}),
                 **({"pactgraph.usage.estimated": True} if usage.estimated_calls else {}),
                 **({"gen_ai.output.messages": content.output_messages(reply)} if self._content else {}),
             }
@@ -140,10 +153,25 @@ class RunTrace:
             attributes |= {f"pactgraph.edge.{name}": value for name, value in edge.items()}
             span.add_event("pactgraph.selector.decision", attributes)
 
-    def read(self, agent: str, readings: Iterable[Reading]) -> None:
+    def spent(self, span: Span, charges: Sequence[Charge]) -> None:
+        """Say on a turn's or a call's span what it cost, and where its tokens came from."""
+        if not (charges and span.is_recording()):
+            return
+        ledger, attributes = Ledger.of(charges), Counter[str]()
+        for source in ledger.sources:
+            attributes[f"pactgraph.tokens.{source.kind}"] += source.tokens
+        named = [source for source in ledger.sources if source.kind in ("documents", "tool")][:_NAMED_SOURCES]
+        span.set_attributes(
+            {**attributes, **{f"pactgraph.tokens.{each.kind}.{each.name}": each.tokens for each in named}}
+        )
+        if ledger.usage.calls and ledger.cost is not None:
+            span.set_attribute("pactgraph.cost", ledger.cost)
+
+    def read(self, agent: str, readings: Iterable[Reading], charges: Sequence[Charge]) -> None:
         """Count a completed turn's readings on their edges."""
         if not (self._tracer or self._instruments):
             return
+        own = sum((charge.usage for charge in charges if charge.agent == agent), Usage())
         receiver, now = qualify(self.path, agent), time.time_ns()
         for reading in readings:
             message = reading.message
@@ -154,6 +182,8 @@ class RunTrace:
                 usage.sent += newly_sent
                 usage.read += reading.tokens
                 usage.whole += reading.whole_tokens
+                cost = own.spent.of_input(reading.tokens, own.input_tokens).total
+                usage.cost = None if cost is None or usage.cost is None else usage.cost + cost
             if self._instruments:
                 edge = _edge_attributes(sender, receiver, message)
                 self._instruments[1].add(newly_sent, edge)
@@ -208,6 +238,7 @@ class RunTrace:
             "pactgraph.edge.sent_tokens": usage.sent,
             "pactgraph.edge.read_tokens": usage.read,
             "pactgraph.edge.whole_tokens": usage.whole,
+            **({} if usage.cost is None else {"pactgraph.edge.cost": usage.cost}),
             "pactgraph.message.id": message_id,
             "pactgraph.message.malformed": message.malformed,
             **({} if message.grounded is None else {"pactgraph.message.grounded": message.grounded}),
@@ -226,7 +257,9 @@ def _tracer(provider: trace.TracerProvider) -> trace.Tracer:
 
 
 @lru_cache(maxsize=8)
-def _instruments(provider: metrics.MeterProvider) -> tuple[metrics.Histogram, metrics.Counter, metrics.Counter]:
+def _instruments(
+    provider: metrics.MeterProvider,
+) -> tuple[metrics.Histogram, metrics.Counter, metrics.Counter, metrics.Counter]:
     meter = provider.get_meter("pactgraph")
     return (
         meter.create_histogram(
@@ -237,6 +270,7 @@ def _instruments(provider: metrics.MeterProvider) -> tuple[metrics.Histogram, me
         ),
         meter.create_counter("pactgraph.edge.sent_tokens", "{token}", "Tokens on an edge, each message counted once"),
         meter.create_counter("pactgraph.edge.read_tokens", "{token}", "Tokens on an edge, counted at every reading"),
+        meter.create_counter("pactgraph.cost", "{USD}", "What the calls cost whose price is known"),
     )
 
 

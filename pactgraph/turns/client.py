@@ -2,12 +2,12 @@
 
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.errors import GraphBubbleUp
@@ -17,29 +17,44 @@ from pactgraph.base import effects
 from pactgraph.base.effects import Effects
 from pactgraph.base.text import cached_by_size, estimate_tokens
 from pactgraph.errors import InputError, PactError
-from pactgraph.ledger import Usage
+from pactgraph.ledger import RESULT, SCHEMA, Usage
 from pactgraph.models.dialects import Dialect
 from pactgraph.models.engine import Engine
 from pactgraph.models.finish import CONTEXT_FULL, check_finished, served_before
 from pactgraph.models.hosted import CACHE, as_model_error, caches_on_request, mark_stable
+from pactgraph.models.prices.price_list import PUBLISHED, PriceList
+from pactgraph.models.prices.table import HostedModel, Terms
 from pactgraph.models.scripted import ScriptedModel
 from pactgraph.models.server import ServerModel
 from pactgraph.models.small import announce_aids, is_small
 from pactgraph.models.truncation import check_read_whole
-from pactgraph.models.usage import estimate_usage, model_name, partial_usage, read_reply, read_usage, reasoning_of
+from pactgraph.models.usage import (
+    estimate_usage,
+    model_name,
+    partial_usage,
+    priced,
+    read_reply,
+    read_usage,
+    reasoning_of,
+    schema_name,
+    service_tier_in,
+    url_in,
+)
 from pactgraph.protocols.form import Form
 from pactgraph.protocols.reply import Reply
 from pactgraph.protocols.wrappers import OPENED_BY_TEMPLATE, starts_inside_reasoning
 from pactgraph.tracing.spans import RunTrace
-from pactgraph.turns.budget import Budget, BudgetSpent
+from pactgraph.turns.budget import Budget, BudgetSpent, Quote, Reservation
+from pactgraph.turns.meter import Count
+from pactgraph.turns.prompt import ATTACHMENT_CHARS, ATTACHMENT_TOKENS
+from pactgraph.turns.quote import ASSUMED_CAP, FRAME_TOKENS, TOOL_PROMPT_TOKENS, money_quote, most_tokens
 from pactgraph.turns.streaming import AnswerFeed
 
-_ASSUMED_CAP = 4096
 _ATTACHMENTS = ("image", "image_url", "audio", "video", "file")
-_ATTACHMENT_TOKENS = 1600
-"""About what providers charge for a large image."""
 _FRAME_CHARS = 16
 """About what a chat template puts around each message."""
+_LONGEST_REPLY = 16_384
+"""Under a cap on the cost, for a model that says nothing of its own limit."""
 _log = logging.getLogger("pactgraph")
 
 
@@ -55,6 +70,9 @@ class Caller:
     """How many turns draw on the budget at once."""
     opened_by_template: set[str] = field(default_factory=set)
     """The models whose replies in this run have started inside their reasoning."""
+    prices: PriceList = PUBLISHED
+    last: bool = False
+    """Whether this is the last turn of a run with a cap on its cost."""
 
 
 @dataclass(frozen=True)
@@ -80,12 +98,40 @@ class Request:
         return [*texts, *calls, *(json.dumps(t, default=str) for t in self.tools)]
 
     def chars(self) -> int:
-        frames = _FRAME_CHARS * len(self.messages) + 4 * _ATTACHMENT_TOKENS * self.attachments()
+        frames = _FRAME_CHARS * len(self.messages) + ATTACHMENT_CHARS * self.attachments()
         return sum(map(len, self.texts())) + frames
 
     def attachments(self) -> int:
-        blocks = (block for m in self.messages if not isinstance(m.content, str) for block in m.content)
-        return sum(isinstance(block, dict) and block.get("type") in _ATTACHMENTS for block in blocks)
+        return sum(map(_attachments, self.messages))
+
+    def likely_tokens(self, count: Count) -> int:
+        """An estimate that errs high, so that a budget of tokens holds."""
+        sizes = (len(text.encode()) // 3 if (n := count(text)) is None else n for text in self.texts())
+        return sum(size + FRAME_TOKENS for size in sizes) + ATTACHMENT_TOKENS * self.attachments()
+
+    def most_tokens(self, count: Count) -> int:
+        """For a cap on the cost: with what a server may add for the tools and for the reply's form."""
+        added = TOOL_PROMPT_TOKENS * bool(self.tools) + ATTACHMENT_TOKENS * self.attachments()
+        return most_tokens([*self.texts(), *([str(self.form.json_schema())] if self.form else [])], count) + added
+
+    def tool_parts(self) -> Iterator[tuple[str, str | int]]:
+        """The tools' schemas, calls and results, each under its key in `Charge.sources`."""
+        for schema in self.tools:
+            yield SCHEMA + schema_name(schema), json.dumps(schema, default=str)
+        names: dict[str | None, str] = {}
+        for message in self.messages:
+            if isinstance(message, AIMessage) and message.tool_calls:
+                names |= {call["id"]: call["name"] for call in message.tool_calls}
+                yield from ((RESULT + call["name"], json.dumps(call)) for call in message.tool_calls)
+                yield RESULT + message.tool_calls[0]["name"], message.text + reasoning_of(message)
+            elif isinstance(message, ToolMessage):
+                key = RESULT + (names.get(message.tool_call_id) or message.name or "tool")
+                yield from ((key, str(message.text)), (key, ATTACHMENT_CHARS * _attachments(message)))
+
+
+def _attachments(message: BaseMessage) -> int:
+    blocks = () if isinstance(message.content, str) else message.content
+    return sum(isinstance(block, dict) and block.get("type") in _ATTACHMENTS for block in blocks)
 
 
 @dataclass(frozen=True)
@@ -107,6 +153,9 @@ class ModelClient:
         self.model = model
         self.name = model_name(model)
         self.provider = traced_provider(model)
+        self.hosted = HostedModel(self.name, self.provider, url_in(vars(model)))
+        # The table is slow to load, which is better done now than on a server's event loop.
+        PUBLISHED.prices_for(self.hosted, Terms())
         self.dialect = Dialect(model)
         self._warned_of_thinking = False
         self.small = is_small(model)
@@ -122,17 +171,17 @@ class ModelClient:
         lost: Callable[[Usage], object] = lambda usage: None,
     ) -> Effects[Generation]:
         """`feed` is shown the reply as it is written. If the call fails, `lost` is told what it cost all the same."""
-        cap = self.dialect.cap or _ASSUMED_CAP
+        cap = self.dialect.cap or ASSUMED_CAP
         shared = caller.width > 1 and self.dialect.cap_field and not feed
-        share = caller.budget.share(self._prompt_size(request), cap, caller.width) if shared else cap
-        generation = yield from self._call(request, caller, feed, lost, cap, share)
+        share = caller.budget.share(self.quote(request, caller), cap, caller.width) if shared else cap
+        generation = yield from self._call(request, caller, feed, lost, share)
         if share == cap or not generation.hit_budget:
             return generation
         # Its share was too small. The others may have left it room for the whole reply.
-        if caller.budget.room() - self._prompt_size(request) <= share:
+        if caller.budget.reply_room(self.quote(request, caller)) <= share:
             return generation
         try:
-            again = yield from self._call(request, caller, feed, lost, cap, cap)
+            again = yield from self._call(request, caller, feed, lost, cap)
         except BudgetSpent:
             return generation
         except BaseException:
@@ -146,19 +195,11 @@ class ModelClient:
         caller: Caller,
         feed: AnswerFeed | None,
         lost: Callable[[Usage], object],
-        cap: int,
         most: int,
     ) -> Effects[Generation]:
         budget, trace, config, options = caller.budget, caller.trace, caller.config, self.options(request)
-        limit, reserved, usage = None, 0, None
-        if budget.limits:
-            prompt = self._prompt_size(request)
-            granted = yield from budget.reserve(prompt, most)
-            reserved = prompt + granted
-            if granted < cap:
-                limit = granted
-            elif not self.dialect.cap and self.dialect.takes_cap(room := max(granted, budget.room() - prompt)):
-                limit = room
+        reserved, limit = (yield from self.reserve(request, caller, most)) if budget.limits else (Reservation(), None)
+        usage = None
         if feed:
             feed.begin(in_reasoning=self._starts_in_reasoning(request, caller))
             config = merge_configs(config, {"callbacks": [feed]})
@@ -171,6 +212,7 @@ class ModelClient:
                 if feed and sum(bool(each["input_tokens"]) for each in feed.usages) > 1:
                     message.usage_metadata = feed.usages[-1]
                 usage = read_usage(message) or estimate_usage(request.texts(), message, self.size)
+                usage = priced(usage, message, self.hosted, caller.prices)
                 trace.replied(span, self.provider, self.name, message, usage)
                 check_finished(message, self.provider, self.name)
                 check_read_whole(request.messages, message, self.provider, self.name, self.context)
@@ -180,13 +222,41 @@ class ModelClient:
         except BaseException as error:
             if not usage and (served := served_before(error) or (feed and feed.so_far())):
                 usage = partial_usage(request.texts(), served, self.size)
+                usage = usage and priced(usage, served, self.hosted, caller.prices)
             if usage:
                 lost(usage)
             raise
         finally:
             if budget.limits:
-                budget.settle(reserved, usage.total_tokens if usage else 0)
+                budget.settle(reserved, usage)
         return Generation(message, reply, usage, request.chars(), hit_budget=reply.cut_off and limit is not None)
+
+    def quote(self, request: Request, caller: Caller) -> Quote:
+        quote = Quote(request.likely_tokens(self.count))
+        if not caller.budget.caps:
+            return quote
+        money = self.money_quote(request.most_tokens(self.count), caller.prices)
+        return money._replace(prompt=quote.prompt, last=caller.last and not request.tools)
+
+    def money_quote(self, tokens: int, prices: PriceList) -> Quote:
+        return money_quote(tokens, self.hosted, service_tier_in(vars(self.model)), prices)
+
+    def reserve(self, request: Request, caller: Caller, most: int) -> Effects[tuple[Reservation, int | None]]:
+        """Take the call from the budget. With that comes the cap to send, unless the model's own will do."""
+        budget, dialect, quote = caller.budget, self.dialect, self.quote(request, caller)
+        if caller.last and request.tools:
+            # The answer will need all that this call reads.
+            budget.keep_back(quote)
+        if budget.caps and not dialect.cap and most == ASSUMED_CAP:
+            # Money is never left to a guess at how long a reply may be.
+            most = (self.model.profile or {}).get("max_output_tokens") or _LONGEST_REPLY
+            reserved = yield from budget.reserve(quote, budget.share(quote, most, caller.width))
+            return reserved, reserved.reply
+        reserved = yield from budget.reserve(quote, most)
+        if reserved.reply < (dialect.cap or ASSUMED_CAP):
+            return reserved, reserved.reply
+        room = max(reserved.reply, budget.reply_room(quote))
+        return reserved, room if not dialect.cap and dialect.takes_cap(room) else None
 
     def check_thinking(self, request: Request, message: AIMessage) -> None:
         """Warn, once, of a model that thinks when it is asked not to."""
@@ -264,11 +334,6 @@ class ModelClient:
         if self.model.custom_get_token_ids:
             return len(self.model.custom_get_token_ids(text))
         return self.model.count_tokens(text) if isinstance(self.model, Engine) else None
-
-    def _prompt_size(self, request: Request) -> int:
-        """An estimate that errs high, so that the budget holds."""
-        sizes = (len(text.encode()) // 3 if (n := self.count(text)) is None else n for text in request.texts())
-        return sum(size + 8 for size in sizes) + _ATTACHMENT_TOKENS * request.attachments()
 
     def _starts_in_reasoning(self, request: Request, caller: Caller) -> bool:
         """Whether the model's chat template opens the reasoning, so that only its end is marked."""

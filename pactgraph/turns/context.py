@@ -1,6 +1,6 @@
 """What a turn may look at: its graph, its node, its run, and the state as the turn began."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from pactgraph.document import Document, Documents, as_documents, deal
 from pactgraph.errors import InputError
 from pactgraph.ledger import Charge
 from pactgraph.message import PactMessage
+from pactgraph.models.prices.price_list import PriceList
 from pactgraph.protocols.base import Answering, EdgeProtocol, Route, labelled
 from pactgraph.protocols.labels import defuse_value
 from pactgraph.protocols.reply_format import Messages
@@ -25,7 +26,7 @@ from pactgraph.protocols.rules import TeamRules
 from pactgraph.task import TaskUpdate
 from pactgraph.tracing.spans import RunTrace
 from pactgraph.turns import prompt
-from pactgraph.turns.budget import Budget
+from pactgraph.turns.budget import Budget, Quote
 from pactgraph.turns.client import Caller
 from pactgraph.turns.streaming import AnswerStream
 
@@ -75,6 +76,8 @@ class NodeSpec:
     is_function: bool
     optional: bool
     """Whether the team goes on without it if it fails."""
+    closing: bool = False
+    """Whether this is the turn that a run is given for its answer, after the cap on its cost has stopped it."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,10 @@ class Opening:
     turns: tuple[Turn, ...]
     """What the team is shown, ending with its question."""
     width: int
+    last: bool
+    """Whether the outer turn is its run's last, under a cap on the cost."""
+    journal: "Journal" = field(default_factory=lambda: Journal())
+    """What the team then does. After a pause, its channel has earlier turns too."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +114,14 @@ class Journal:
     written: list[Turn] = field(default_factory=list)
     unfinished: dict[tuple[int, str, int], Unfinished] = field(default_factory=dict)
     """By the turn's place. An attempt that then succeeds, under a retry policy, takes over the charges."""
+    asked: bool = False
+    """Whether the run began with a question, and did not go on with an earlier one."""
+    ending: dict[str, Any] = field(default_factory=dict)
+    """Its `answer` and its `stop`, once it has them."""
+
+    def places(self) -> set[tuple[int, str, int]]:
+        """Those of the turns that this run has taken or begun."""
+        return {*(turn.place for turn in self.written), *self.unfinished}
 
 
 @dataclass(frozen=True)
@@ -124,6 +139,9 @@ class RunContext:
     """Whether it is nested in a team that was asked in a chat, so that its answer may reach a person."""
     outer_width: int
     """How many turns the teams around it take at once."""
+    prices: PriceList
+    last_turn: "Callable[[TurnContext], Quote] | None"
+    """What the prompt for the answer could cost by now, if the run has a cap on its cost."""
     journal: Journal = field(default_factory=Journal)
     answer: AnswerStream = field(default_factory=AnswerStream)
     shown: dict[tuple[str, bool], str] = field(default_factory=dict)
@@ -163,9 +181,12 @@ class TurnContext:
         check_readable(state["channel"])
         runtime.reset_durability(config)
         run.journal.channel = state["channel"]
-        if run.budget.limit:
-            run.budget.catch_up(state["channel"]._index.spent)
-        return cls(node, run, config, given, state, state["channel"], runtime.send_index(config))
+        context = cls(node, run, config, given, state, state["channel"], runtime.send_index(config))
+        if run.budget.own:
+            run.budget.catch_up(context.channel._index.spent, context.channel._index.paid)
+        if run.last_turn:
+            run.budget.keep_back(run.last_turn(context))
+        return context
 
     @property
     def name(self) -> str:
@@ -178,7 +199,15 @@ class TurnContext:
     @property
     def caller(self) -> Caller:
         run = self.run
-        return Caller(self.name, run.budget, run.trace, self.config, self.width, run.opened_by_template)
+        shared = run.opened_by_template, run.prices
+        return Caller(self.name, run.budget, run.trace, self.config, self.width, *shared, last=self.is_last)
+
+    @property
+    def is_last(self) -> bool:
+        """Whether this turn may use what a cap on the cost has kept back for the answer."""
+        if not self.run.budget.answers_under:
+            return False
+        return self.node.closing or (self.answering == "must" and self.graph.answer_ends_run and not self.branch)
 
     @cached_property
     def width(self) -> int:
@@ -200,6 +229,8 @@ class TurnContext:
         """Why this turn must not be taken, if it must not."""
         stop: Stop | None = self.state.get("stop")
         channel, stop_when = self.channel, self.graph.rules.stop_when
+        if self.node.closing:
+            return None
         if stop:
             return stop
         if stop_when and channel.turns_taken and stop_when(channel):
@@ -213,7 +244,7 @@ class TurnContext:
     @cached_property
     def answering(self) -> Answering:
         """Whether this turn is asked for the answer."""
-        if self.channel.turns_taken + 1 >= self.graph.turns:
+        if self.node.closing or self.channel.turns_taken + 1 >= self.graph.turns:
             return "must"
         if not (rule := self.graph.rules.may_answer):
             return self.node.answering
@@ -225,7 +256,7 @@ class TurnContext:
     @property
     def gives_the_answer(self) -> bool:
         """Whether an answer in this turn is the one that the user gets."""
-        return self.graph.answer_ends_run and not (self.branch or self.run.inner)
+        return (self.graph.answer_ends_run or self.node.closing) and not (self.branch or self.run.inner)
 
     @cached_property
     def dealt(self) -> dict[str, tuple[Document, ...]]:

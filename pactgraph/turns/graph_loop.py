@@ -1,5 +1,6 @@
 """An agent whose loop is a LangChain agent graph. It is watched from outside, and its messages stay private."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import aclosing, closing
 from functools import partial
@@ -25,13 +26,16 @@ from pactgraph.ledger import Usage
 from pactgraph.models.finish import check_finished
 from pactgraph.models.hosted import as_model_error
 from pactgraph.models.overflow import as_overflow
+from pactgraph.models.prices.table import HostedModel
 from pactgraph.models.truncation import check_read_whole
-from pactgraph.models.usage import read_reply, read_usage
+from pactgraph.models.usage import priced, read_reply, read_usage
 from pactgraph.protocols.reply import Reply
+from pactgraph.turns.budget import BudgetSpent, Quote
 from pactgraph.turns.client import Request
 from pactgraph.turns.context import TurnContext
 from pactgraph.turns.graph_tools import CALLS, GraphCalls, GraphTools, NoValidCall
 from pactgraph.turns.loop import AgentLoop, direct_reply
+from pactgraph.turns.meter import weight
 from pactgraph.turns.prompt import with_text
 from pactgraph.turns.streaming import AnswerFeed
 from pactgraph.turns.tool_results import CallResult
@@ -73,7 +77,7 @@ class GraphLoop(AgentLoop):
         if not (number := work.steps):
             yield from self._restore()
         work.steps += 1
-        self._calls.closing = request.closing
+        self._calls.closing, work.refused = request.closing, False
         if finished := work.journal.restored[f"pass {number}"]:
             self._carried |= finished[-1]["carried"]
             self._keep(finished[-1]["messages"])
@@ -102,9 +106,10 @@ class GraphLoop(AgentLoop):
         for call in self.tools.journal.restored["model"]:
             usage, read = Usage.model_validate(call["usage"]), set(call["read"])
             readings = [reading for reading in self._read_in(None) if reading.message.id in read]
-            self._meter.add(call["model"], usage, readings, call["chars"])
+            private = call.get("private", {}).items()
+            self._meter.add(call["model"], usage, readings, call["chars"], private=private, replayed=True)
             self._counted.add(call["id"])
-            self.tools.charge_again(usage.total_tokens)
+            self.tools.charge_again(usage)
 
     def _note(self, number: int, state: dict[str, Any], *, replied: bool) -> None:
         """A later pass, such as a repair, may yet pause. This one is then not made again."""
@@ -123,6 +128,8 @@ class GraphLoop(AgentLoop):
 
         def step(values: dict[str, Any]) -> None:
             # Between steps, where no middleware can take a limit for a failure and retry.
+            if self.tools.refused:
+                raise BudgetSpent
             if not state["messages"]:
                 asked.update(m.id for m in values["messages"] if isinstance(m, AIMessage) and m.tool_calls)
                 if not self.tools.journal.restored["paused"]:
@@ -137,7 +144,7 @@ class GraphLoop(AgentLoop):
                 raise _OutOfRounds
             else:
                 texts = Request([request.messages[0], *values["messages"]]).texts()
-                self.context.run.budget.check(sum(map(estimate_tokens, texts)))
+                self.context.run.budget.check(Quote(sum(map(estimate_tokens, texts)), last=self.context.is_last))
 
         def follow() -> None:
             with closing(graph.stream(given, config, stream_mode="values")) as stream:  # type: ignore[type-var]
@@ -181,23 +188,28 @@ class GraphLoop(AgentLoop):
 
     def _collect(self, callback: "_GraphCallback", request: Request, messages: Sequence[BaseMessage]) -> None:
         """Take the usage of one pass through the graph."""
-        model, self._schemas = "model", callback.schemas or self._schemas
+        model, self._schemas = HostedModel("model"), callback.schemas or self._schemas
         for call, reply, used in callback.finished:
-            model = call.model
-            self._count(model, reply, call.request, used)
+            model = call.hosted
+            self._count(model.name, reply, call.request, used)
         for message in messages:
             if isinstance(message, AIMessage) and message.id not in self._counted and (usage := read_usage(message)):
                 # A call of a process that was killed, or of a release that kept no journal.
-                self._count(message.response_metadata.get("model_name") or model, message, request, usage)
-                self.tools.charge_again(usage.total_tokens)
+                named = model._replace(name=message.response_metadata.get("model_name") or model.name)
+                usage = priced(usage, message, named, self.context.run.prices)
+                self._count(named.name, message, request, usage, replayed=True)
+                self.tools.charge_again(usage)
 
-    def _count(self, model: str, reply: AIMessage, request: Request, usage: Usage) -> None:
+    def _count(self, model: str, reply: AIMessage, request: Request, usage: Usage, *, replayed: bool = False) -> None:
         # Middleware may have trimmed or summarised the prompt, so only what is still in it was read.
         read, chars = self._read_in(request), request.chars()
-        self._meter.add(model, usage, read, chars)
+        private = Counter[str]()
+        for key, part in self._private_in(request, reply, rewritten=True):
+            private[key] += weight(part)
+        self._meter.add(model, usage, read, chars, private=private.items(), replayed=replayed)
         self._generated_tokens = usage.output_tokens
         self._counted.add(reply.id)
-        call = {"id": reply.id, "model": model, "usage": usage.model_dump(), "chars": chars}
+        call = {"id": reply.id, "model": model, "usage": usage.model_dump(), "chars": chars, "private": dict(private)}
         self.tools.journal.add("model", {**call, "read": [reading.message.id for reading in read]})
 
     def _keep(self, messages: Sequence[BaseMessage]) -> None:
@@ -235,7 +247,11 @@ class _GraphCallback(UsageCallback):
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if self.is_direct(kwargs.get("metadata") or {}):
-            super().on_chat_model_start(serialized, messages, run_id=run_id, **kwargs)
+            try:
+                super().on_chat_model_start(serialized, messages, run_id=run_id, **kwargs)
+            except BudgetSpent:
+                self.calls.work.refused = True
+                raise
             self.schemas = self.started[run_id].request.tools
             # pactgraph's own models already raise the errors that callers should see.
             if serialized["id"][0] != "pactgraph":
@@ -246,12 +262,12 @@ class _GraphCallback(UsageCallback):
         if call := self.started.get(run_id):
             super().on_llm_end(response, run_id=run_id)
             reply: AIMessage = response.generations[0][0].message  # type: ignore[union-attr,assignment]
-            check_finished(reply, call.provider, call.model)
-            check_read_whole(call.request.messages, reply, call.provider, call.model)
+            check_finished(reply, call.hosted.provider, call.hosted.name)
+            check_read_whole(call.request.messages, reply, call.hosted.provider, call.hosted.name)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if run_id in self._from_providers and run_id in self.started and not isinstance(error, PactError):
-            self.failed = self.started[run_id].model, error
+            self.failed = self.started[run_id].hosted.name, error
         super().on_llm_error(error, run_id=run_id)
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **kwargs: Any) -> None:

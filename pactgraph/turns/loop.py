@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from pactgraph.base.effects import Effects
 from pactgraph.document import Document
 from pactgraph.errors import ContextError, ModelError
-from pactgraph.ledger import Charge, Reading, Usage
+from pactgraph.ledger import RESULT, TASK_STATE, Charge, Reading, Usage
 from pactgraph.models.overflow import as_overflow
 from pactgraph.models.usage import read_reply
 from pactgraph.protocols import history
@@ -26,6 +26,7 @@ from pactgraph.turns.budget import BudgetSpent
 from pactgraph.turns.client import Generation, ModelClient, Request
 from pactgraph.turns.context import TurnContext
 from pactgraph.turns.meter import Meter
+from pactgraph.turns.prompt import ATTACHMENT_CHARS
 from pactgraph.turns.shrinking import RequestParts
 from pactgraph.turns.streaming import AnswerFeed
 from pactgraph.turns.tool_results import extended, text_of
@@ -77,6 +78,8 @@ class AgentLoop(ABC):
         """Whether the latest reply was cut off by the end of the context."""
         self._shortened: tuple[Sequence[BaseMessage], int] = (), 0
         """What stands for the start of the exchange with the tools, and for how many of its messages."""
+        self._results_as_text: list[tuple[str, str | int]] = []
+        """The tools' results, once they go to the model as text, each under its key in `Charge.sources`."""
 
     def run(self, reply_format: ReplyFormat, rounds: int, feed: AnswerFeed | None) -> Effects[Reply | None]:
         """The reply, or None if `rounds` rounds of tool calls brought none."""
@@ -92,14 +95,20 @@ class AgentLoop(ABC):
 
     def follow_up(self, reply_format: ReplyFormat, ask: str, *, faulty: Reply | None = None) -> Effects[Reply]:
         """A request with a form, and so without tools. Their results go in as text, which every provider accepts."""
-        results = [f"Your tool {each.title} returned:\n{defuse(each.text)}" for each in reply_format.view.tool_results]
+        returned = reply_format.view.tool_results
+        results = [f"Your tool {each.title} returned:\n{defuse(each.text)}" for each in returned]
         generated = self._generated_tokens
 
         def attempt() -> Effects[Reply]:
             *messages, last = self.window.prompt.messages
             media = self.tools.media if self.window.results_room is None else []
             left_out = [_MEDIA_LEFT_OUT] if len(media) < len(self.tools.media) else []
-            closing = "\n\n".join([*self.window.tool_results(results), *left_out, ask])
+            shown = self.window.tool_results(results)
+            closing = "\n\n".join([*shown, *left_out, ask])
+            # Where some are left out, they are the oldest.
+            keys = [RESULT + each.title for each in reversed(returned)]
+            self._results_as_text = list(zip(keys, reversed(shown), strict=False))
+            self._results_as_text += [(key, ATTACHMENT_CHARS * len(media)) for key in keys[:1]]
             if faulty:
                 asked = HumanMessage([{"type": "text", "text": closing}, *media] if media else closing)
                 messages += [last, AIMessage(faulty.text or "(nothing)"), asked]
@@ -130,7 +139,7 @@ class AgentLoop(ABC):
             charges=(*self._meter.charges(), *(each for spent in list(self.tools.spent.values()) for each in spent)),
             readings=self._meter.readings(),
             generated_tokens=self._generated_tokens,
-            out_of_budget=self._out_of_budget,
+            out_of_budget=self._out_of_budget or self.tools.out_of_budget,
             call_counts=self._call_counts,
             tool_results=self.tools.results,
             update=self.tools.update,
@@ -185,6 +194,16 @@ class AgentLoop(ABC):
         texts = request.texts()
         return [reading for reading in readings if any(reading.text in text for text in texts)]
 
+    def _private_in(self, request: Request, reply: AIMessage | None, *, rewritten: bool) -> list[tuple[str, str | int]]:
+        """A request's private input by source. If it was `rewritten`, only what is still in it counts."""
+        parts = [*self.window.prompt.private, (TASK_STATE, self.window.snapshot), *self._results_as_text]
+        if rewritten:
+            whole = "\n".join(request.texts())
+            parts = [(key, part) for key, part in parts if isinstance(part, int) or part in whole]
+        parts += [(RESULT + call["name"], 0) for call in (reply.tool_calls if reply else ())]
+        on_edges = {reading.text for reading in self.tools.readings}
+        return [*parts, *(pair for pair in request.tool_parts() if pair[1] not in on_edges)]
+
     def _fitted(
         self, attempt: Callable[[], Effects[Reply | None]], parts: Callable[[], RequestParts], *, looping: bool
     ) -> Effects[Reply | None]:
@@ -197,6 +216,10 @@ class AgentLoop(ABC):
                 reply = yield from attempt()
             except BudgetSpent:
                 self._out_of_budget = True
+                # The last turn under a cap on the cost had better read less than not answer.
+                final = self.context.is_last and not (looping and self._signatures)
+                if final and self._shrink(sent := parts(), [sent.removable // 2, 0]):
+                    continue
                 raise
             except Exception as error:
                 overflow = _overflow(error, folds)
@@ -311,8 +334,8 @@ class ModelLoop(AgentLoop):
         if self._replies < len(earlier := journal.restored["reply"]):
             message, usage, chars = earlier[self._replies]
             generation = Generation(message, read_reply(message), Usage.model_validate(usage), chars, hit_budget=False)
-            self._count(request, generation)
-            self.tools.charge_again(generation.usage.total_tokens)
+            self._count(request, generation, replayed=True)
+            self.tools.charge_again(generation.usage)
         else:
             journal.moved_on = True
             try:
@@ -336,12 +359,17 @@ class ModelLoop(AgentLoop):
         self._count(request, generation)
         return generation
 
-    def _charge(self, request: Request, usage: Usage, chars: int = 0) -> None:
+    def _charge(
+        self, request: Request, usage: Usage, made: Generation | None = None, *, replayed: bool = False
+    ) -> None:
         read = self._read_in(request if self._shortened[1] or self._rewriter else None)
-        self._meter.add(self._client.name, usage, read, chars or request.chars(), self._client.count)
+        client, private = self._client, self._private_in(request, made.message if made else None, rewritten=False)
+        self._meter.add(
+            client.name, usage, read, made.chars if made else request.chars(), client.count, private, replayed=replayed
+        )
 
-    def _count(self, request: Request, generation: Generation) -> None:
-        self._charge(request, generation.usage, generation.chars)
+    def _count(self, request: Request, generation: Generation, *, replayed: bool = False) -> None:
+        self._charge(request, generation.usage, generation, replayed=replayed)
         self._squeezed = self._client.squeezed(generation)
         self._generated_tokens = generation.usage.output_tokens
         self._out_of_budget |= generation.hit_budget

@@ -9,13 +9,19 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import SystemMessage
 from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 from langgraph.pregel import Pregel
 
 from pactgraph.base.effects import Blocking, Effects, arun, run
+from pactgraph.models.finish import is_cut_off
 from pactgraph.models.hosted import mark_stable
+from pactgraph.turns.budget import BudgetSpent, Reservation
 from pactgraph.turns.client import ModelClient, Request
 from pactgraph.turns.graph_loop import REQUEST
+from pactgraph.turns.quote import ASSUMED_CAP
+from pactgraph.turns.tools import WORK, ToolWork
+from pactgraph.turns.usage_callback import reserved_already
 
 
 def agent_graph(
@@ -36,7 +42,7 @@ class PactInstructions(AgentMiddleware[Any, Any, Any]):
 
 
 class PactSettings(AgentMiddleware[Any, Any, Any]):
-    """Innermost: the form, the thinking mode and caching, for whichever model the middleware chose."""
+    """Innermost: the form, the thinking mode, caching and the cap, for whichever model the middleware chose."""
 
     def __init__(self, client: ModelClient) -> None:
         self.client = client
@@ -57,13 +63,42 @@ class PactSettings(AgentMiddleware[Any, Any, Any]):
             call = _with_breakpoint(call, request)
         messages: list[Any] = client.dialect.written(call.messages)
 
-        def attempt(model: BaseChatModel, _: Any) -> Effects[Any]:
-            sent = call.override(model=model, messages=messages, model_settings={**options, **call.model_settings})
+        def attempt(model: BaseChatModel, capped: dict[str, Any]) -> Effects[Any]:
+            settings = {**options, **call.model_settings, **capped}
+            sent = call.override(model=model, messages=messages, model_settings=settings)
             return (yield Blocking(lambda: handler(sent), lambda: handler(sent)))
 
-        response = yield from client.dialect.call(attempt, thinking=request.thinking)
+        work: ToolWork = get_config()["configurable"][WORK]
+        budget = work.context.run.budget
+        reserved, cap = (yield from _reserve(client, call, request, work)) if budget.caps else (Reservation(), None)
+        token = reserved_already.set(True)
+        try:
+            response = yield from client.dialect.call(attempt, thinking=request.thinking, cap=cap)
+        finally:
+            reserved_already.reset(token)
+            # The callback has counted what it used.
+            budget.settle(reserved, None)
+        work.out_of_budget |= cap is not None and cap < _own_cap(client, call) and is_cut_off(response.result[0])
         client.check_thinking(request, response.result[0])
         return response
+
+
+def _own_cap(client: ModelClient, call: ModelRequest[Any]) -> int:
+    return call.model_settings.get(client.dialect.cap_field or "") or client.dialect.cap or ASSUMED_CAP
+
+
+def _reserve(
+    client: ModelClient, call: ModelRequest[Any], asked: Request, work: ToolWork
+) -> Effects[tuple[Reservation, int]]:
+    """For the request as the user's middleware left it."""
+    messages = [*filter(None, [call.system_message]), *call.messages]
+    request = replace(asked, messages=messages, tools=[*map(convert_to_openai_tool, call.tools)])
+    try:
+        reserved, _ = yield from client.reserve(request, work.context.caller, _own_cap(client, call))
+    except BudgetSpent:
+        work.refused = True
+        raise
+    return reserved, reserved.reply
 
 
 def _with_breakpoint(call: ModelRequest[Any], request: Request) -> ModelRequest[Any]:

@@ -10,6 +10,7 @@ from pactgraph.base.diff import differences
 from pactgraph.base.text import cached_by_size
 from pactgraph.channel import Turn
 from pactgraph.document import Document
+from pactgraph.ledger import DOCUMENT, INSTRUCTIONS, QUESTION
 from pactgraph.message import OUTER, USER, PactMessage
 from pactgraph.protocols.base import EdgeProtocol
 from pactgraph.protocols.labels import defuse, defuse_value
@@ -23,6 +24,10 @@ CALL_TOOLS_FIRST = (
 TOOLS_ARE_OVER = "You have used all your tool calls for this turn. Reply with what you have."
 CALLS_LEFT_OUT = "(Your earlier tool calls in this turn took effect, but were left out to fit your context.)"
 
+ATTACHMENT_TOKENS = 1600
+"""About what providers charge for a large image."""
+ATTACHMENT_CHARS = 4 * ATTACHMENT_TOKENS
+
 _SHOWN_FILE_CHARS = 4000
 
 Exchanges = dict[tuple[str, str, str], tuple[HumanMessage, AIMessage]]
@@ -34,6 +39,8 @@ class Prompt:
     messages: list[BaseMessage]
     parts: list[tuple[Turn, PactMessage, str]] = field(default_factory=list)
     """Each agent's message in the prompt, with the text that stands for it. Everything else is private input."""
+    private: list[tuple[str, str | int]] = field(default_factory=list)
+    """The system prompt, the documents and the questions, each under its key in `Charge.sources`."""
     stable: int = 0
     """The length of the documents, with which the first user message starts."""
 
@@ -53,18 +60,22 @@ def build_prompt(
     *,
     replay: bool,
     made: Exchanges,
+    question_last: bool = False,
 ) -> Prompt:
     """With `replay`, the reader's own messages stand as its earlier replies, each after the words that asked for it.
 
-    Peers' messages share one user turn, as some chat templates insist that roles alternate.
+    Peers' messages share one user turn, as some chat templates insist that roles alternate. With
+    `question_last`, the latest question ends the prompt, where a model heeds best what it asks of the answer.
     """
     prompt = Prompt([_system_message(system)])
     blocks = [render_document(document) for document in documents]
+    prompt.private += [(INSTRUCTIONS, system), *zip(document_keys(reader, documents), blocks, strict=True)]
     attached: list[dict[str, Any]] = []
     prompt.stable = len("\n\n".join(blocks))
     if replay:
         # What a teammate wrote in parallel with the reader came after the reader's reply, as far as it could know.
         selected = sorted(selected, key=lambda pair: (pair[0].number, pair[0].sender != reader))
+    asked = [message for _, message in selected if message.sender == USER][-1:] if question_last else []
     for turn, message in selected:
         own = replay and turn.sender == reader
         text = show(message, own)
@@ -73,10 +84,15 @@ def build_prompt(
             prompt.messages += made.get(key) or made.setdefault(key, (_from_user(key[1], attached), AIMessage(key[2])))
             blocks, attached = [], []
         else:
-            blocks.append(text)
+            if asked and message is asked[0]:
+                closing = [*closing, text]
+            else:
+                blocks.append(text)
             attached += message.attachments
         if message.sender != USER:
             prompt.parts.append((turn, message, text))
+        else:
+            prompt.private += [(QUESTION, text), *[(QUESTION, ATTACHMENT_CHARS)] * len(message.attachments)]
     prompt.messages.append(_from_user("\n\n".join(filter(None, [*blocks, *closing])), attached))
     return prompt
 
@@ -93,6 +109,11 @@ def with_text(message: BaseMessage, text: str) -> HumanMessage:
 @cached_by_size(1_000_000)
 def _system_message(text: str) -> SystemMessage:
     return SystemMessage(text)
+
+
+def document_keys(holder: str, documents: Sequence[Document]) -> list[str]:
+    """For `Charge.sources`. The pages and rows of one file are one source."""
+    return [DOCUMENT + (each.title or f"{holder}'s document {n}") for n, each in enumerate(documents, 1)]
 
 
 def render_document(document: Document) -> str:

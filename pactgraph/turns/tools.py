@@ -23,7 +23,7 @@ from pactgraph.base.effects import Effects
 from pactgraph.base.text import well_formed
 from pactgraph.document import Document
 from pactgraph.errors import InputError
-from pactgraph.ledger import Charge, Reading, seen_from_outside
+from pactgraph.ledger import Charge, Reading, Usage, seen_from_outside
 from pactgraph.message import PactMessage
 from pactgraph.task import TaskState, TaskUpdate, apply_updates
 from pactgraph.turns import mending
@@ -86,6 +86,8 @@ class ToolWork:
     """The replies of agents that were called as tools. Each is an edge on the ledger."""
     spent: dict[str, list[Charge]] = field(default_factory=partial(defaultdict, list))
     """What each call spent on models, by its key."""
+    called: set[str] = field(default_factory=set)
+    """The keys of the calls that were made now, and not before a pause."""
     update: TaskUpdate | None = None
     state: dict[str, Any] = field(default_factory=dict)
     to_reduce: list[tuple[str, Any]] = field(default_factory=list)
@@ -94,6 +96,10 @@ class ToolWork:
     lock: threading.Lock = field(default_factory=threading.Lock)
     steps: int = 0
     """How many inner graphs the turn has begun. A resumed turn counts them again, and so finds the one that paused."""
+    refused: bool = False
+    """Whether the cap refused a call in the agent's graph. Middleware may have taken that for a failure."""
+    out_of_budget: bool = False
+    """Whether the cap cut off a reply there."""
     journal: TurnJournal = field(init=False)
     """Set by `open`, which a turn without tools or middleware never calls."""
 
@@ -104,16 +110,12 @@ class ToolWork:
         self.journal = TurnJournal(self.context.config)
         yield from self.journal.open()
         for key, charges in self.journal.restored["spent"]:
-            self.spent[key] += map(Charge.model_validate, charges)
-        self.charge_again(sum(charge.usage.total_tokens for charges in self.spent.values() for charge in charges))
+            self.spent[key] += (Charge.model_validate({**each, "replayed": True}) for each in charges)
+        self.charge_again(sum((charge.usage for charges in self.spent.values() for charge in charges), Usage()))
 
-    def charge_again(self, tokens: int) -> None:
+    def charge_again(self, usage: Usage) -> None:
         """Take from the budget what was paid before a pause. A calling tool does that for the teams around it."""
-        budget = self.context.run.budget
-        if WORK in self.context.config["configurable"]:
-            budget.catch_up(budget.spent + tokens)
-        else:
-            budget.settle(0, tokens)
+        self.context.run.budget.spend(usage, own_only=WORK in self.context.config["configurable"])
 
     def seen_state(self) -> dict[str, Any]:
         """The team's state, with what this turn's tools have written so far."""
@@ -208,7 +210,9 @@ class ToolWork:
             self.add_update(message.update or _NO_UPDATE)
             self.readings.append(Reading(message, result.message.text, new=True))
             # Its own account takes the place of what was overheard.
-            self.spent[key] = [seen_from_outside(Charge.model_validate(each), (), call) for each in artifact["charges"]]
+            earlier = {"replayed": True} if key not in self.called else {}
+            own = (Charge.model_validate({**each, **earlier}) for each in artifact["charges"])
+            self.spent[key] = [seen_from_outside(charge, (), call) for charge in own]
             self.context.run.trace.wrote(self.context.span, [message])
 
     def add_update(self, artifact: Any) -> None:
@@ -230,6 +234,7 @@ def traced(work: ToolWork, key: str, request: Any, execute: Callable[[Any], Any]
         tool = request.tool
         return execute(request.override(tool=callable_from_sync(tool)) if may_be_async_only(tool) else request)
 
+    work.called.add(key)
     context.emit(type="tool_call", tool=call["name"], arguments=call["args"])
     with trace.within(trace.start_tool(context.name, call["name"], call["id"], call["args"], context.span)) as span:
         usage = UsageCallback(context, call["name"], span)

@@ -33,7 +33,7 @@ from pactgraph.base.text import describe, printable
 from pactgraph.channel import Failure, Stop, Turn
 from pactgraph.document import Document
 from pactgraph.errors import ContextError, InputError
-from pactgraph.ledger import Reading
+from pactgraph.ledger import Reading, cost_of
 from pactgraph.message import USER, PactMessage
 from pactgraph.protocols.base import EdgeProtocol, TurnView
 from pactgraph.protocols.numbered import Numbered, Numbering
@@ -161,7 +161,7 @@ def read(
     # A growing window shows every message but no snapshot of the task, which is where others see the conflicts.
     own_conflicts = [each for each in channel.task.conflicts if window.growing and context.name in each.authors]
     asks = [*map(prompt.render_conflict, own_conflicts), task, decisions.ask if decisions else ""]
-    asks += [prompt.CALL_TOOLS_FIRST] if agent.has_tools else []
+    asks += [prompt.CALL_TOOLS_FIRST] if agent.has_tools and not context.node.closing else []
     asks.append(inquiry.ask(reply_format) if inquiry else reply_format.ask())
     system = prompt.system_text(context.name, list(spec.teammates), agent.instructions, reply_format.instructions())
     window = replace(window, system=system, documents=view.documents, ask="\n\n".join(filter(None, asks)))
@@ -178,7 +178,7 @@ def think(
 
     def ask(reply_format: ReplyFormat) -> Effects[tuple[Reply, ReplyFormat]]:
         feed = _answer_feed(context, reply_format, inquiry)
-        reply = yield from loop.run(reply_format, spec.agent.max_tool_rounds, feed)
+        reply = yield from _with_tools(spec.agent, context, loop, reply_format, feed)
         if results := tuple(loop.tools.results):
             reply_format = replace(reply_format, view=replace(reply_format.view, tool_results=results))
         return reply or (yield from loop.follow_up(reply_format, prompt.TOOLS_ARE_OVER)), reply_format
@@ -196,6 +196,19 @@ def think(
             request = route.protocol.rewrite_prompt(reply_format.as_read_by(route.protocol, final), reply_format.view)
             rewritten[route.protocol] = (yield from loop.ask_other(client, request)) or final
     return Thought(Replies(first, final, rewritten, streamed), reply_format, loop.outcome())
+
+
+def _with_tools(
+    agent: Agent, context: TurnContext, loop: AgentLoop, reply_format: ReplyFormat, feed: AnswerFeed | None
+) -> Effects[Reply | None]:
+    """None if it must be asked again without them, as the last turn is when they have used up the money."""
+    if not (context.is_last and agent.has_tools):
+        return (yield from loop.run(reply_format, agent.max_tool_rounds, feed))
+    try:
+        reply = yield from loop.run(reply_format, 0 if context.node.closing else agent.max_tool_rounds, feed)
+    except BudgetSpent:
+        return None
+    return None if reply and reply.cut_off and loop.outcome().out_of_budget else reply
 
 
 def _answer_feed(context: TurnContext, reply_format: ReplyFormat, inquiry: Inquiry | None) -> AnswerFeed | None:
@@ -309,13 +322,15 @@ def sign(
         place = {"id": f"{turn.id}/{n}" if n else turn.id, "turn": turn.number, "sender": turn.sender}
         signed.append(message.model_copy(update={**place, "to": route.readers, "protocol": route.protocol.name}))
     trace.wrote(context.span, signed)
-    trace.read(turn.sender, readings)
+    trace.read(turn.sender, readings, turn.charges)
+    trace.spent(context.span, turn.charges)
     context.emit(
         type="turn",
         turn=turn.number,
         messages=[message.model_dump(mode="json") for message in signed],
         input_tokens=sum(charge.usage.input_tokens for charge in turn.charges),
         output_tokens=sum(charge.usage.output_tokens for charge in turn.charges),
+        cost=cost_of(turn.charges),
         **({"decisions": [each.model_dump(mode="json") for each in turn.decisions]} if turn.decisions else {}),
     )
     turn = turn.model_copy(update={"messages": tuple(signed)})

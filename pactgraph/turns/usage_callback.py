@@ -14,22 +14,27 @@ from langchain_core.outputs import LLMResult
 from opentelemetry.trace import Span
 
 from pactgraph.base.text import estimate_tokens
-from pactgraph.ledger import Charge, Usage
+from pactgraph.ledger import RESULT, Charge, Usage
 from pactgraph.models.finish import served_before
-from pactgraph.models.usage import estimate_usage, partial_usage, read_usage
+from pactgraph.models.prices.table import HostedModel
+from pactgraph.models.usage import estimate_usage, partial_usage, priced, read_usage, service_tier_in, url_in
+from pactgraph.turns.budget import BudgetSpent, Reservation
 from pactgraph.turns.client import Request
 from pactgraph.turns.context import TEAM, TurnContext
+from pactgraph.turns.quote import ASSUMED_CAP, money_quote
 
 _listener: ContextVar["UsageCallback | None"] = ContextVar("pactgraph_usage", default=None)
+reserved_already: ContextVar[bool] = ContextVar("pactgraph_reserved", default=False)
+"""Whether pactgraph's own middleware has taken the call that is starting from the budget."""
 
 
 @dataclass(frozen=True)
 class StartedCall:
-    provider: str
-    model: str
+    hosted: HostedModel
     request: Request
     span: Span | None
     """None for a call by a team in a tool, which makes its own spans and draws on the budget itself."""
+    reserved: Reservation
 
 
 class UsageCallback(BaseCallbackHandler):
@@ -39,6 +44,8 @@ class UsageCallback(BaseCallbackHandler):
 
     def __init__(self, context: TurnContext, name: str, span: Span) -> None:
         self.context, self.name, self.span, self.trace = context, name, span, context.run.trace
+        # Only an error from here can stop a call that would go past the cap.
+        self.raise_error |= bool(context.run.budget.caps)
         self.started: dict[UUID, StartedCall] = {}
         self.finished: list[tuple[StartedCall, AIMessage, Usage]] = []
 
@@ -55,7 +62,14 @@ class UsageCallback(BaseCallbackHandler):
     def charges(self) -> list[Charge]:
         """For a tool. All of its input is private, which is as exact as a tokenizer's split."""
         return [
-            Charge(agent=self.name, model=call.model, usage=usage, private_tokens=usage.input_tokens, split="tokenizer")
+            Charge(
+                agent=self.name,
+                model=call.hosted.name,
+                usage=usage,
+                private_tokens=usage.input_tokens,
+                split="tokenizer",
+                sources={RESULT + self.name: usage.input_tokens},
+            )
             for call, _, usage in self.finished
         ]
 
@@ -68,11 +82,26 @@ class UsageCallback(BaseCallbackHandler):
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[BaseMessage]], *, run_id: UUID, metadata: Any = None, **kwargs: Any
     ) -> None:
-        metadata, tools = metadata or {}, (kwargs.get("invocation_params") or {}).get("tools") or ()
+        metadata, settings = metadata or {}, {**serialized.get("kwargs", {}), **(kwargs.get("invocation_params") or {})}
         provider, model = metadata.get("ls_provider") or "", metadata.get("ls_model_name") or "model"
-        direct = self.is_direct(metadata)
+        hosted, request = (
+            HostedModel(model, provider, url_in(settings)),
+            Request(messages[0], settings.get("tools") or ()),
+        )
+        direct, reserved = self.is_direct(metadata), Reservation()
+        if direct and self.context.run.budget.caps and not reserved_already.get():
+            reserved = self._reserve(hosted, request, service_tier_in(settings), metadata.get("ls_max_tokens"))
         span = self.trace.start_chat(self.name, provider, model, messages[0], self.span) if direct else None
-        self.started[run_id] = StartedCall(provider, model, Request(messages[0], tools), span)
+        self.started[run_id] = StartedCall(hosted, request, span, reserved)
+
+    def _reserve(self, hosted: HostedModel, request: Request, service_tier: str, cap: int | None) -> Reservation:
+        """A callback can neither shorten a reply nor wait, so the whole call must fit now."""
+        run, cap = self.context.run, cap or ASSUMED_CAP
+        quote = money_quote(request.most_tokens(lambda text: None), hosted, service_tier, run.prices)
+        last = self.context.node.closing and self.name == self.context.name
+        if not (reserved := run.budget.try_to_reserve(quote._replace(last=last), cap, cap)):
+            raise BudgetSpent
+        return reserved
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if not (call := self.started.pop(run_id, None)):
@@ -88,14 +117,17 @@ class UsageCallback(BaseCallbackHandler):
             return
         if (served := served_before(error)) and (usage := partial_usage(call.request.texts(), served, estimate_tokens)):
             self._count(call, served, usage)
+        else:
+            self.context.run.budget.settle(call.reserved, None)
         if call.span is not None:
             self.trace.finish(call.span, error)
 
     def _count(self, call: StartedCall, message: AIMessage, usage: Usage) -> None:
+        usage = priced(usage, message, call.hosted, self.context.run.prices)
         self.finished.append((call, message, usage))
         if call.span is not None:
-            self.context.run.budget.settle(0, usage.total_tokens)
-            self.trace.replied(call.span, call.provider, call.model, message, usage)
+            self.context.run.budget.settle(call.reserved, usage)
+            self.trace.replied(call.span, call.hosted.provider, call.hosted.name, message, usage)
 
 
 @cache

@@ -115,7 +115,11 @@ class Window:
         name, closing, made = self.context.name, [snapshot, self.ask], self.context.run.exchanges
         # Shown its own message as its earlier reply, a model would copy sentences in place of naming them.
         replay = self.growing and not (self.renumbered or name in self.context.graph.chosen_from)
-        return build_prompt(name, self.system, self.documents, selected, show, closing, replay=replay, made=made)
+        # Such an agent's prompts do not grow at the end in any case.
+        last = name in self.context.graph.chosen_from and bool(self.documents or self.renumbered)
+        return build_prompt(
+            name, self.system, self.documents, selected, show, closing, replay=replay, made=made, question_last=last
+        )
 
 
 def _question(message: PactMessage, clip: int) -> str:

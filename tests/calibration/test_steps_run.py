@@ -151,7 +151,7 @@ def test_other_settings_and_later_or_damaged_files(run, tmp_path, caplog):
     assert "is damaged" in caplog.text
     assert len(run(step_samples, limit=2)) == 2
     index = json.loads((results.folder / "steps.json").read_text())
-    for change, said in [({"version": 2}, "Upgrade pactgraph"), ({"arms": {}}, "'arms' is wrong")]:
+    for change, said in [({"version": 3}, "Upgrade pactgraph"), ({"arms": {}}, "'arms' is wrong")]:
         (results.folder / "steps.json").write_text(json.dumps(index | change))
         with pytest.raises(InputError, match=said):
             read_samples(results.folder)

@@ -264,7 +264,7 @@ def test_a_damaged_run_is_made_again_and_a_newer_folder_is_refused():
     results = evaluate(dataset(2), "solo", model=model, out="out")
     results.path(results.rows[0]).write_text("")
     assert (evaluate(dataset(2), "solo", model=model, out="out").teams[0].n, len(model.requests)) == (2, 3)
-    Path("out/results.json").write_text('{"format": "pactgraph.results", "version": 2}')
+    Path("out/results.json").write_text('{"format": "pactgraph.results", "version": 3}')
     with pytest.raises(InputError, match="Upgrade"):
         evaluate(dataset(2), "solo", model=model, out="out")
 

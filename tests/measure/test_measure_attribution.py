@@ -280,7 +280,9 @@ def test_reasoning_is_not_stored_even_if_the_app_passes_it_on(reply):
 
 def test_each_text_of_a_long_history_is_searched_once(monkeypatch):
     searched, find = [], index.TextIndex.find
-    monkeypatch.setattr(index.TextIndex, "find", lambda self, text, **k: searched.append(text) or find(self, text, **k))
+    monkeypatch.setattr(
+        index.TextIndex, "find", lambda self, text, **k: searched.append((id(self), text)) or find(self, text, **k)
+    )
 
     def talk(state):
         n = len(state["messages"])

@@ -7,10 +7,12 @@ import pytest
 import pactgraph
 
 TEMPLATE = "agents * model protocol history turns budget selector checkpointer name keep_going store context_schema"
+TEMPLATE += " max_cost prices"
 SIGNATURES = {
     "Agent": "name instructions * model tools documents history result_type middleware description max_tool_rounds "
     "max_tool_result reading_budget retriever reader_model",
-    "PactGraph": "state_schema context_schema * model protocol history turns budget selector rules keep_going",
+    "PactGraph": "state_schema context_schema * model protocol history turns budget selector rules keep_going "
+    "max_cost prices",
     "TeamRules": "* may_answer stop_when choose_answer answer_ends_run",
     "Pact": "fields * shortlist cutoff",
     "Summary": "model",
@@ -28,9 +30,12 @@ SIGNATURES = {
     "write_report": "runs path * prices currency",
     "Prices": "* input output cached cache_write",
     "preset": "name * documents model template protocol history turns early_stop budget selector checkpointer "
-    "keep_going store context_schema reading_budget reader_model pooled",
+    "keep_going store context_schema reading_budget reader_model pooled max_cost prices",
     "enable_tracing": "url * format content agent_services ui",
-    "evaluate": "dataset teams * data model limit seeds concurrency out progress paper ray",
+    "evaluate": "dataset teams * data model limit seeds concurrency out progress paper ray "
+    "judge rubric scorers rescore prices documents",
+    "save_runs": "folder * tags text",
+    "Spend": "paths * since until prices currency",
     "rewrite_history": "messages * mode keep keep_tools",
     "HistoryMiddleware": "* mode keep keep_tools",
     "diagnose": "dataset * data sender receiver stronger stronger_sender replay recode budgets message_budget "
@@ -48,14 +53,14 @@ ATTRIBUTES = {
     "unread skipped",
     "Policy": "rules message_tokens thrift models stronger notes load save",
     "Measure": "ledger run",
-    "Ledger": "usage edges agents models split",
+    "Ledger": "usage edges agents models split sources cost",
     "TaskState": "plan files conflicts",
     "TaskUpdate": "plan edits settle",
     "Step": "id text status",
     "Edit": "path old new original encoding executable",
     "Workspace": "folder tools files diff apply copy",
     "Document": "title text place first_line continues label from_file from_path",
-    "Run": "team answer stop error channel of load save to_json",
+    "Run": "team answer stop error channel time tags resumed of load save to_json",
     "EdgeProtocol": "name thinking model instructions form rewrite_prompt project forward render",
     "ScriptedModel": "script requests requests_by",
     "Team": "invoke ainvoke stream astream get_state",

@@ -24,11 +24,11 @@ from pactgraph import (
     dialogue,
     pipeline,
 )
+from pactgraph.base.amounts import compact, money
 from pactgraph.channel import Channel, Turn
 from pactgraph.cli import main
 from pactgraph.protocols import history
 from pactgraph.report import Prices, write_report
-from pactgraph.report.amounts import compact, money
 from pactgraph.report.received import receipts
 
 
@@ -239,11 +239,11 @@ def test_each_kind_of_token_has_its_own_price(command):
     assert edges == {"a": pytest.approx((0.0009, 0.0027)), "b": pytest.approx((0.6 * 0.0075, 1.8 * 0.0075))}
     assert command("run.json", "-o", "r.html", *prices) == (
         0,
-        "run: 2,150 tokens, $0.0136. Costliest edge: a → b, 900 tokens read.\n",
+        "run: 2,150 tokens, $0.0136. Costliest edge: b → a, 600 tokens read.\n",
         "Wrote r.html\n",
     )
     text = Page(Path("r.html").read_text(encoding="utf-8")).text
-    assert "In money it is b → a, at $0.00450." in text
+    assert "b → a600 tokens read ($0.00450)" in text
     assert "a|$0.00300|$0.000500|$0.00400|$0.00500|$0.0125|" in text
 
 
@@ -263,8 +263,8 @@ def test_a_model_with_no_price_is_not_free(command, report):
         None,
     )
     text = report(two_models(), prices={"big": Prices(input=10, output=10)}, currency="EUR").text
-    assert "0.0110 EUR + unpriced" in text
-    assert "b|unpriced|unpriced|unpriced|unpriced|unpriced|" in text
+    assert "0.0110 EUR + unknown" in text
+    assert "b|unknown|unknown|unknown|unknown|unknown|" in text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

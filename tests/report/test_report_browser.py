@@ -1,13 +1,15 @@
 """The report in real Chromium. Any request beyond the page's own file, and any console error, fails a test."""
 
+import runpy
 import shutil
 from itertools import combinations
 
 import planted_steps
 import pytest
+from folders import ROOT
 from sample_runs import SPELLED, crowd, edited, hostile, question, run_of, talk
 
-from pactgraph import PactMessage, Run, diagnose
+from pactgraph import Agent, PactMessage, Run, ScriptedModel, Spend, diagnose, pipeline
 from pactgraph.channel import Turn
 from pactgraph.report import Prices, write_report
 
@@ -158,3 +160,26 @@ def test_a_diagnosis_shows_every_column_on_a_small_laptop(visit, tmp_path):
     page = visit(write_report(found, tmp_path / "diagnosis.html"), width=1024)
     hidden = page.eval_on_selector_all(".scroll", "all => all.map(each => each.scrollWidth - each.clientWidth)")
     assert hidden == [0, 0, 0]
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_spend_page_leads_from_a_source_to_its_runs(visit, tmp_path, width):
+    runpy.run_path(str(ROOT / "examples/week.py"))["play"](tmp_path / "runs")
+    attack = "<img src=x onerror=alert(1)></svg><script>alert(2)</script>"
+    agent = Agent("a", documents={attack: "A ship sailed. " * 300})
+    out = pipeline([agent], model=ScriptedModel("Hi", model_name="gpt-6-sol"), protocol="full").invoke(
+        {"question": attack}
+    )
+    Run.of(out, team=attack).model_copy(update={"tags": (attack,)}).save(tmp_path / "runs" / "<b>.json")
+    page = visit(write_report(Spend(tmp_path / "runs"), tmp_path / "spend.html"), width)
+    assert (page.locator("svg.days .column").count(), page.locator("img, script").count(), overflow(page)) == (8, 0, 0)
+    assert attack in page.locator("#by-tag").inner_text()
+    page.locator("#by-source tbody a").first.click()
+    behind = page.locator("#source-0")
+    assert behind.is_visible()
+    question = behind.locator("tbody td").nth(1).inner_text()
+    behind.locator("tbody a").first.click()
+    run = page.locator(":target").inner_text()
+    assert all(words in run for words in (question, "documents: handbook", "pactgraph report "))
+    last = page.locator("section.card").last.inner_text()
+    assert all(words in last for words in ("What would save most", 'reading_budget="auto"', "Remove refund"))

@@ -6,14 +6,13 @@ from textwrap import fill
 from typing import Any
 
 from pactgraph.base.notebook import notebook_html
-from pactgraph.base.text import printable
+from pactgraph.base.text import aligned, printable
 from pactgraph.calibration.diagnosis import wording
 from pactgraph.calibration.diagnosis.figures import CONDITIONS, figures_of
 from pactgraph.calibration.nextstep.arms import BUDGET, Model, run_steps
 from pactgraph.calibration.nextstep.results import StepResults
 from pactgraph.calibration.nextstep.step import cut, one_line
 from pactgraph.errors import InputError
-from pactgraph.evaluation.wording import aligned
 
 FORMAT = "pactgraph.diagnosis"
 VERSION = 1

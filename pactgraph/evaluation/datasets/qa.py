@@ -2,7 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from random import Random
+from statistics import median
 from typing import Any
 
 from pactgraph.document import Document, as_documents
@@ -11,16 +15,26 @@ from pactgraph.evaluation.datasets.rows import BadRow, Columns, DataRow, unpacke
 from pactgraph.evaluation.datasets.source import DatasetSpec
 from pactgraph.evaluation.item import AnswerScorer, Item
 from pactgraph.evaluation.scoring import value_f1
+from pactgraph.evaluation.words import words_of
 
 # It gives no examples: told "a name, a number, or yes or no", a small model says "Yes" to everything.
 REQUEST = "Keep the final answer to as few words as possible."
+_LONGEST_SHORT_ANSWER = 12
+"""In words."""
 
 
-def _item(row: DataRow, _: Random) -> Item:
-    question, answer = _as_typed(row.text("question")), _as_typed(row.text("answer"))
+def _item(row: DataRow, _: Random, answer_is_optional: bool = False) -> Item:
+    question, answer = _as_typed(row.text("question")), _as_typed(row.text("answer", optional=answer_is_optional))
     documents = tuple(document for cell in row.values("documents") for document in _documents(cell))
     kind = _as_typed(row.text("kind", optional=True))
     return Item(row.text("id", optional=True), f"{question}\n\n{REQUEST}", answer, documents, kind=kind)
+
+
+def as_asked(items: Sequence[Item]) -> list[Item]:
+    """Where the answers are mostly prose, or are not given, teams are not told to be brief."""
+    if 0 < median(len(words_of(item.answer)) or len(item.answer) for item in items) <= _LONGEST_SHORT_ANSWER:
+        return list(items)
+    return [replace(item, question=item.question.removesuffix(f"\n\n{REQUEST}")) for item in items]
 
 
 def _documents(cell: Any) -> list[Document]:
@@ -57,3 +71,9 @@ QA = DatasetSpec(
     ),
     item=_item,
 )
+QUESTIONS = replace(
+    QA,
+    columns=replace(QA.columns, required=("question",), optional=("answer", *QA.columns.optional)),
+    item=partial(_item, answer_is_optional=True),
+)
+"""For a rubric or a scorer that needs no reference."""

@@ -117,7 +117,7 @@ class StreamReader:
         return read_reply({**self._about, "choices": [choice], "usage": self._usage}, self._model)
 
     def _read_event(self, event: dict[str, Any]) -> AIMessageChunk | None:
-        self._about |= {key: event[key] for key in ("model", "system_fingerprint") if event.get(key)}
+        self._about |= {key: event[key] for key in ("model", "system_fingerprint", "service_tier") if event.get(key)}
         if read_usage(event.get("usage")):
             self._usage = event["usage"]  # a running total, where it is repeated
         if event.get("error"):

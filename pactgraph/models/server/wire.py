@@ -97,8 +97,7 @@ def read_reply(data: Any, model: str) -> AIMessage:
     metadata = {"finish_reason": choice.get("finish_reason"), "model_name": data.get("model") or model}
     if calls or fields:
         metadata[_ECHO] = {"model": model, "fields": fields, "signatures": signatures}
-    if data.get("system_fingerprint"):
-        metadata["system_fingerprint"] = data["system_fingerprint"]
+    metadata |= {key: data[key] for key in ("system_fingerprint", "service_tier") if data.get(key)}
     extras = {"reasoning_content": reasoning, "refusal": message.get("refusal")}
     return AIMessage(
         content=text,
@@ -149,7 +148,8 @@ def read_usage(usage: Any) -> UsageMetadata | None:
         return None
     # What the total has beyond its two parts was reported beside them.
     surplus = (_count(usage, "total_tokens") or 0) - prompt - output
-    inside = _count(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"), "cached_tokens")
+    of_input = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
+    inside = _count(of_input, "cached_tokens")
     read = _count(usage, "cache_read_input_tokens") or 0
     created = _count(usage, "cache_creation_input_tokens") or 0
     hit = _count(usage, "prompt_cache_hit_tokens", "cached_tokens") or 0
@@ -170,8 +170,10 @@ def read_usage(usage: Any) -> UsageMetadata | None:
         return None
     counted = UsageMetadata(input_tokens=prompt, output_tokens=output, total_tokens=prompt + output)
     counted["input_token_details"] = {"cache_read": cached}
-    if created:
-        counted["input_token_details"]["cache_creation"] = created
+    if written := created or _count(of_input, "cache_write_tokens"):
+        counted["input_token_details"]["cache_creation"] = written
+    if hour := _count(usage.get("cache_creation"), "ephemeral_1h_input_tokens"):
+        counted["input_token_details"]["ephemeral_1h_input_tokens"] = hour  # type: ignore[typeddict-unknown-key]
     if reasoning:
         counted["output_token_details"] = {"reasoning": reasoning}
     return counted

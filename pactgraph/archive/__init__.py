@@ -1,0 +1,1 @@
+"""Folders of saved runs: writing one for every run, and reading them back."""

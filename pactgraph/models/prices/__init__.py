@@ -1,0 +1,1 @@
+"""What calls cost: the published prices, the user's own, and the sums."""

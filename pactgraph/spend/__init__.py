@@ -1,0 +1,1 @@
+"""What many runs cost, where the money went, and what would save most."""
