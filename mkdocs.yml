@@ -43,10 +43,10 @@ nav:
   - concepts.md
   - Spend less: [lean.md]
   - Build a team: [teams.md, documents.md, tools.md, graphs.md, templates.md, protocols.md, evidence.md, models.md]
-  - See the tokens: [ledger.md, tracing.md, report.md]
+  - See the tokens and the money: [ledger.md, costs.md, spend.md, tracing.md, report.md]
   - Fit into an app: [migrating.md, langchain.md, chat.md, failures.md, durable.md, production.md]
   - Work on files: [workspace.md, nodes.md]
-  - Compare teams: [eval.md, datasets.md, paper.md]
+  - Compare teams: [eval.md, datasets.md, judge.md, paper.md]
   - Speak only when it helps: [selector.md, diagnose.md, next-steps.md]
   - Cut a coding agent's bill: [proxy.md, history.md]
   - Reference: [api.md, cli.md, measurements.md, development.md]
