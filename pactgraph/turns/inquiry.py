@@ -10,6 +10,7 @@ from pactgraph.document import Document
 from pactgraph.errors import ContextError
 from pactgraph.ledger import Charge
 from pactgraph.protocols import search_line
+from pactgraph.protocols.labels import defuse_value
 from pactgraph.protocols.numbered import ONLY_NUMBERS, Numbered, in_order
 from pactgraph.protocols.reply import Reply
 from pactgraph.protocols.reply_format import ReplyFormat
@@ -19,6 +20,9 @@ from pactgraph.turns.context import TurnContext
 from pactgraph.turns.lookup import Lookup, ReadingSpec
 from pactgraph.turns.loop import AgentLoop
 from pactgraph.turns.window import Window
+
+_REPEATED_CHARS = 500
+"""A longer question would cost too much to say twice."""
 
 Ask = Callable[[ReplyFormat], Effects[tuple[Reply, ReplyFormat]]]
 
@@ -61,7 +65,10 @@ class Inquiry:
             asks += [search_line.ASK_FOR_SEARCH] if lookup and not lookup.finished else []
         elif not (numbered and view.documents):
             asks.append(search_line.ASK_FOR_UNKNOWN)
-        return " ".join(asks) + (f"\n{search_line.ASK_FOR_ALL}" if lookup and lookup.may_need_all else "")
+        ask = " ".join(asks) + (f"\n{search_line.ASK_FOR_ALL}" if lookup and lookup.may_need_all else "")
+        # A model heeds best what a question asks of the answer when that is the last thing it reads.
+        again = lookup and view.answering != "no" and len(view.question) <= _REPEATED_CHARS
+        return f"{ask}\n\nQuestion: {defuse_value(' '.join(view.question.split()))}" if again else ask
 
     def pursue(self, loop: AgentLoop, reply_format: ReplyFormat, ask: Ask) -> Effects[tuple[Reply, ReplyFormat]]:
         """The last reply, and the format that it was written to. Only the first, from `ask`, may call tools."""

@@ -60,12 +60,10 @@ def build_prompt(
     *,
     replay: bool,
     made: Exchanges,
-    question_last: bool = False,
 ) -> Prompt:
     """With `replay`, the reader's own messages stand as its earlier replies, each after the words that asked for it.
 
-    Peers' messages share one user turn, as some chat templates insist that roles alternate. With
-    `question_last`, the latest question ends the prompt, where a model heeds best what it asks of the answer.
+    Peers' messages share one user turn, as some chat templates insist that roles alternate.
     """
     prompt = Prompt([_system_message(system)])
     blocks = [render_document(document) for document in documents]
@@ -75,7 +73,6 @@ def build_prompt(
     if replay:
         # What a teammate wrote in parallel with the reader came after the reader's reply, as far as it could know.
         selected = sorted(selected, key=lambda pair: (pair[0].number, pair[0].sender != reader))
-    asked = [message for _, message in selected if message.sender == USER][-1:] if question_last else []
     for turn, message in selected:
         own = replay and turn.sender == reader
         text = show(message, own)
@@ -84,10 +81,7 @@ def build_prompt(
             prompt.messages += made.get(key) or made.setdefault(key, (_from_user(key[1], attached), AIMessage(key[2])))
             blocks, attached = [], []
         else:
-            if asked and message is asked[0]:
-                closing = [*closing, text]
-            else:
-                blocks.append(text)
+            blocks.append(text)
             attached += message.attachments
         if message.sender != USER:
             prompt.parts.append((turn, message, text))

@@ -115,11 +115,7 @@ class Window:
         name, closing, made = self.context.name, [snapshot, self.ask], self.context.run.exchanges
         # Shown its own message as its earlier reply, a model would copy sentences in place of naming them.
         replay = self.growing and not (self.renumbered or name in self.context.graph.chosen_from)
-        # Such an agent's prompts do not grow at the end in any case.
-        last = name in self.context.graph.chosen_from and bool(self.documents or self.renumbered)
-        return build_prompt(
-            name, self.system, self.documents, selected, show, closing, replay=replay, made=made, question_last=last
-        )
+        return build_prompt(name, self.system, self.documents, selected, show, closing, replay=replay, made=made)
 
 
 def _question(message: PactMessage, clip: int) -> str:
