@@ -1,4 +1,4 @@
-"""`pactgraph proxy`: an OpenAI-compatible server that shortens a coding agent's history on its way upstream."""
+"""`pactgraph proxy`: a server that shortens a coding agent's history on its way upstream."""
 
 import argparse
 import contextlib
@@ -8,10 +8,10 @@ import signal
 import sys
 
 from pactgraph.cli.options import add_trace_options, chosen_tracing, positive
-from pactgraph.cli.replay import add_rule_options
+from pactgraph.cli.replay import add_rule_options, chosen_cache_prices
 from pactgraph.errors import InputError, missing_extra
 
-SUMMARY = "serve an OpenAI-compatible API that shortens a coding agent's history"
+SUMMARY = "shorten a coding agent's history on its way to Chat Completions, Messages or Responses"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,11 +43,14 @@ def execute(args: argparse.Namespace) -> int:
     except ImportError:
         raise missing_extra("The proxy", "proxy") from None
     from pactgraph.compaction.rewrite import RewriteRule
+    from pactgraph.models.prices.table import HostedModel
     from pactgraph.proxy.journal import RequestJournal, log
     from pactgraph.proxy.upstream import Upstream
 
     upstream = Upstream(args.upstream, args.timeout)
-    journal = RequestJournal(args.mode, measure_only=args.measure_only, as_json=args.json)
+    journal = RequestJournal(
+        args.mode, measure_only=args.measure_only, as_json=args.json, prices=chosen_cache_prices(args)
+    )
     proxy = Proxy(upstream, RewriteRule(args.mode, args.keep, args.keep_tool), journal, args.max_body * 2**20)
     chosen_tracing(args)
     with listen(args.host, args.port) as listener:
@@ -59,6 +62,7 @@ def execute(args: argparse.Namespace) -> int:
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         log.propagate = False
+        journal.prices.cache_of(HostedModel("any"))  # loads the table of prices, which no request should wait for
         gc.freeze()  # or every full collection would walk all that was imported, in the middle of a request
         gc.set_threshold(10_000)  # more objects than a request makes, and frees again without a collection
         # uvicorn lets the replies in flight finish, and then raises the signal again.
@@ -67,7 +71,7 @@ def execute(args: argparse.Namespace) -> int:
             mode = f"{args.mode}, measuring only" if args.measure_only else args.mode
             log.info("Listening on %s for %s (mode: %s). Ctrl-C stops it.", url, upstream.address.base, mode)
             server_for(proxy).run([listener])
-    if journal.requests:
+    if journal.requests or journal.usage.calls:
         log.info(journal.totals())
     return 0
 

@@ -4,37 +4,41 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pactgraph.compaction.cache import Cache
 from pactgraph.compaction.transcript import Text
-
-CACHE_PRICE = 0.1
-"""The price of cached input, as a share of the full price."""
 
 
 @dataclass(frozen=True)
 class RequestSize:
     sent: int = 0
-    cached: int = 0
+    billed: float = 0
+    """In characters of plain input."""
 
     def __add__(self, other: "RequestSize") -> "RequestSize":
-        return RequestSize(self.sent + other.sent, self.cached + other.cached)
-
-    def billed(self, cache_price: float = CACHE_PRICE) -> float:
-        return self.sent - self.cached * (1 - cache_price)
+        return RequestSize(self.sent + other.sent, self.billed + other.billed)
 
 
 def size_of(texts: Sequence[Text]) -> int:
     return sum([text.size for text in texts])
 
 
-def cost_of(texts: Sequence[Text], previous: Sequence[Text]) -> RequestSize:
-    """Images and tool schemas are not counted."""
-    sent, shared = size_of(texts), 0
+def cost_of(texts: Sequence[Text], previous: Sequence[Text], cache: Cache) -> RequestSize:
+    """Tool schemas are not counted. The last message has no line break after it."""
+    sent = max(0, size_of(texts) - 1)
+    cached = min(sent, _cached(texts, previous, cache))
+    return RequestSize(sent, cached * cache.read + (sent - cached) * cache.write)
+
+
+def _cached(texts: Sequence[Text], previous: Sequence[Text], cache: Cache) -> int:
+    """A cache with marks has an entry only where a request ended, which is before a reply."""
+    shared = at_a_reply = 0
     for text, earlier in zip(texts, previous, strict=False):
+        if text.role == "assistant":
+            at_a_reply = shared
         if text is not earlier and text != earlier:
-            return RequestSize(sent - 1, shared + _shared_length(str(text), str(earlier)))
+            return at_a_reply if cache.has_marks else shared + _shared_length(str(text), str(earlier))
         shared += text.size
-    # The last message has no line break after it.
-    return RequestSize(max(0, sent - 1), max(0, shared - 1))
+    return max(0, shared - 1)
 
 
 def change(before: float, after: float) -> str:

@@ -18,13 +18,15 @@ _lock = threading.Lock()
 _recorders: dict[bytes, tuple[Recorder, int]] = {}
 
 
-def records_of(opening: Sequence[Text], turns: Sequence[ChatTurn]) -> tuple[list[list[Text | None]], list[int]]:
+def records_of(
+    opening: Sequence[Text], turns: Sequence[ChatTurn], *, recall: bool
+) -> tuple[list[list[Text | None]], list[int]]:
     """The record of each turn, and its size."""
-    digest, keys, characters = hashlib.sha256(), [], 0
+    digest, keys, characters = hashlib.sha256(bytes([recall])), [], 0
     for turn in [ChatTurn(0, list(opening), []), *turns]:
         pieces: list[str] = []
         for text in turn.texts:
-            pieces += str(len(text.arguments)), text.role, text.reasoning, text.content, *text.arguments
+            pieces += f"{len(text.arguments)} {text.opaque}", text.role, text.reasoning, text.content, *text.arguments
         read = f"{[*map(len, pieces)]}{turn.acted}{turn.results}{''.join(pieces)}"
         digest.update(read.encode("utf-8", "surrogatepass"))
         keys.append(digest.digest())
@@ -32,7 +34,7 @@ def records_of(opening: Sequence[Text], turns: Sequence[ChatTurn]) -> tuple[list
     with _lock:
         # Taken out while in use, so that two requests never share one.
         found = next((_recorders.pop(key)[0] for key in reversed(keys) if key in _recorders), None)
-    recorder = found or Recorder(opening)
+    recorder = found or Recorder(opening, recall=recall)
     for turn in turns[len(recorder.records) :]:
         recorder.add(turn)
     made = list(recorder.records), list(recorder.sizes)

@@ -1,4 +1,4 @@
-"""Read the files that coding agents save their runs in, as lists of OpenAI chat messages."""
+"""Read the files that coding agents save their runs in, as transcripts."""
 
 import gzip
 import io
@@ -12,21 +12,27 @@ from typing import Any
 
 from pactgraph.base.files import read_bytes
 from pactgraph.base.json_text import STORED_DEPTH, BoundedDecoder
-from pactgraph.compaction.transcript import Message, NotUnderstood, read_texts
+from pactgraph.compaction.apis import MESSAGES, RESPONSES
+from pactgraph.compaction.transcript import ChatHistory, Message, NotUnderstood
 from pactgraph.errors import InputError
 
 MAX_BYTES = 512 * 2**20
 SUFFIXES = (".json", ".jsonl", ".traj")
 
-_HISTORY_KEYS = ("messages", "history", "traj")
+_HISTORY_KEYS = ("messages", "history", "traj", "input")
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
-EXPECTED = "Give a run of mini-swe-agent, SWE-agent or OpenHands, or OpenAI chat messages, as JSON or JSON Lines."
+_ANTHROPICS_BLOCKS = ("tool_use", "tool_result")
+_ITEMS = ("function_call", "custom_tool_call", "reasoning", "message")
+EXPECTED = (
+    "Give a run of mini-swe-agent, SWE-agent or OpenHands, or a history of Chat Completions, Messages or Responses, "
+    "as JSON or JSON Lines."
+)
 
 
 @dataclass(frozen=True)
 class Recording:
     name: str
-    messages: list[Message]
+    transcript: ChatHistory
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -48,13 +54,13 @@ def read_recordings(path: Path) -> list[Recording]:
     for number, run in enumerate(runs, 1):
         name = f"{path}#{number}" if len(runs) > 1 else str(path)
         try:
-            messages = _messages(run)
-            read_texts(messages)
+            transcript = _transcript(run)
+            transcript.texts()
         except NotUnderstood as error:
             raise InputError(f"Cannot read the run {name}: {error}. {EXPECTED}") from None
         except (AttributeError, LookupError, TypeError):
             raise InputError(f"Cannot read the run {name}: its history is malformed. {EXPECTED}") from None
-        recordings.append(Recording(name, messages))
+        recordings.append(Recording(name, transcript))
     return recordings
 
 
@@ -85,7 +91,11 @@ def _json_values(text: str, path: Path) -> Iterator[Any]:
 
 
 def _is_entry(value: Any) -> bool:
-    return isinstance(value, dict) and ("role" in value or _is_event(value))
+    return (
+        isinstance(value, dict)
+        and ("role" in value or _is_event(value) or value.get("type") in _ITEMS)
+        and "response" not in value
+    )
 
 
 def _is_event(entry: dict[str, Any]) -> bool:
@@ -93,8 +103,28 @@ def _is_event(entry: dict[str, Any]) -> bool:
 
 
 def _history(run: Any) -> list[Any]:
+    if isinstance(run, dict) and isinstance(asked := run.get("responses_create_params"), dict):
+        # A rollout: the request that began it, and every item that followed.
+        given, response = asked.get("input"), run.get("response")
+        opening = [{"role": "user", "content": given}] if isinstance(given, str) else _history(given)
+        return [*opening, *_history(response.get("output") if isinstance(response, dict) else None)]
     candidates = [run.get(key) for key in _HISTORY_KEYS] if isinstance(run, dict) else [run]
     return next((found for found in candidates if isinstance(found, list) and found and _is_entry(found[0])), [])
+
+
+def _transcript(run: Any) -> ChatHistory:
+    """The API is told by the history's shape."""
+    history, fields = _history(run), run.get("responses_create_params", run) if isinstance(run, dict) else {}
+    if any(entry.get("type") in _ITEMS[:-1] or _has_block(entry, ("input_text", "output_text")) for entry in history):
+        return RESPONSES.transcript({"instructions": fields.get("instructions"), "input": history})
+    if history and ("system" in fields or any(_has_block(entry, _ANTHROPICS_BLOCKS) for entry in history)):
+        return MESSAGES.transcript({"system": fields.get("system"), "messages": history})
+    return ChatHistory(_messages(run))
+
+
+def _has_block(entry: Message, kinds: tuple[str, ...]) -> bool:
+    content = entry.get("content")
+    return isinstance(content, list) and any(isinstance(each, dict) and each.get("type") in kinds for each in content)
 
 
 def _messages(run: Any) -> list[Message]:

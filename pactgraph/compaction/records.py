@@ -5,12 +5,15 @@ Every message keeps its place, role and ids, and every call its name and keys, s
 
 import json
 import re
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
 from pactgraph.base.json_text import parse_json
 from pactgraph.compaction import cuts, paper
 from pactgraph.compaction.transcript import ChatTurn, Message, Text, keys_of, prose_of, with_text, without_reasoning
+
+RECALL = "recall"
 
 # In characters.
 INTENT = 100
@@ -26,7 +29,9 @@ _SENTENCE_END = re.compile(r"[.!?:]\s+(?=[A-Z])|\n")
 class Recorder:
     """Makes the records of one history, in order. Each depends only on its turn and what came before."""
 
-    def __init__(self, opening: Sequence[Text]) -> None:
+    def __init__(self, opening: Sequence[Text], *, recall: bool) -> None:
+        """With `recall`, the note at a cut says how to get the text from that tool, and else which call to repeat."""
+        self._recall = recall
         self.records: list[list[Text | None]] = []
         """For each turn, the new text of each message, or None where it stays as it is."""
         self.sizes: list[int] = []
@@ -41,7 +46,7 @@ class Recorder:
             if n == 0 and turn.acted:
                 folded = self._action(turn)
             elif n in turn.results and len(text.content) > RESULT:
-                folded = self._result(text)
+                folded = self._result(text, turn.results[n])
             is_shorter = folded.size < text.size
             if not is_shorter:
                 self._view.show(f"{text.reasoning} {text.content}")
@@ -64,22 +69,39 @@ class Recorder:
         if (removed := len(prose) + len(reply.reasoning.strip()) - len(said)) > 0:
             values.cut += prose, reply.reasoning
             line = f"{line} {cuts.mark(removed)}"
+        if self._recall and values.cut:
+            line = f"{line} {_recall_note(reply)}".lstrip()
         names = self._rescue("\n".join(values.cut))
         content = "\n".join(filter(None, [line, names, *commands]))
-        return Text(reply.role, " " if reply.reasoning and arguments else "", content, arguments)
+        return Text(reply.role, " " if reply.reasoning and arguments else "", content, arguments, reply.opaque)
 
-    def _result(self, result: Text) -> Text:
+    def _result(self, result: Text, tool: str) -> Text:
         text = cuts.plain(result.content)
         start = cuts.head(text, RESULT_HEAD)
         end = cuts.tail(text[len(start) :], RESULT_TAIL).lstrip()
         errors = [line for line in cuts.error_lines(text) if line not in start and line not in end]
-        lines = [f"Result: {start}", cuts.mark(len(result.content) - len(start) - len(end)), *errors, end]
+        way_back = _recall_note(result) if self._recall else f"(repeat this {f'{tool} call' if tool else 'command'})"
+        lines = [
+            f"Result: {start}",
+            f"{cuts.mark(len(result.content) - len(start) - len(end))} {way_back}",
+            *errors,
+            end,
+        ]
         self._view.show("\n".join(lines))
-        return Text(result.role, "", "\n".join(filter(None, [*lines, self._rescue(text)])))
+        return Text(result.role, "", "\n".join(filter(None, [*lines, self._rescue(text)])), opaque=result.opaque)
 
     def _rescue(self, text: str) -> str:
         names = text and self._view.rescue(text, min(MOST_NAMES, NAMES + int(len(text) * NAMES_SHARE)))
         return names and f"State: {names}"
+
+
+def recall_key(text: Text) -> str:
+    """It names a message by its content, and so stays right if other middleware drops messages."""
+    return f"{zlib.crc32(''.join([text.content, *text.arguments]).encode(errors='replace')):08x}"[:5]
+
+
+def _recall_note(text: Text) -> str:
+    return f'(to read it all, call {RECALL} with key "{recall_key(text)}")'
 
 
 def written(message: Message, text: Text) -> Message:

@@ -1,18 +1,37 @@
 """What each mode would have sent and billed over a recorded run, request by request."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pactgraph.base.json_text import parse_json
+from pactgraph.compaction.cache import Cache
 from pactgraph.compaction.cost import RequestSize, cost_of
 from pactgraph.compaction.rewrite import RewriteRule
-from pactgraph.compaction.transcript import Message, NotUnderstood, Text, find_commands, read_texts
+from pactgraph.compaction.transcript import ChatHistory, NotUnderstood, Text, find_commands
+from pactgraph.models.prices.rates import MILLION, Prices
 
 _WORD = re.compile(r"[A-Za-z_][\w./-]*")
 _JOINT = re.compile(r"[a-z][A-Z]|[./_]\w")
 _SHORTEST_NAME = 6
+BEFORE = "before"
+_CHARS_PER_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one mode makes of some requests."""
+
+    size: RequestSize = field(default_factory=RequestSize)
+    names: int = 0
+    """The names in each recorded action that its request still held."""
+    cost: float | None = 0.0
+    """Of their input. None if no price is known."""
+
+    def __add__(self, other: "Outcome") -> "Outcome":
+        cost = None if self.cost is None or other.cost is None else self.cost + other.cost
+        return Outcome(self.size + other.size, self.names + other.names, cost)
 
 
 @dataclass
@@ -21,54 +40,59 @@ class Tally:
 
     requests: int = 0
     not_understood: int = 0
-    needed: int = 0
-    """The names in each recorded action that its request held."""
-    before: RequestSize = field(default_factory=RequestSize)
-    after: dict[str, RequestSize] = field(default_factory=dict)
-    kept: dict[str, int] = field(default_factory=dict)
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    """By mode, after that of the requests as they were."""
 
     def add(self, other: "Tally") -> None:
         self.requests += other.requests
         self.not_understood += other.not_understood
-        self.needed += other.needed
-        self.before += other.before
-        for mode, cost in other.after.items():
-            self.after[mode] = self.after.get(mode, RequestSize()) + cost
-            self.kept[mode] = self.kept.get(mode, 0) + other.kept[mode]
+        self.outcomes |= {mode: self.outcomes.get(mode, Outcome()) + each for mode, each in other.outcomes.items()}
 
-    def to_json(self, cache_price: float) -> dict[str, Any]:
-        def figures(cost: RequestSize, names: int) -> dict[str, int]:
-            return {"sent": cost.sent, "billed": round(cost.billed(cache_price)), "names": names}
+    def to_json(self) -> dict[str, Any]:
+        def figures(outcome: Outcome) -> dict[str, Any]:
+            cost = {} if outcome.cost is None else {"cost": outcome.cost}
+            return {"sent": outcome.size.sent, "billed": round(outcome.size.billed), "names": outcome.names, **cost}
 
-        return {
-            "requests": self.requests,
-            "not_understood": self.not_understood,
-            "before": figures(self.before, self.needed),
-            **{mode: figures(cost, self.kept[mode]) for mode, cost in self.after.items()},
-        }
+        modes = {mode: figures(outcome) for mode, outcome in self.outcomes.items()}
+        return {"requests": self.requests, "not_understood": self.not_understood, **modes}
 
 
-def replay(messages: Sequence[Message], rules: Mapping[str, RewriteRule]) -> Tally:
-    """It measures the messages that the rewrite returns, and takes none of the rewrite's own figures."""
-    total, texts = Tally(), read_texts(messages)
-    previous: dict[str | None, Sequence[Text]] = {}
+def replay(
+    transcript: ChatHistory, rules: Mapping[str, RewriteRule], cache: Cache, prices: Callable[[int], Prices | None]
+) -> Tally:
+    """It measures the messages that the rewrite gives, and takes none of the rewrite's own figures.
+
+    `prices` are those for a prompt of so many tokens.
+    """
+    total, texts = Tally(), transcript.texts()
+    previous: dict[str, Sequence[Text]] = {}
     for position, reply in enumerate(texts):
         if reply.role != "assistant":
             continue
-        history = texts[:position]
+        history, request = texts[:position], Tally(1)
         needed = _in_view(_names(reply), history)
-        request = Tally(1, 0, len(needed), cost_of(history, previous.get(None, ())))
-        previous[None] = history
-        for mode, rule in rules.items():
+        for mode, rule in {BEFORE: None, **rules}.items():
             try:
-                sent = read_texts(rule.apply(messages[:position]).messages)
+                sent = _as_sent(transcript, history, rule) if rule else history
             except NotUnderstood:
                 sent, request.not_understood = history, 1
-            request.after[mode] = cost_of(sent, previous.get(mode, ()))
-            request.kept[mode] = len(_in_view(needed, sent))
-            previous[mode] = sent
+            size = cost_of(sent, previous.get(mode, ()), cache)
+            listed = prices(size.sent // _CHARS_PER_TOKEN)
+            cost = size.billed / _CHARS_PER_TOKEN * listed.input / MILLION if listed else None
+            request.outcomes[mode], previous[mode] = Outcome(size, len(_in_view(needed, sent)), cost), sent
         total.add(request)
     return total
+
+
+def _as_sent(whole: ChatHistory, history: Sequence[Text], rule: RewriteRule) -> Sequence[Text]:
+    opaque = {position: size for position, size in whole.opaque.items() if position < len(history)}
+    so_far = ChatHistory(whole.messages[: len(history)], opaque, whole.fixed)
+    if rule.mode == "fold":
+        records = rule.fold(so_far).records
+        return [records.get(position, text) for position, text in enumerate(history)]
+    sent = rule.apply(so_far.messages).messages
+    added = len(sent) - len(history)
+    return ChatHistory(sent, {position + added: size for position, size in opaque.items()}).texts()
 
 
 def _names(reply: Text) -> set[str]:

@@ -1,4 +1,4 @@
-"""Read a list of OpenAI chat messages as an agent's turns: what it called, and what came back."""
+"""The neutral transcript: an agent's turns, with what it called and what came back, read from chat messages."""
 
 import json
 import re
@@ -10,7 +10,7 @@ Message = dict[str, Any]
 Span = tuple[int, int]
 
 REASONING = ("reasoning_content", "reasoning")
-"""Plain reasoning. Signed reasoning, under other keys or in blocks, is checked by its provider and never touched."""
+"""Plain reasoning. Signed reasoning, under other keys or in blocks, is checked by its provider and never edited."""
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _OPENING = re.compile(r"<function=|<mswea_bash_command>|```(?:bash|sh|shell|mswea_bash_command)[ \t]*\r?\n")
@@ -43,10 +43,15 @@ class Text:
     """Those of each native call."""
     size: int
     """Its length in a prompt, with the line break that follows it."""
+    opaque: int
+    """The part of that which no fold changes, such as a server tool's result."""
 
-    def __init__(self, role: str, reasoning: str, content: str, arguments: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, role: str, reasoning: str, content: str, arguments: tuple[str, ...] = (), opaque: int = 0
+    ) -> None:
         self.role, self.reasoning, self.content, self.arguments = role, reasoning, content, arguments
         self.size = len(role) + len(reasoning) + len(content) + (sum(map(len, arguments)) if arguments else 0) + 3
+        self.size, self.opaque = self.size + opaque, opaque
 
     def __str__(self) -> str:
         return f"<{self.role}>{self.reasoning}{self.content}{''.join(self.arguments)}"
@@ -62,13 +67,31 @@ class ChatTurn:
     """Where the reply's text holds calls. Empty in a turn with native calls, whose code blocks are only prose."""
     acted: bool = False
     """Whether the assistant addressed a harness rather than a person."""
-    results: list[int] = field(default_factory=list)
-    """Which of `texts` a tool wrote."""
+    results: dict[int, str] = field(default_factory=dict)
+    """Which of `texts` a tool wrote, each with the tool's name if the call gives one."""
 
 
-def read_turns(messages: Sequence[Message], keep_tools: Sequence[str] = ()) -> tuple[list[Text], list[ChatTurn]]:
+@dataclass
+class ChatHistory:
+    """A history as chat messages, which is how every API's history is read."""
+
+    messages: Sequence[Message]
+    opaque: dict[int, int] = field(default_factory=dict)
+    """By position, the size of what a message holds besides text and calls."""
+    fixed: set[int] = field(default_factory=set)
+    """The positions of the replies that cannot be shortened safely."""
+
+    def texts(self) -> list[Text]:
+        texts = read_texts(self.messages)
+        for position, size in self.opaque.items():
+            text = texts[position]
+            texts[position] = Text(text.role, text.reasoning, text.content, text.arguments, size)
+        return texts
+
+
+def read_turns(transcript: ChatHistory, keep_tools: Sequence[str] = ()) -> tuple[list[Text], list[ChatTurn]]:
     """What comes before the first reply, and the turns. Nothing in a turn depends on a later one."""
-    texts = read_texts(messages)
+    messages, texts = transcript.messages, transcript.texts()
     starts = [position for position, text in enumerate(texts) if text.role == "assistant"]
     opening = texts[: starts[0]] if starts else texts
     for position, text in enumerate(opening):
@@ -83,11 +106,11 @@ def read_turns(messages: Sequence[Message], keep_tools: Sequence[str] = ()) -> t
         turn = ChatTurn(start, texts[start:end], [] if reply.arguments else find_commands(reply.content))
         _find_results(turn, messages[start:end], keep_tools, plain_marks)
         if first_result is None and turn.results:
-            first_result = turn.texts[turn.results[0]].content
+            first_result = turn.texts[min(turn.results)].content
             plain_marks = _has_plain_mark(first_result)
         # A code block in a chat with a person is an answer. It is a call once a harness has answered one.
         in_harness = in_harness or bool(turn.commands and turn.results)
-        turn.acted = bool(reply.arguments or (turn.commands and in_harness))
+        turn.acted = bool(reply.arguments or (turn.commands and in_harness)) and start not in transcript.fixed
         turns.append(turn)
     return opening, turns
 
@@ -135,8 +158,9 @@ def _find_results(turn: ChatTurn, messages: Sequence[Message], keep_tools: Seque
         names = waiting.get(messages[n].get("tool_call_id") or "")
         if not (names or turn.commands):
             raise NotUnderstood(f"message {turn.start + n} is a result without a call")
-        if not (names and _stays_whole(names.pop(), keep_tools)) and not texts[n].content.startswith(_REFUSALS):
-            turn.results.append(n)
+        tool = names.pop() if names else ""
+        if not _stays_whole(tool, keep_tools) and not texts[n].content.startswith(_REFUSALS):
+            turn.results[n] = tool
         n += 1
     if n == 1 and (calls or turn.commands):
         tools = [name for names in waiting.values() for name in names]
@@ -146,7 +170,7 @@ def _find_results(turn: ChatTurn, messages: Sequence[Message], keep_tools: Seque
         end = min(len(texts), 1 + len(calls or turn.commands))
         while n < end and _is_result(messages[n], plain_marks or bool(calls)):
             waiting.clear()
-            turn.results += [] if stays_whole else [n]
+            turn.results |= {} if stays_whole else {n: tools[n - 1] if n <= len(tools) else ""}
             n += 1
     if any(waiting.values()):
         raise NotUnderstood(f"message {turn.start} has a call without a result")

@@ -18,7 +18,8 @@ from pactgraph.turns.graph_loop import GraphLoop
 from pactgraph.turns.graph_tools import GraphTools, call_in_graph, generate_in_graph
 from pactgraph.turns.inquiry import Inquiry
 from pactgraph.turns.lookup import ReadingSpec
-from pactgraph.turns.loop import AgentLoop, LoopRewriter, ModelLoop
+from pactgraph.turns.loop import AgentLoop, ModelLoop
+from pactgraph.turns.rewriter import LoopRewriter
 from pactgraph.turns.tools import Toolbox
 from pactgraph.turns.window import Window
 
@@ -29,7 +30,7 @@ def loop_for(agent: Agent, client: Callable[[], ModelClient]) -> Callable[[TurnC
         return _graph_loop(agent, agent.graph, takes_system=False)
     layers = agent.middleware
     if len(layers) <= 1 and all(isinstance(layer, LoopRewriter) for layer in layers):
-        toolbox = Toolbox(agent) if agent.tools or agent.provider_tools else None
+        toolbox = Toolbox(agent, layers[0].tools if layers else ()) if agent.tools or agent.provider_tools else None
         return partial(ModelLoop, client(), toolbox, layers[0] if layers else None)
     try:
         from pactgraph.turns.middleware import agent_graph

@@ -107,16 +107,21 @@ def service_tier_in(settings: Mapping[str, Any]) -> str:
     return next((str(each[key]) for each in places for key in ("service_tier", "speed") if each.get(key)), "")
 
 
-def priced(usage: Usage, message: AIMessage, model: HostedModel, price_list: PriceList) -> Usage:
-    """The usage of the call that `message` answers, with its cost if the price is known."""
-    if not usage.calls:
-        return usage
+def terms_of(usage: Usage, message: AIMessage) -> Terms:
+    """What the price of the call that `message` answers depends on."""
     about, counted = message.response_metadata, message.usage_metadata
     details: Mapping[str, Any] = counted.get("input_token_details", {}) if counted else {}
     raw = given if isinstance(given := about.get("usage"), Mapping) else {}
     tier = next((name for name in _TIERS if name in details), about.get("service_tier") or raw.get("speed") or "")
     hour = (details.get("ephemeral_1h_input_tokens") or 0) / (usage.cache_write_tokens or 1)
-    terms = Terms(usage.input_tokens, str(tier), min(1.0, hour))
+    return Terms(usage.input_tokens, str(tier), min(1.0, hour))
+
+
+def priced(usage: Usage, message: AIMessage, model: HostedModel, price_list: PriceList) -> Usage:
+    """The usage of the call that `message` answers, with its cost if the price is known."""
+    if not usage.calls:
+        return usage
+    about, terms = message.response_metadata, terms_of(usage, message)
     prices = price_list.prices_for(model, terms)
     # A deployment or a router has a name of its own, and its reply names the model.
     if prices is None and isinstance(served := about.get("model_name") or about.get("model"), str):

@@ -1,9 +1,10 @@
-"""The ASGI app: rewrite the history in chat completions, and pass everything else through."""
+"""The ASGI app: rewrite the history in a request to a model, and pass everything else through."""
 
 import asyncio
 import json
 import operator
 from collections.abc import Coroutine
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -14,21 +15,18 @@ from starlette.routing import Mount
 from starlette.types import Receive, Scope, Send
 
 from pactgraph.base.json_text import STORED_DEPTH, parse_json
+from pactgraph.compaction.apis import Api
 from pactgraph.compaction.rewrite import RewriteRule
 from pactgraph.compaction.transcript import NotUnderstood
-from pactgraph.proxy.journal import Exchange, RequestJournal
+from pactgraph.models.prices.table import HostedModel
+from pactgraph.proxy.exchange import Exchange
+from pactgraph.proxy.journal import RequestJournal
+from pactgraph.proxy.routes import HttpError, api_of, route_of
 from pactgraph.proxy.upstream import Upstream, end_to_end
 
+_INVALID = (400, 422)
 _OFF_THE_LOOP = 2**20
 """A body of more bytes than this is worked on in a thread, so that other callers' streams keep flowing."""
-
-
-class _HttpError(Exception):
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-        kind = "invalid_request_error" if status < 500 else "server_error"
-        self.body = {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
 class Proxy:
@@ -44,29 +42,35 @@ class Proxy:
             await self._answer(request, exchange, send)
         except ClientDisconnect:
             exchange.failure = "the client disconnected"
-        except _HttpError as refusal:
+        except HttpError as refusal:
             exchange.failure = str(refusal)
             # Once a reply has begun, leaving it unfinished breaks the connection, which is how the client knows.
             if not exchange.status:
                 exchange.status = refusal.status
-                await JSONResponse(refusal.body, refusal.status)(scope, receive, send)
+                await JSONResponse(refusal.body(api_of(exchange.path, request.headers)), refusal.status)(
+                    scope, receive, send
+                )
         self.journal.write(exchange, request.headers)
 
     async def _answer(self, request: Request, exchange: Exchange, send: Send) -> None:
         if not request.scope["raw_path"].startswith(b"/"):
-            raise _HttpError(400, "invalid_path", "The request's path must start with a slash.")
-        body = await self._read(request)
-        if request.method == "POST" and exchange.path.rstrip("/").endswith("/chat/completions"):
+            raise HttpError(400, "invalid_path", "The request's path must start with a slash.")
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            # On this status, Codex goes over to HTTP.
+            raise HttpError(426, "upgrade_required", "The proxy does not forward WebSockets. Use HTTP.")
+        body = original = await self._read(request)
+        if request.method == "POST" and (route := route_of(exchange.path)):
+            exchange.only_counts = route.only_counts
             if request.headers.get("content-encoding", "identity") != "identity":
-                exchange.model, exchange.unchanged = "", "the body is compressed"
+                exchange.model, exchange.unchanged = HostedModel(""), "the body is compressed"
             else:
-                body = await self._prepare_in_turn(body, exchange)
-        await _until_disconnect(request.receive, self._relay(request, body, exchange, send))
+                body = await self._prepare_in_turn(body, route.api, exchange)
+        await _until_disconnect(request.receive, self._relay(request, body, original, exchange, send))
         await send({"type": "http.response.body"})
 
     async def _read(self, request: Request) -> bytes:
         limit = f"{self.max_body / 2**20:g} MB"
-        too_large = _HttpError(413, "request_too_large", f"The body is over the proxy's limit of {limit} (--max-body).")
+        too_large = HttpError(413, "request_too_large", f"The body is over the proxy's limit of {limit} (--max-body).")
         if int(request.headers.get("content-length") or 0) > self.max_body:
             raise too_large
         chunks, size = [], 0
@@ -76,31 +80,30 @@ class Proxy:
                 raise too_large
         return b"".join(chunks)
 
-    async def _prepare_in_turn(self, body: bytes, exchange: Exchange) -> bytes:
+    async def _prepare_in_turn(self, body: bytes, api: Api, exchange: Exchange) -> bytes:
         if len(body) > _OFF_THE_LOOP:
-            return await asyncio.to_thread(self._prepare, body, exchange)
+            return await asyncio.to_thread(self._prepare, body, api, exchange)
         # One for each pass of the event loop. A burst done in one pass would stall streams and time connections out.
         async with self._preparing:
             await asyncio.sleep(0)
-            return self._prepare(body, exchange)
+            return self._prepare(body, api, exchange)
 
-    def _prepare(self, body: bytes, exchange: Exchange) -> bytes:
+    def _prepare(self, body: bytes, api: Api, exchange: Exchange) -> bytes:
         """The body to send. It is the caller's own bytes unless the history changes."""
         try:
-            fields = parse_json(body, max_depth=STORED_DEPTH)
+            parsed = parse_json(body, max_depth=STORED_DEPTH)
         except ValueError as error:
             where = f": {error}" if isinstance(error, json.JSONDecodeError) else ""
-            raise _HttpError(400, "invalid_json", f"The body is not valid JSON{where}.") from None
-        model, messages = (fields.get("model"), fields.get("messages")) if isinstance(fields, dict) else (None, None)
-        exchange.model = model[:200].encode("utf-8", "replace").decode() if isinstance(model, str) else ""
+            raise HttpError(400, "invalid_json", f"The body is not valid JSON{where}.") from None
+        fields = parsed if isinstance(parsed, dict) else {}
+        name = name[:200].encode("utf-8", "replace").decode() if isinstance(name := fields.get("model"), str) else ""
+        exchange.model = HostedModel(name, url=self.upstream.address.base)
         try:
-            if not (isinstance(messages, list) and messages):
-                raise NotUnderstood("the request has no list of messages")
-            rewritten = self.rule.apply(messages)
-            same = len(messages) == len(rewritten.messages) and all(map(operator.is_, messages, rewritten.messages))
+            sent, rewritten = api.rewrite(fields, api.rule_for(self.rule, self.journal.prices, exchange.model, fields))
+            given = fields[api.key]
+            same = isinstance(given, str) or (len(given) == len(sent) and all(map(operator.is_, given, sent)))
             if not (same or self.journal.measure_only):
-                fields["messages"] = rewritten.messages
-                body = _encoded(fields)
+                body = _encoded({**fields, api.key: sent})
             exchange.rewritten = rewritten
         except NotUnderstood as error:
             exchange.unchanged = str(error)
@@ -109,11 +112,19 @@ class Proxy:
             exchange.unchanged = f"the rewrite failed with {type(error).__name__}"
         return body
 
-    async def _relay(self, request: Request, body: bytes, exchange: Exchange, send: Send) -> None:
+    async def _relay(self, request: Request, body: bytes, original: bytes, exchange: Exchange, send: Send) -> None:
         path, query = (request.scope[key].decode("latin-1") for key in ("raw_path", "query_string"))
+        ask = partial(self.upstream.send, request.method, path, query, request.headers.raw)
         reply = None
         try:
-            reply = await self.upstream.send(request.method, path, query, request.headers.raw, body)
+            reply = await ask(body)
+            if reply.status in _INVALID and body is not original:
+                exchange.rewritten = None
+                exchange.unchanged = (
+                    f"the upstream refused the rewritten request with {reply.status}, so the original was sent"
+                )
+                reply.release()
+                reply = await ask(original)
             headers = end_to_end(reply.raw_headers)
             await send({"type": "http.response.start", "status": reply.status, "headers": headers})
             exchange.status = reply.status
@@ -121,9 +132,14 @@ class Proxy:
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
                 exchange.saw(chunk)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError) as error:
-            refusal = self._failure(error, begun=reply is not None)
-            if reply and reply.content_type == "text/event-stream" and "content-length" not in reply.headers:
-                event = f"\n\ndata: {json.dumps(refusal.body)}\n\n".encode()
+            refusal = self._failure(error, begun=bool(exchange.status))
+            if (
+                reply
+                and exchange.status
+                and reply.content_type == "text/event-stream"
+                and "content-length" not in reply.headers
+            ):
+                event = refusal.event(api_of(exchange.path, request.headers))
                 await send({"type": "http.response.body", "body": event, "more_body": True})
             raise refusal from None
         finally:
@@ -131,16 +147,16 @@ class Proxy:
             if reply:
                 reply.release()
 
-    def _failure(self, error: Exception, *, begun: bool) -> _HttpError:
+    def _failure(self, error: Exception, *, begun: bool) -> HttpError:
         name = f"The upstream {self.upstream.address.base}"
         if isinstance(error, aiohttp.SocketTimeoutError):
-            return _HttpError(
+            return HttpError(
                 504, "upstream_timeout", f"{name} sent nothing for {self.upstream.timeout:g} s (--timeout)."
             )
         # Not the error's text, which may quote the URL's query.
         cause = type(getattr(error, "os_error", error)).__name__
         what = "broke off its reply" if begun else "could not be reached, or gave no valid reply"
-        return _HttpError(502, "upstream_error", f"{name} {what} ({cause}).")
+        return HttpError(502, "upstream_error", f"{name} {what} ({cause}).")
 
 
 def _encoded(fields: dict[str, Any]) -> bytes:

@@ -56,7 +56,11 @@ class Upstream:
 
     def _url(self, path: str, query: str) -> str:
         """/v1 stands for the upstream's base. Other paths, such as vLLM's /metrics, lie beside it."""
-        under_base = path.startswith("/v1/") or path in ("/v1", "/chat/completions", "/models")
+        under_base = path.startswith(("/v1/", "/messages", "/responses")) or path in (
+            "/v1",
+            "/chat/completions",
+            "/models",
+        )
         url = self.address.url(path.removeprefix("/v1") if under_base else path, at_root=not under_base)
         return f"{url}{'&' if self.address.query else '?'}{query}" if query else url
 

@@ -15,6 +15,7 @@ from pactgraph.document import Document
 from pactgraph.errors import ContextError, ModelError
 from pactgraph.ledger import RESULT, TASK_STATE, Charge, Reading, Usage
 from pactgraph.models.overflow import as_overflow
+from pactgraph.models.thinking import binds_thinking, unsigned
 from pactgraph.models.usage import read_reply
 from pactgraph.protocols import history
 from pactgraph.protocols.labels import defuse
@@ -27,6 +28,7 @@ from pactgraph.turns.client import Generation, ModelClient, Request
 from pactgraph.turns.context import TurnContext
 from pactgraph.turns.meter import Meter
 from pactgraph.turns.prompt import ATTACHMENT_CHARS
+from pactgraph.turns.rewriter import LoopRewriter
 from pactgraph.turns.shrinking import RequestParts
 from pactgraph.turns.streaming import AnswerFeed
 from pactgraph.turns.tool_results import extended, text_of
@@ -175,6 +177,10 @@ class AgentLoop(ABC):
     def _context_size(self) -> int | None:
         return None
 
+    def _still_valid(self, exchange: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+        """What can be sent of the exchange, now that what came before it has changed."""
+        return exchange
+
     def _exchange(self) -> list[BaseMessage]:
         """The tool calls and results so far, as the model is shown them."""
         start, replaced = self._shortened
@@ -250,8 +256,8 @@ class AgentLoop(ABC):
                 if smaller.exchange is not parts.exchange or smaller.window.results_room != self.window.results_room:
                     self._warn_of_cut()
                 self.window = smaller.window
-                if smaller.exchange is not parts.exchange:
-                    self._shortened = smaller.exchange, len(self.tools.exchange)
+                if smaller.exchange:
+                    self._shortened = self._still_valid(smaller.exchange), len(self.tools.exchange)
                 return True
         return False
 
@@ -275,13 +281,6 @@ def _overflow(error: Exception, folds: bool) -> ContextError:
     if not folds:
         raise overflow from error
     return overflow
-
-
-class LoopRewriter:
-    """Middleware that does nothing but rewrite messages, one for one, and so needs no `create_agent` graph."""
-
-    def rewrite(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-        raise NotImplementedError
 
 
 class ModelLoop(AgentLoop):
@@ -377,11 +376,14 @@ class ModelLoop(AgentLoop):
     def _context_size(self) -> int | None:
         return self._client.context
 
+    def _still_valid(self, exchange: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+        return [*map(unsigned, exchange)] if binds_thinking(self._client.name) else exchange
+
     def _shown(self) -> list[BaseMessage]:
         prompt, exchange = self.window.prompt.messages, super()._exchange()
         if not self._rewriter:
             return [*prompt, *exchange]
-        rewritten = self._rewriter.rewrite([*prompt, *exchange])
+        rewritten = self._rewriter.rewrite([*prompt, *exchange], self._client.model)
         # What the team has said is the protocol's to shorten.
         return [rewritten[0], *prompt[1:], *rewritten[len(prompt) :]]
 

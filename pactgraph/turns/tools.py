@@ -45,18 +45,19 @@ _NO_UPDATE = TaskUpdate()
 class Toolbox:
     """An agent's tools, run by LangGraph's own ToolNode so that injected state, stores and runtimes work."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, from_middleware: Sequence[BaseTool] = ()) -> None:
         from langgraph.prebuilt import ToolNode
 
-        names = [tool.name for tool in agent.tools]
+        tools = [*agent.tools, *from_middleware]
+        names = [tool.name for tool in tools]
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise InputError(f"{agent.name} has two tools named {repeated[0]!r}. Give each its own name.")
-        self.schemas = [*map(convert_to_openai_tool, agent.tools), *agent.provider_tools]
+        self.schemas = [*map(convert_to_openai_tool, tools), *agent.provider_tools]
         # Only the provider's own package knows what to make of a tool's extras.
-        self.bound = [*agent.tools, *agent.provider_tools] if any(tool.extras for tool in agent.tools) else ()
+        self.bound = [*tools, *agent.provider_tools] if any(tool.extras for tool in tools) else ()
         self.signatures = mending.signatures(self.schemas)
-        self.in_order = in_order(agent.tools)
-        self.direct = {tool.name for tool in agent.tools if tool.return_direct}
+        self.in_order = in_order(tools)
+        self.direct = {tool.name for tool in tools if tool.return_direct}
         self.limit = agent.max_tool_result
 
         def wrapper(request: Any, execute: Callable[[Any], Any]) -> Effects[Any]:
@@ -64,7 +65,7 @@ class Toolbox:
             return traced(configurable[WORK], configurable[_CALL], request, execute)
 
         self.node = ToolNode(
-            agent.tools,
+            tools,
             handle_tool_errors=tool_error,
             wrap_tool_call=lambda *args: effects.run(wrapper(*args)),
             awrap_tool_call=lambda *args: effects.arun(wrapper(*args)),

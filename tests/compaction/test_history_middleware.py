@@ -49,7 +49,9 @@ def test_anthropics_thinking_stays_first_and_its_calls_are_shortened():
     given = convert_to_messages(history(20))
     use = {"type": "tool_use", "id": "call_0", "name": "bash", "input": arguments}
     given[2] = AIMessage([thinking, use], tool_calls=[{"id": "call_0", "name": "bash", "args": arguments}])
-    payload = ChatAnthropic(model="claude-sonnet-5-5", api_key="unused")._get_request_payload(rewrite_history(given))
+    # An older model, which binds no thinking and may insist on it.
+    sent = rewrite_history(given, model="claude-sonnet-4-6")
+    payload = ChatAnthropic(model="claude-sonnet-4-6", api_key="unused")._get_request_payload(sent)
     first, state, call = payload["messages"][1]["content"]
     assert (first, state["text"], call["id"]) == (thinking, "State: empty_cart", "call_0")
     assert "[cut " in json.dumps(call["input"])

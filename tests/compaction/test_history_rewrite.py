@@ -200,7 +200,7 @@ def test_plain_reasoning_goes_and_signed_reasoning_keeps_its_message(mode):
     thought = {"type": "reasoning", "id": "rs_1", "encrypted_content": "abc"}
     signed[0]["content"] = [thought, {"type": "text", "text": FILLER, "id": "msg_1"}] * 2
     signed[0]["thinking_blocks"] = [{"type": "thinking", "thinking": FILLER, "signature": "abc"}]
-    sent = rewrite_history(history(30, first=plain + signed), mode=mode)
+    sent = rewrite_history(history(30, first=plain + signed), mode=mode, model="claude-haiku-4-5")
     assert sent[2]["reasoning_content"] == " "
     assert sent[4]["thinking_blocks"] == signed[0]["thinking_blocks"]
     assert [block["id"] for block in sent[4]["content"]] == ["rs_1", "msg_1"] * 2

@@ -102,8 +102,17 @@ def test_openhands_parallel_calls_limit_and_finish(tmp_path):
     run = {"history": list(as_events([OPENING[1], reply, one, two, finish, OPENING[1]]))}
     (tmp_path / "output.jsonl").write_bytes(lines([run | {"metadata": {"llm_config": {"max_message_chars": 100}}}]))
     [recording] = recordings.read_recordings(tmp_path / "output.jsonl")
-    assert [m["role"] for m in recording.messages] == ["user", "assistant", "tool", "tool", "assistant", "user"]
-    assert len(recording.messages[2]["content"]) < 120 and "tool_calls" not in recording.messages[4]
+    assert [m["role"] for m in recording.transcript.messages] == [
+        "user",
+        "assistant",
+        "tool",
+        "tool",
+        "assistant",
+        "user",
+    ]
+    assert (
+        len(recording.transcript.messages[2]["content"]) < 120 and "tool_calls" not in recording.transcript.messages[4]
+    )
 
 
 def test_a_broken_history_counts_as_unchanged(replay):

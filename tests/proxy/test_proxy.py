@@ -163,7 +163,8 @@ def test_an_upstream_error_keeps_its_status_headers_and_body(status, http):
         http.cookies.clear()
         http.post(f"{url}/chat/completions", json=CHAT)
     assert (response.status_code, response.text, response.headers["retry-after"]) == (status, "<h1>no</h1>", "7")
-    assert len(upstream.requests) == 2 and "cookie" not in upstream.headers[1]
+    # After a 400, the original is sent too.
+    assert len(upstream.requests) == (4 if status == 400 else 2) and "cookie" not in upstream.headers[-1]
 
 
 def test_it_talks_to_the_configured_upstream_only(http):

@@ -36,8 +36,8 @@ SIGNATURES = {
     "judge rubric scorers rescore prices documents",
     "save_runs": "folder * tags text",
     "Spend": "paths * since until prices currency",
-    "rewrite_history": "messages * mode keep keep_tools",
-    "HistoryMiddleware": "* mode keep keep_tools",
+    "rewrite_history": "messages * mode keep keep_tools model cache_price cache_write_price",
+    "HistoryMiddleware": "* mode keep keep_tools recall cache_price cache_write_price",
     "diagnose": "dataset * data sender receiver stronger stronger_sender replay recode budgets message_budget "
     "candidates context_chars limit concurrency out progress ray",
     "Selector": "policy * allow_raw stronger kind features",

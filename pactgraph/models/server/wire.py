@@ -20,6 +20,7 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call
 from pactgraph.base.json_text import parse_json
 from pactgraph.errors import InputError
 from pactgraph.models.attachments import sent_by_user
+from pactgraph.models.thinking import ECHO
 
 REASONING = ("reasoning_content", "reasoning")
 SIGNATURE = "extra_content"
@@ -29,8 +30,6 @@ ECHOED = (*REASONING, "reasoning_details", SIGNATURE)
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 """What the readers here raise on data of the wrong shape."""
 
-_ECHO = "pactgraph_echo"
-"""In a reply's metadata: its model, its `ECHOED` fields, and the signatures of its calls."""
 _ROLES = {"human": "user", "system": "system"}
 _LEADING_THOUGHT = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
@@ -73,7 +72,7 @@ def _write_reply(message: AIMessage, model: str, unsupported: Collection[str]) -
         {"id": id_, "type": "function", "function": {"name": name, "arguments": json.dumps(args, ensure_ascii=False)}}
         for id_, name, args in calls
     ]
-    echo = message.response_metadata.get(_ECHO)
+    echo = message.response_metadata.get(ECHO)
     if not echo or echo["model"] != model:
         return {"role": "assistant", "content": _LEADING_THOUGHT.sub("", whole) or None, "tool_calls": written}
     signatures = {} if SIGNATURE in unsupported else dict(echo["signatures"])
@@ -96,7 +95,7 @@ def read_reply(data: Any, model: str) -> AIMessage:
     signatures = {call["id"]: raw[SIGNATURE] for call, raw in zip(calls, sent, strict=True) if raw.get(SIGNATURE)}
     metadata = {"finish_reason": choice.get("finish_reason"), "model_name": data.get("model") or model}
     if calls or fields:
-        metadata[_ECHO] = {"model": model, "fields": fields, "signatures": signatures}
+        metadata[ECHO] = {"model": model, "fields": fields, "signatures": signatures}
     metadata |= {key: data[key] for key in ("system_fingerprint", "service_tier") if data.get(key)}
     extras = {"reasoning_content": reasoning, "refusal": message.get("refusal")}
     return AIMessage(
