@@ -48,5 +48,5 @@ nav:
   - Work on files: [workspace.md, nodes.md]
   - Compare teams: [eval.md, datasets.md, judge.md, paper.md]
   - Speak only when it helps: [selector.md, diagnose.md, next-steps.md]
-  - Cut a coding agent's bill: [proxy.md, history.md]
+  - Cut a coding agent's bill: [proxy.md, history.md, replay.md]
   - Reference: [api.md, cli.md, measurements.md, development.md]

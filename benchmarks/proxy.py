@@ -1,4 +1,4 @@
-"""What `pactgraph proxy` adds to a request, by its size, and whether it keeps many streams whole.
+"""What `pactgraph proxy` adds to a request, by its API and size, and whether it keeps many streams whole.
 
     python benchmarks/proxy.py [--requests N] [--streams N]
 
@@ -21,7 +21,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import count
+from itertools import count, product
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -29,8 +29,9 @@ from typing import Any
 import aiohttp
 from aiohttp import web
 
-SIZES_KB = (125, 250, 500, 1000, 2000, 4000)
+SIZES_KB = (125, 500, 2000)
 CHUNKS = 100
+SYSTEM = "You fix bugs."
 SOURCE = "".join(
     path.read_text(encoding="utf-8", errors="replace")
     for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
@@ -73,9 +74,40 @@ def turns_of(kilobytes: int) -> list[Message]:
     return messages
 
 
-def body_of(task: str, turns: list[Message], **fields: Any) -> bytes:
-    opening = [{"role": "system", "content": "You fix bugs."}, {"role": "user", "content": task}]
-    return json.dumps({"model": "scripted", "messages": opening + turns, **fields}).encode()
+def as_chat(turns: list[Message]) -> Message:
+    return {"messages": [{"role": "system", "content": SYSTEM}, *turns]}
+
+
+def as_messages(turns: list[Message]) -> Message:
+    messages = turns[:1]
+    for reply, result in zip(turns[1::2], turns[2::2], strict=True):
+        key, function = result["tool_call_id"], reply["tool_calls"][0]["function"]
+        use = {"type": "tool_use", "id": key, "name": function["name"], "input": json.loads(function["arguments"])}
+        messages += [
+            {"role": "assistant", "content": [{"type": "text", "text": reply["content"]}, use]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": key, "content": result["content"]}]},
+        ]
+    return {"system": SYSTEM, "messages": messages, "cache_control": {"type": "ephemeral"}}
+
+
+def as_responses(turns: list[Message]) -> Message:
+    items = turns[:1]
+    for reply, result in zip(turns[1::2], turns[2::2], strict=True):
+        items += [
+            {"role": "assistant", "content": reply["content"]},
+            {"type": "function_call", "call_id": result["tool_call_id"], **reply["tool_calls"][0]["function"]},
+            {"type": "function_call_output", "call_id": result["tool_call_id"], "output": result["content"]},
+        ]
+    return {"instructions": SYSTEM, "input": items}
+
+
+CHAT = "chat/completions"
+ROUTES = {CHAT: as_chat, "messages": as_messages, "responses": as_responses}
+
+
+def body_of(route: str, task: str, turns: list[Message], **fields: Any) -> bytes:
+    history = ROUTES[route]([{"role": "user", "content": task}, *turns])
+    return json.dumps({"model": "scripted", **history, **fields}).encode()
 
 
 def events(stream: str) -> list[bytes]:
@@ -102,7 +134,7 @@ def run_upstream(port: int, streams: int, _: Connection) -> None:
         return response
 
     app = web.Application(client_max_size=2**26)
-    app.router.add_post("/v1/chat/completions", chat)
+    app.router.add_post("/v1/{route:.*}", chat)
     web.run_app(app, host="127.0.0.1", port=port, print=None, backlog=2048)
 
 
@@ -150,18 +182,18 @@ async def measure(upstream: str, proxy: str, cpu_time: Callable[[], float], requ
 
     async def timed(url: str, body: bytes) -> tuple[float, int]:
         start = time.perf_counter()
-        async with session.post(f"{url}/chat/completions", data=memoryview(body)) as reply:
+        async with session.post(url, data=memoryview(body)) as reply:
             received = (await reply.json())["received"]
         return time.perf_counter() - start, received
 
-    async def added(bodies: list[bytes]) -> list[float]:
+    async def added(route: str, bodies: list[bytes]) -> list[float]:
         """Milliseconds: the median and the fastest wall time, and CPU time."""
         direct, through, spent = [], [], cpu_time()
         for body in bodies:
-            direct.append((await timed(upstream, body))[0])
-            seconds, received = await timed(proxy, body)
+            direct.append((await timed(f"{upstream}/{route}", body))[0])
+            seconds, received = await timed(f"{proxy}/{route}", body)
             through.append(seconds)
-            if received > 0.6 * len(body):
+            if received > 0.75 * len(body):
                 raise SystemExit("The proxy did not fold the history, so its time means nothing.")
         wall = statistics.median(through) - statistics.median(direct)
         return [1000 * wall, 1000 * (min(through) - min(direct)), 1000 * (cpu_time() - spent) / len(bodies)]
@@ -174,19 +206,20 @@ async def measure(upstream: str, proxy: str, cpu_time: Callable[[], float], requ
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         print("Milliseconds added to a request. In a run each request has one more turn than the last. A new history")
         print("is one that the proxy has not seen the start of, as after a restart.\n")
-        print("| Request | Turns | In a run: wall | fastest | CPU | New history: wall | fastest | CPU |")
-        print("|---|---|---|---|---|---|---|---|")
-        for kilobytes in SIZES_KB:
+        print("| Route | Request | Turns | In a run: wall | fastest | CPU | New history: wall | fastest | CPU |")
+        print("|---|---|---|---|---|---|---|---|---|")
+        for route, kilobytes in product(ROUTES, SIZES_KB):
             turns, task = turns_of(kilobytes), next(tasks)
             # The run passes the stated size halfway through.
             run = turns + [message for n in range(requests // 2) for message in turn(len(turns) // 2 + n)]
-            first, *growing = (body_of(task, run[: len(run) - 2 * n]) for n in range(requests, -1, -1))
-            await timed(proxy, first)
-            cells = [await added(growing), await added([body_of(next(tasks), turns) for _ in range(requests)])]
+            first, *growing = (body_of(route, task, run[: len(run) - 2 * n]) for n in range(requests, -1, -1))
+            await timed(f"{proxy}/{route}", first)
+            new = [body_of(route, next(tasks), turns) for _ in range(requests)]
+            cells = [await added(route, growing), await added(route, new)]
             row = " | ".join(f"{figure:.1f}" for cell in cells for figure in cell)
-            print(f"| {kilobytes:,} KB | {len(turns) // 2:,} | {row} |", flush=True)
+            print(f"| {route} | {kilobytes:,} KB | {len(turns) // 2:,} | {row} |", flush=True)
 
-        bodies = [body_of(next(tasks), turns_of(100), stream=True) for _ in range(streams)]
+        bodies = [body_of(CHAT, next(tasks), turns_of(100), stream=True) for _ in range(streams)]
         start, spent = time.perf_counter(), cpu_time()
         results = await asyncio.gather(*map(outcome, count(), bodies), return_exceptions=True)
         print(

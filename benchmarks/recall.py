@@ -92,7 +92,7 @@ def attempt(task: Task, condition: str, model: BaseChatModel) -> dict[str, Any]:
     if folding and sum("[cut " in message.text for message in sent) < len(FACTS):
         raise SystemExit("The early results were not folded, so the comparison would mean nothing.")
     middleware: list[Any] = [ModelCallLimitMiddleware(run_limit=MOST_CALLS), *folding]
-    agent = create_agent(model, [read_file], system_prompt=SYSTEM, middleware=middleware)
+    agent: Any = create_agent(model, [read_file], system_prompt=SYSTEM, middleware=middleware)
     added = agent.invoke({"messages": [*task.messages]})["messages"][len(task.messages) :]
     replies = [message for message in added if isinstance(message, AIMessage)]
     return {

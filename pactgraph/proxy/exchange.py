@@ -45,7 +45,8 @@ class Exchange:
         """The upstream's own count. It comes at the end, but a stream of Messages gives its input first."""
         head, tail = (end.decode("utf-8", "replace") for end in (self.head, self.tail))
         opening = next(_usages(head), {}) if '"message_start"' in head else {}
-        for closing in [*reversed([*_usages(tail)]), {}]:
+        closings: list[dict[str, Any]] = [{}, *_usages(tail)]
+        for closing in reversed(closings):
             # A count that the last event repeats is never lower, though some servers put a zero there.
             given = opening | {name: count for name, count in closing.items() if count or name not in opening}
             if usage := read_usage(given):

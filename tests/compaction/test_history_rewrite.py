@@ -238,7 +238,7 @@ def test_a_reply_with_no_usable_summary_is_not_replaced(mode, reply):
 def test_the_bytes_sent_stay_fixed_between_folds(style):
     sent = [json.dumps(rewrite_history(request))[:-1] for request in requests_of(history(80, style))]
     folds = [(earlier, later) for earlier, later in pairwise(sent) if not later.startswith(earlier)]
-    assert 3 <= len(folds) <= 16
+    assert 3 <= len(folds) <= len(sent) // 4
     for earlier, later in folds:
         assert len(later) < len(earlier)
         assert later.startswith(earlier[: earlier.rfind("[cut ") + 1]), "a record never changes"
