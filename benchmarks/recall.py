@@ -130,6 +130,7 @@ def main() -> None:
     parser.add_argument("--model", required=True)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--histories", type=int, default=4, help="each gives five tasks")
+    parser.add_argument("--concurrency", type=int, default=20)
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     model = load_model(args.model, temperature=0, max_tokens=200, timeout=3600)
@@ -140,12 +141,10 @@ def main() -> None:
             saved.write_text(json.dumps(attempt(task, condition, model)), encoding="utf-8")
         return dict(json.loads(saved.read_text(encoding="utf-8")))
 
-    rows: dict[str, list[dict[str, Any]]] = {condition: [] for condition in CONDITIONS}
-    with ThreadPoolExecutor(len(FACTS)) as pool:
-        for seed in range(args.histories):
-            for condition, own in rows.items():
-                own += pool.map(result, tasks_of(seed), [condition] * len(FACTS))
-    report(rows)
+    tasks = [task for seed in range(args.histories) for task in tasks_of(seed)]
+    with ThreadPoolExecutor(args.concurrency) as pool:
+        rows = {condition: pool.map(result, tasks, [condition] * len(tasks)) for condition in CONDITIONS}
+        report({condition: [*own] for condition, own in rows.items()})
 
 
 if __name__ == "__main__":
