@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from math import isfinite
 from pathlib import Path
 
+from pactgraph.archive.saving import saved_itself
 from pactgraph.base.text import well_formed
 from pactgraph.document import Skipped
 from pactgraph.errors import InputError
@@ -14,6 +15,9 @@ from pactgraph.ledger import Charge
 from pactgraph.run import Run
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_YEARS = range(1971, 9999)
+"""Those whose times every system can put in any zone."""
 
 
 class SavedRuns:
@@ -26,9 +30,9 @@ class SavedRuns:
             raise InputError(f"There is no file or folder {missing}. Check the path.")
 
     def __iter__(self) -> Iterator[tuple[Path, Run]]:
-        """Each run has a `time`: if none was recorded, its file's."""
+        """Each run has a `time`: if none was recorded, its file's. Those that saved themselves come first."""
         opened = False
-        for path in self._files():
+        for path in sorted(self._files(), key=saved_itself, reverse=True):
             try:
                 run = _opened(path)
             except (InputError, OSError) as error:
@@ -66,6 +70,8 @@ def _opened(path: Path) -> Run:
     run = Run.load(path)
     if not all(_adds_up(charge) for turn in run.channel.turns for charge in turn.charges):
         raise InputError(f"The saved run {path} is damaged: its tokens do not add up.")
+    if run.time and run.time.year not in _YEARS:
+        raise InputError(f"The saved run {path} is damaged: its time is in the year {run.time.year}.")
     return run if run.time else run.model_copy(update={"time": datetime.fromtimestamp(path.stat().st_mtime, UTC)})
 
 

@@ -17,6 +17,9 @@ from pactgraph.errors import InputError
 from pactgraph.message import PactMessage
 from pactgraph.run import Run
 
+SAVED_AS = "__pactgraph_saved_as"
+"""In a config's `configurable`: the team's name in the saved run, if not its own."""
+
 _LIBRARY_TAG = re.compile(r"nostream|(?:seq:step|graph:step|map:key|langsmith|retry:attempt|branch|condition):.*")
 _WITHOUT_TEXT = {"id", "turn", "sender", "to", "protocol", "grounded", "malformed", "cut_off", "generated_tokens"}
 _log = logging.getLogger("pactgraph")
@@ -56,15 +59,16 @@ _chosen: list[Archive | None] = []
 """What `save_runs` was last told, if it has been called."""
 
 
-def save_runs(folder: str | os.PathLike[str] | None, *, tags: Iterable[str] = (), text: bool = True) -> None:
+def save_runs(folder: str | os.PathLike[str] | None, *, tags: Iterable[str] = (), text: bool | None = None) -> None:
     """From now on, save every run of this process in `folder`, for `pactgraph spend` to add up.
 
-    Without this call, $PACTGRAPH_SAVE_RUNS, $PACTGRAPH_TAGS and $PACTGRAPH_SAVE_TEXT are used.
+    Without this call, $PACTGRAPH_SAVE_RUNS and $PACTGRAPH_TAGS are used.
 
     Args:
         folder: It is made if need be. None stops the saving.
         tags: Labels for every run. A run also gets the `tags` of its own config.
         text: Whether to keep the questions, messages and answers. Without them, a run has only names and figures.
+            By default they are kept, unless $PACTGRAPH_SAVE_TEXT says not to.
 
     Example:
         >>> from pathlib import Path
@@ -80,6 +84,7 @@ def save_runs(folder: str | os.PathLike[str] | None, *, tags: Iterable[str] = ()
     """
     if folder is not None and not (isinstance(folder, str | os.PathLike) and os.fspath(folder)):
         raise InputError(f"save_runs takes the path of a folder, or None, not {folder!r:.60}.")
+    text = _text_is_allowed() if text is None else text
     given = [tags] if isinstance(tags, str) else tags
     _chosen[:] = [None if folder is None else Archive(Path(folder).expanduser().absolute(), (), text).for_run(given)]
 
@@ -90,9 +95,16 @@ def active_archive() -> Archive | None:
     if not (folder := os.environ.get("PACTGRAPH_SAVE_RUNS")):
         return None
     tags = filter(None, map(str.strip, os.environ.get("PACTGRAPH_TAGS", "").split(",")))
-    # A value that is not understood must not store what the user may have meant to keep out.
-    text = (os.environ.get("PACTGRAPH_SAVE_TEXT") or "1").strip().lower() in ("1", "true", "yes", "on")
-    return Archive(Path(folder).expanduser(), (), text).for_run(tags)
+    return Archive(Path(folder).expanduser(), (), _text_is_allowed()).for_run(tags)
+
+
+def _text_is_allowed() -> bool:
+    """A value that is not understood must not store what the user may have meant to keep out."""
+    return (os.environ.get("PACTGRAPH_SAVE_TEXT") or "1").strip().lower() in ("1", "true", "yes", "on")
+
+
+def saved_itself(path: Path) -> bool:
+    return bool(re.fullmatch(r"\d{6}-[0-9a-f]{16}\.json", path.name))
 
 
 def now() -> datetime:

@@ -1,13 +1,10 @@
 """`pactgraph eval`: compare teams on a data set."""
 
 import argparse
-import os
-import re
 import sys
 from pathlib import Path
 from typing import Any
 
-from pactgraph.base.files import read_text
 from pactgraph.base.text import printable
 from pactgraph.cli.options import (
     add_model_options,
@@ -21,7 +18,6 @@ from pactgraph.cli.output import note_saved, print_result, resumable
 from pactgraph.errors import InputError
 
 SUMMARY = "compare teams' scores, tokens and costs on a data set"
-_MAX_RUBRIC_BYTES = 2**20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -105,14 +101,11 @@ def _scoring(args: argparse.Namespace) -> dict[str, Any]:
     from pactgraph.evaluation.judge import judge_model
     from pactgraph.templates.loading import load_object
 
-    rubric, judge = args.rubric, args.judge
-    if rubric and (os.path.isfile(rubric) or re.fullmatch(r"\S+\.(?:txt|md)", rubric)):  # noqa: PTH113 (any length)
-        rubric = read_text(rubric, "the rubric", _MAX_RUBRIC_BYTES)
-    if judge is not None:
+    if (judge := args.judge) is not None:
         # The teams' sampling and cap are not the judge's.
         same_server = args.base_url and judge.startswith(("openai:", "vllm:"))
         judge = judge_model(judge, base_url=args.base_url[0] if same_server else None, timeout=args.timeout)
     scorers = {reference.rpartition(":")[2]: load_object(reference) for reference in args.scorer or ()}
     if len(scorers) < len(args.scorer or ()):
         raise InputError("Two scorers have the same name. Give each function its own.")
-    return {"judge": judge, "rubric": rubric, "scorers": scorers or None, "rescore": args.rescore}
+    return {"judge": judge, "rubric": args.rubric, "scorers": scorers or None, "rescore": args.rescore}

@@ -7,12 +7,14 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from pactgraph.base.files import read_bytes
 from pactgraph.base.json_text import STORED_DEPTH, BoundedDecoder
 from pactgraph.compaction.apis import MESSAGES, RESPONSES
+from pactgraph.compaction.apis.responses import BUILT_IN_CALLS
 from pactgraph.compaction.transcript import ChatHistory, Message, NotUnderstood
 from pactgraph.errors import InputError
 
@@ -22,7 +24,7 @@ SUFFIXES = (".json", ".jsonl", ".traj")
 _HISTORY_KEYS = ("messages", "history", "traj", "input")
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
 _ANTHROPICS_BLOCKS = ("tool_use", "tool_result")
-_ITEMS = ("function_call", "custom_tool_call", "reasoning", "message")
+_ITEMS = ("function_call", "custom_tool_call", *BUILT_IN_CALLS, "reasoning", "message")
 EXPECTED = (
     "Give a run of mini-swe-agent, SWE-agent or OpenHands, or a history of Chat Completions, Messages or Responses, "
     "as JSON or JSON Lines."
@@ -61,7 +63,17 @@ def read_recordings(path: Path) -> list[Recording]:
         except (AttributeError, LookupError, TypeError):
             raise InputError(f"Cannot read the run {name}: its history is malformed. {EXPECTED}") from None
         recordings.append(Recording(name, transcript))
-    return recordings
+    return _whole_runs(recordings)
+
+
+def _whole_runs(recordings: list[Recording]) -> list[Recording]:
+    """A log of requests has each run many times over. A history that another one continues is no run of its own."""
+    prefixes = [
+        [*accumulate(each.transcript.texts(), lambda before, text: hash((before, str(text))), initial=0)]
+        for each in recordings
+    ]
+    continued = {prefix for own in prefixes for prefix in own[1:-1]}
+    return [each for each, own in zip(recordings, prefixes, strict=True) if own[-1] not in continued]
 
 
 def _text(path: Path) -> str:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 Message = dict[str, Any]
@@ -159,7 +160,7 @@ def _find_results(turn: ChatTurn, messages: Sequence[Message], keep_tools: Seque
         if not (names or turn.commands):
             raise NotUnderstood(f"message {turn.start + n} is a result without a call")
         tool = names.pop() if names else ""
-        if not _stays_whole(tool, keep_tools) and not texts[n].content.startswith(_REFUSALS):
+        if not (_stays_whole(tool, keep_tools) or texts[n].content.startswith(_REFUSALS) or _has_captions(messages[n])):
             turn.results[n] = tool
         n += 1
     if n == 1 and (calls or turn.commands):
@@ -181,6 +182,12 @@ def _find_results(turn: ChatTurn, messages: Sequence[Message], keep_tools: Seque
 
 def _stays_whole(tool: str, keep_tools: Sequence[str]) -> bool:
     return tool in keep_tools or bool(_ASKS_A_PERSON.search(tool))
+
+
+def _has_captions(message: Message) -> bool:
+    """Whether text stands between its images. A record is one text, so it could not say which words go with which."""
+    content = message.get("content")
+    return isinstance(content, list) and sum(not is_text for is_text, _ in groupby(content, _is_text)) > 1
 
 
 def _is_result(message: Message, plain_marks: bool) -> bool:

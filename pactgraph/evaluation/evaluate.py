@@ -18,7 +18,7 @@ from pactgraph.evaluation.folder import INDEX, OWN, SUMMARY, EvalIndex
 from pactgraph.evaluation.grading import JUDGE, Graders, Scorer, Scorers, grade, is_built_in, keys_of, named
 from pactgraph.evaluation.item import Dataset, Item
 from pactgraph.evaluation.job import TeamJob
-from pactgraph.evaluation.judge import Judge, judge_model
+from pactgraph.evaluation.judge import Judge, judge_model, read_rubric
 from pactgraph.evaluation.paper.study import Study
 from pactgraph.evaluation.probe import prompts_version, template_version
 from pactgraph.evaluation.results import Results
@@ -48,7 +48,7 @@ def evaluate(
     paper: bool | str = False,
     ray: str | None = None,
     judge: BaseChatModel | str | None = None,
-    rubric: str | None = None,
+    rubric: str | Path | None = None,
     scorers: Scorers | None = None,
     rescore: bool = False,
     prices: Pricing | None = None,
@@ -74,7 +74,7 @@ def evaluate(
         progress: Whether to show a progress bar on standard error.
         ray: The address of a Ray cluster to make the runs on.
         judge: A chat model or its spec, which grades each answer as right or wrong. That is then the main score.
-        rubric: What the judge requires of an answer. Without one, it compares the answer with the reference.
+        rubric: What the judge requires of an answer, as a text or a file. Without one, it goes by the reference.
         scorers: Your own functions of `(answer, item)`, sync or async, that return a number from 0 to 1: one, a list,
             or a mapping from names. The item has the `question`, and the reference as its `answer`.
         rescore: Whether to score the saved answers again, although the judge and the scorers seem not to have changed.
@@ -95,6 +95,8 @@ def evaluate(
     """
     check_counts(seeds=seeds, concurrency=concurrency, limit=limit)
     price_list = PriceList(prices)
+    if judge is not None and JUDGE in (scorers := named(scorers)):
+        raise InputError(f'A scorer has the name "{JUDGE}", which is the judge\'s. Give it another.')
     graders: dict[str, Scorer | Judge | None] = {**_judge(judge, rubric, price_list), **named(scorers)}
     if isinstance(dataset, Results):
         if any(given for given in (teams, data, model, limit, seeds, out, paper, ray, documents)) or not graders:
@@ -165,14 +167,12 @@ def evaluate(
     return results
 
 
-def _judge(judge: BaseChatModel | str | None, rubric: str | None, prices: PriceList) -> dict[str, Judge]:
+def _judge(judge: BaseChatModel | str | None, rubric: str | Path | None, prices: PriceList) -> dict[str, Judge]:
     if judge is None:
         if rubric is not None:
             raise InputError("A rubric is for a judge. Give --judge (judge=) as well.")
         return {}
-    if rubric is not None and not (isinstance(rubric, str) and rubric.strip()):
-        raise InputError("The rubric is empty. Say what an answer must meet, or leave it out.")
-    return {JUDGE: Judge(judge_model(judge), (rubric or "").strip(), prices)}
+    return {JUDGE: Judge(judge_model(judge), "" if rubric is None else read_rubric(rubric), prices)}
 
 
 def _scored_again(folder: Path, graders: Graders, runner: Runner, prices: PriceList, again: bool) -> Results:

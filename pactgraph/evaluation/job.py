@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
+from pactgraph.archive.saving import SAVED_AS
 from pactgraph.base.text import describe
 from pactgraph.channel import Channel
 from pactgraph.errors import PactError
@@ -53,7 +54,7 @@ class TeamJob:
         item, calls = self.item, Generations()
         state: dict[str, Any] = {"channel": Channel()}
         fault = score = support = None
-        task = {KIND: item.kind, QUESTION: as_asked(item)}
+        task = {KIND: item.kind, QUESTION: as_asked(item), SAVED_AS: self.spec.name}
         try:
             seed = self.seed if self.sends_seed else None
             team, given = self.spec.build(item.documents, model, seed, split=bool(item.support))

@@ -22,7 +22,7 @@ from pactgraph.evaluation.paper.study import Study
 from pactgraph.evaluation.team_spec import TeamSpec
 from pactgraph.graph.team import Team
 from pactgraph.models.scripted import ScriptedModel
-from pactgraph.models.small import SMALL
+from pactgraph.models.small import SMALL, UNANNOUNCED
 from pactgraph.turns.context import RUN
 
 # Listed here, so that a release that adds a preset or a protocol leaves the version as it is.
@@ -87,7 +87,7 @@ def _probe(entrants: Iterable[TeamSpec]) -> str:
 
 def _exchange(entrant: TeamSpec, documents: tuple[Document, ...], small: bool) -> list[Any]:
     # Agents that speak in parallel may call in any order, so each has a script of its own, and requests are sorted.
-    model = _Recorder(script={}, cache=False, metadata={SMALL: small})
+    model = _Recorder(script={}, cache=False, metadata={SMALL: small, UNANNOUNCED: True})
     team, _ = entrant.build(documents, model)
     model.script |= {name: (_REPLIES * 4)[n:] for n, name in enumerate(team.source.nodes)}
     with tracing_context(enabled=False), team._scoped(None, []) as config:

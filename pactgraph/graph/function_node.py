@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, patch_config
 from langgraph.types import Command
 from pydantic_core import PydanticSerializationError
 
@@ -19,14 +19,15 @@ from pactgraph.ledger import Charge, Reading, reads_of
 from pactgraph.message import USER, PactMessage
 from pactgraph.protocols import history
 from pactgraph.protocols.reply_format import Projection
-from pactgraph.turns.context import TurnContext
+from pactgraph.turns.context import IN_FUNCTION, TurnContext
 from pactgraph.turns.decisions import TurnDecisions
 from pactgraph.turns.turn import sign
 
 
 def function_turn(runnable: Runnable[Any, Any], context: TurnContext, decisions: TurnDecisions | None) -> Effects[Any]:
     """It returns a `PactMessage`, a text, or any LangGraph update, where the message goes under `channel`."""
-    output = yield from effects.invoke(runnable, _its_view(context), context.config)
+    config = patch_config(context.config, configurable={IN_FUNCTION: context.run})
+    output = yield from effects.invoke(runnable, _its_view(context), config)
     if isinstance(output, list | tuple):
         return [_sign(context, decisions, item, ()) for item in output]
     return _sign(context, decisions, output, ())

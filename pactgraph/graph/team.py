@@ -18,7 +18,7 @@ from pactgraph._langgraph import events
 from pactgraph._langgraph.durability import with_durability
 from pactgraph._langgraph.runtime import ambient_config, read_state
 from pactgraph.agent import Agent
-from pactgraph.archive.saving import active_archive, now
+from pactgraph.archive.saving import SAVED_AS, active_archive, now
 from pactgraph.channel import History
 from pactgraph.errors import InputError
 from pactgraph.graph.last_turn import LastTurn
@@ -33,8 +33,9 @@ from pactgraph.selector.selector import Selector
 from pactgraph.tracing.spans import RunTrace
 from pactgraph.turns.budget import Budget
 from pactgraph.turns.client import ModelClient
-from pactgraph.turns.context import OPENING, RUN, TEAM, Journal, Opening, RunContext
+from pactgraph.turns.context import IN_FUNCTION, OPENING, RUN, TEAM, Journal, Opening, RunContext
 from pactgraph.turns.decisions import Selection
+from pactgraph.turns.usage_callback import UsageCallback
 
 
 class Arrangement(NamedTuple):
@@ -143,7 +144,8 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
             last_turn=last.quote if last and budget.answers_under else None,
             journal=opening.journal if opening else Journal(),
         )
-        archive, began, failure = None if outer else active_archive(), now(), None
+        counted = outer and (outer is not (given.get(IN_FUNCTION) or ambient.get(IN_FUNCTION)) or _metered(config))
+        archive, began, failure = None if counted else active_archive(), now(), None
         try:
             for heard in (config, ambient_config()):
                 events.keep_private(heard, TEAM)
@@ -163,7 +165,8 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
             if archive:
                 configs = (ambient_config(), self.config or {}, config)
                 archive = archive.for_run(tag for each in configs for tag in _tags_in(each))
-                later.append(partial(archive.save, partial(run_to_save, self.get_name(), run.journal, failure), began))
+                name = given.get(SAVED_AS) or self.get_name()
+                later.append(partial(archive.save, partial(run_to_save, name, run.journal, failure), began))
 
     def _check_prices(self, prices: PriceList) -> None:
         """Refuse a cap that could not be kept, before anything is spent."""
@@ -216,6 +219,12 @@ def _tags_in(config: RunnableConfig) -> list[str]:
 
 def _asked_in_chat(config: RunnableConfig) -> bool:
     return bool(read_state(config, "channel")["channel"].asked.origin)
+
+
+def _metered(config: RunnableConfig) -> bool:
+    """Whether an agent's ledger counts every call from here on, as it does within a tool."""
+    managers = (config.get("callbacks"), ambient_config().get("callbacks"))
+    return any(isinstance(each, UsageCallback) for manager in managers for each in getattr(manager, "handlers", ()))
 
 
 def _measured_in(config: RunnableConfig) -> Span | None:

@@ -10,6 +10,8 @@ from pactgraph.errors import InputError
 from pactgraph.models.usage import model_name
 
 SMALL = "pactgraph_small"
+UNANNOUNCED = "pactgraph_unannounced"
+"""For a model that is not the user's."""
 
 _NEEDS_AIDS = re.compile(r"smollm(2|[-:_ ]|$)", re.IGNORECASE)
 
@@ -33,7 +35,8 @@ def is_small_by_name(model: BaseChatModel) -> bool:
 
 def announce_aids(model: BaseChatModel) -> None:
     """Say once that the aids are on: as a warning, unless the user asked for them."""
-    _announce(model_name(model), logging.INFO if SMALL in (model.metadata or {}) else logging.WARNING)
+    if UNANNOUNCED not in (metadata := model.metadata or {}):
+        _announce(model_name(model), logging.INFO if SMALL in metadata else logging.WARNING)
 
 
 @cache

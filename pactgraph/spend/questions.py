@@ -1,10 +1,12 @@
-"""Count each question once, although the file of a follow-up may hold its thread's earlier questions too."""
+"""Count each question once, although a file may hold its thread's earlier questions, or a run that saved itself."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pactgraph.archive.reading import SavedRuns
+from pactgraph.archive.saving import saved_itself
 from pactgraph.channel import Turn
 from pactgraph.message import USER
 from pactgraph.run import Run
@@ -60,7 +62,26 @@ class Threads:
         return iter(missing.items())
 
 
-def earlier_questions(path: Path, run: Run, positions: Counter[int]) -> Iterator[Question]:
+def questions_in(saved: SavedRuns) -> Iterator[Question]:
+    self_saved = Counter[int]()
+    for question in _in_threads(saved):
+        key = hash(tuple(map(_signature, question.turns)))
+        if saved_itself(question.path):
+            self_saved[key] += 1
+        elif self_saved[key]:
+            self_saved[key] -= 1
+            continue
+        yield question
+
+
+def _in_threads(saved: SavedRuns) -> Iterator[Question]:
+    threads = Threads()
+    yield from (threads.last_question(path, run) for path, run in saved)
+    for file, positions in threads.without_a_file():
+        yield from (each for path, run in SavedRuns(file) for each in _earlier_questions(path, run, positions))
+
+
+def _earlier_questions(path: Path, run: Run, positions: Counter[int]) -> Iterator[Question]:
     questions = _split(run.channel.turns)
     return (Question(path, run, questions[n], is_last=False) for n in positions.elements())
 

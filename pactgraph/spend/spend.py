@@ -12,7 +12,7 @@ from pactgraph.base.text import aligned, counted, printable
 from pactgraph.models.prices.parsing import Pricing
 from pactgraph.models.prices.price_list import PriceList
 from pactgraph.spend.period import Moment, period
-from pactgraph.spend.questions import Question, Threads, earlier_questions
+from pactgraph.spend.questions import Question, questions_in
 from pactgraph.spend.savings import Saving, Savings
 from pactgraph.spend.totals import GROUPS, UNTAGGED, Breakdown, Total, costliest_first
 
@@ -81,14 +81,7 @@ class Spend:
         self.savings = savings.ranked()
 
     def _within_the_period(self, saved: SavedRuns) -> Iterator[tuple[Question, datetime]]:
-        threads = Threads()
-
-        def questions() -> Iterator[Question]:
-            yield from (threads.last_question(path, run) for path, run in saved)
-            for file, positions in threads.without_a_file():
-                yield from (each for path, run in SavedRuns(file) for each in earlier_questions(path, run, positions))
-
-        for question in questions():
+        for question in questions_in(saved):
             time = question.run.time
             if time and (self.since or time) <= time <= (self.until or time):
                 yield question, time.astimezone()

@@ -34,6 +34,8 @@ RUN = "__pactgraph_run"
 """In a config's `configurable`: the `RunContext`."""
 OPENING = "__pactgraph_opening"
 """There too: a nested team's `Opening`."""
+IN_FUNCTION = "__pactgraph_in_function"
+"""There too, within a function node: the `RunContext` whose ledger has nothing that the function runs."""
 TEAM = "pactgraph_run"
 """In LangChain's metadata: which run of which team a call belongs to."""
 

@@ -168,6 +168,40 @@ def test_a_measured_app_is_saved_and_a_team_inside_it_is_not_counted_twice(saved
     assert Spend(saved_runs).cost == pytest.approx(server.bill)
 
 
+@pytest.mark.parametrize("within", ["function", "tool"])
+def test_a_team_that_is_invoked_inside_another_is_counted_once(saved_runs, within):
+    with BillingServer() as server:
+
+        def look_up(what: str) -> str:
+            """Ask another team."""
+            return duo(server.model()).invoke({"question": "Where?"})["answer"]
+
+        def research(state):
+            return look_up("it")
+
+        first = research if within == "function" else Agent("clerk", tools=[look_up])
+        pipeline([first, Agent("c")], model=server.model()).invoke({"question": "Where?"})
+    assert len(runs_in(saved_runs)) == (2 if within == "function" else 1)
+    assert Spend(saved_runs).cost == pytest.approx(server.bill)
+
+
+def test_a_run_that_saved_itself_and_was_written_too_counts_once(saved_runs):
+    team = duo(checkpointer=InMemorySaver())
+    for question in ("Where?", "When?", "Why?"):
+        out = team.invoke({"question": question}, THREAD | {"tags": ["eu"]})
+    Run.of(out).save(saved_runs / "0-thread.json")
+    Run.of(duo().invoke({"question": "Who?"})).save(saved_runs / "0-one.json")
+    assert [(tag.name, tag.runs) for tag in Spend(saved_runs).tags] == [("eu", 3), ("(no tag)", 1)]
+
+
+def test_the_environment_keeps_text_out_of_a_folder_named_in_python(saved_runs, monkeypatch):
+    monkeypatch.setenv("PACTGRAPH_SAVE_TEXT", "0")
+    for text in ({}, {"text": True}):
+        save_runs(saved_runs, **text)
+        duo().invoke({"question": "Where?"})
+    assert [run.answer for run in runs_in(saved_runs)] == ["", "Bergen"]
+
+
 def test_saved_runs_are_not_taken_for_documents(saved_runs):
     duo().invoke({"question": "Where?"})
     (saved_runs / "notes.txt").write_text("A note.")

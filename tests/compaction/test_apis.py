@@ -230,6 +230,44 @@ def test_every_request_of_a_run_of_messages_is_valid(turns, marking, keep):
         messages += [{"role": "assistant", "content": reply or "Done."}, {"role": "user", "content": answers + extra}]
 
 
+def printed(text, status=0):
+    return {"stdout": text, "stderr": "", "outcome": {"type": "exit", "exit_code": status}}
+
+
+@pytest.mark.parametrize(
+    ("call", "result", "key"),
+    [
+        ("local_shell_call", "function_call_output", "call_id"),
+        ("local_shell_call", "local_shell_call_output", "id"),
+        ("apply_patch_call", "apply_patch_call_output", "call_id"),
+        ("shell_call", "shell_call_output", "call_id"),
+    ],
+)
+def test_the_outputs_of_built_in_tools_are_folded_and_their_calls_are_not(call, result, key):
+    items = [OPENING[1]]
+    for n in range(30):
+        shown = [printed(output(n)), printed(output(n), 2)] if call == "shell_call" else output(n)
+        items += [{"type": call, "call_id": f"c{n}", "action": {}}, {"type": result, key: f"c{n}", "output": shown}]
+    upstream = sent(RESPONSES, {"model": "gpt-6-sol", "input": items})["input"]
+    assert upstream[1::2] == items[1::2]
+    assert len(json.dumps(upstream)) < 0.5 * len(json.dumps(items))
+    assert result == "function_call_output" or "breakpoint" not in json.dumps(upstream[1:])
+    if call == "shell_call":
+        first, second = upstream[2]["output"]
+        assert ("(repeat this shell call)" in first["stdout"], second) == (True, printed("", 2))
+
+
+def test_images_stay_with_their_captions():
+    captions = ["Before:", f"{FILLER} After:"]
+    messages, responses = as_messages(60), as_responses(60)
+    blocks = [part for text in captions for part in ({"type": "text", "text": text}, IMAGE)]
+    parts = [part for text in captions for part in ({"type": "input_text", "text": text}, {"type": "input_image"})]
+    messages["messages"][4]["content"][0]["content"], responses["input"][6]["output"] = blocks, parts
+    folded, items = sent(MESSAGES, messages)["messages"], sent(RESPONSES, responses)["input"]
+    assert (folded[4]["content"][0]["content"], items[6]["output"]) == (blocks, parts)
+    assert "[cut " in json.dumps(folded[6]) and "[cut " in json.dumps(items[9])
+
+
 @st.composite
 def openai_items(draw):
     items = [{"role": "user", "content": "Fix it."}]
@@ -250,7 +288,8 @@ def openai_items(draw):
             )
             parts = [{"type": "input_text", "text": output(n)}, {"type": "input_image", "image_url": "data:,"}]
             reply.append({"type": f"{kind}_call", "name": "bash", **named, **given})
-            outputs.append({"type": f"{kind}_call_output", **named, "output": draw(st.one_of(results, st.just(parts)))})
+            shown = [printed(draw(results))] if kind == "shell" else draw(st.one_of(results, st.just(parts)))
+            outputs.append({"type": f"{kind}_call_output", **named, "output": shown})
         if draw(st.booleans()):
             thought = {"type": "reasoning", "id": f"rs_{n}", "summary": [], "encrypted_content": f"sealed rs_{n}"}
             reply = [thought, {**reply[0], "id": f"fc_{n}"}, *reply[1:]]
@@ -264,7 +303,7 @@ def test_every_rewritten_request_of_responses_is_valid(items, keep):
     upstream = sent(RESPONSES, {"model": "gpt-6-sol", "input": items}, keep, read=0.3)
     check_responses(upstream)
     for before, after in zip(items, upstream["input"], strict=True):
-        if before.get("type", "").startswith(("reasoning", "web_search", "shell")):
+        if before.get("type", "").endswith(("reasoning", "web_search_call", "shell_call")):
             assert after is before
         changeable = ("content", "output", "arguments", "input")
         assert {k: v for k, v in after.items() if k not in changeable} == {

@@ -85,6 +85,12 @@ def test_the_figures_of_a_run_small_enough_to_count(replay):
     assert replay(run, "--cache-price", "1")["before"]["billed"] == expected["sent"]
 
 
+def test_a_log_of_requests_counts_each_run_once(replay):
+    other = history(20, first=turn(98))[1:]
+    requests = [{"messages": run[:n]} for n in range(1, len(other) + 1, 2) for run in (RUN, other) if n <= len(run)]
+    assert replay(lines(requests))["requests"] == replay(RUN)["requests"] + replay(other)["requests"]
+
+
 def test_a_name_that_is_cut_counts_as_lost(replay):
     listing = " ".join(f"part_{n}.py" for n in range(1000))
     figures = replay(history(20, first=turn(98, result=listing)) + turn(99, command="cat part_900.py"))

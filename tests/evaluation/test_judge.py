@@ -11,7 +11,7 @@ import pytest
 from billing import LARGE, SMALL, BillingServer
 from langgraph.checkpoint.memory import InMemorySaver
 
-from pactgraph import Agent, InputError, Prices, ScriptedModel, evaluate, pipeline, write_report
+from pactgraph import Agent, InputError, Prices, ScriptedModel, Spend, evaluate, pipeline, write_report
 from pactgraph.cli import main
 from pactgraph.evaluation.datasets import load_dataset
 from pactgraph.evaluation.judge import read_verdict
@@ -127,6 +127,25 @@ def test_a_rubric_needs_no_references():
     assert run(judge=judge_model(), rubric="It names a Norwegian city.").teams[0].scores == {"judge": 0.5}
     with pytest.raises(InputError, match="Give --judge"):
         run(rubric="It is polite.")
+
+
+@pytest.mark.parametrize("name", ["rubric.txt", Path("rubric.txt")])
+def test_a_rubric_may_be_a_file(name):
+    Path("rubric.txt").write_text("It names a Norwegian city.\n")
+    run(judge=(judge := judge_model()), rubric=name)
+    assert judge.requests[0][0].text.endswith("\nIt names a Norwegian city.")
+    with pytest.raises(InputError, match=r"missing\.txt"):
+        run(judge=judge, rubric="missing.txt")
+
+
+def test_a_scorer_cannot_take_the_judges_place():
+    with pytest.raises(InputError, match="which is the judge's"):
+        run(judge=judge_model(), scorers={"judge": lambda answer, item: 0})
+
+
+def test_an_evals_runs_save_themselves_under_its_names(saved_runs):
+    run(teams=["solo", "pact,protocol=full"])
+    assert {team.name for team in Spend(saved_runs).teams} == {"solo", "pact,protocol=full"}
 
 
 def test_scorers_may_be_async_and_several_and_run_at_once():

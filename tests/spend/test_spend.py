@@ -162,6 +162,7 @@ def test_damaged_and_foreign_files_are_named_and_counted(spend):
         "list.json": "[1]",
         "later.json": text.replace('"version": 2', '"version": 99', 1),
         "negative.json": text.replace('"output_tokens": ', '"output_tokens": -'),
+        "ancient.json": text.replace("{", '{"time": "0001-01-01T00:00:00+14:00",', 1),
         "notes.txt": "Hello.",
     }
     for name, content in wrong.items():
@@ -170,7 +171,7 @@ def test_damaged_and_foreign_files_are_named_and_counted(spend):
     Path("runs/.draft.tmp").write_text("{")
     status, printed, notes = spend("runs")
     assert (status, printed.split()[:2]) == (0, ["1", "run"])
-    assert "Skipped: 7 files." in printed
+    assert "Skipped: 8 files." in printed
     assert all(name in notes for name in [*wrong, "pipe.json"])
     assert spend("runs/cut.json")[0] == spend("nowhere")[0] == 2
 

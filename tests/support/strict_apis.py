@@ -81,6 +81,9 @@ def check_responses(request):
             waiting.remove(item["call_id"])
         content = item.get("output" if kind.endswith("_output") else "content", "")
         require(kind != "message" or content, "A message is empty.")
+        if kind == "shell_call_output":
+            require(all(each.keys() == {"stdout", "stderr", "outcome"} for each in content), "A shell's output is odd.")
+            continue
         for part in content if isinstance(content, list) else ():
             require((part["type"] == "output_text") == (item.get("role") == "assistant"), "A part has the wrong type.")
             require("prompt_cache_breakpoint" not in part or part["type"].startswith("input_"), "A mark is on output.")

@@ -12,7 +12,9 @@ from pactgraph.compaction.transcript import ChatHistory, Message, NotUnderstood,
 
 _CALLS = {"function_call": "arguments", "custom_tool_call": "input"}
 """With the field that holds their arguments."""
-_OUTPUTS = ("function_call_output", "custom_tool_call_output")
+BUILT_IN_CALLS = ("shell_call", "local_shell_call", "apply_patch_call")
+"""Each has a schema of its own, so only its output is shortened."""
+_OUTPUTS = tuple(f"{kind}_output" for kind in (*_CALLS, *BUILT_IN_CALLS))
 _TEXTS = ("input_text", "output_text", "text")
 
 Origins = list[list[int]]
@@ -40,6 +42,7 @@ class ResponsesApi(Api):
             _write(sent, origins[position], text)
         if rule.cache.has_marks:
             ends = [origins[position][-1] for position in rewritten.marks if origins[position]]
+            ends = [n for n in ends if not str(sent[n].get("type")).startswith(BUILT_IN_CALLS)]
             marks.mark_for_openai(sent, ends, fields, "input_text")
         return sent, rewritten
 
@@ -55,14 +58,14 @@ class ResponsesApi(Api):
                 if of_reply and not replying:
                     read.append({"role": "assistant", "content": [], "tool_calls": []})
                 elif kind in _OUTPUTS:
-                    read.append({"role": "tool", "tool_call_id": item["call_id"], "content": []})
+                    read.append({"role": "tool", "tool_call_id": item.get("call_id") or item["id"], "content": []})
                 elif kind == "message" and not of_reply:
                     read.append({"role": item["role"], "content": []})
                 origins += [[]] if len(origins) < len(read) else []
                 replying = of_reply
                 if opaque := _take(read[-1], kind, item):
                     transcript.opaque[len(read) - 1] = transcript.opaque.get(len(read) - 1, 0) + opaque
-                if kind == "message" or kind in _CALLS or kind in _OUTPUTS:
+                if kind in ("message", *_CALLS, *BUILT_IN_CALLS, *_OUTPUTS):
                     origins[-1].append(n)
             except MALFORMED:
                 raise NotUnderstood(f"item {n} is malformed") from None
@@ -75,24 +78,35 @@ def _take(message: Message, kind: str, item: Message) -> int:
         function = {"name": item["name"], "arguments": item[_CALLS[kind]] + ""}
         message["tool_calls"].append({"id": item["call_id"], "function": function})
         return 0
+    if kind in BUILT_IN_CALLS:
+        function = {"name": kind.removesuffix("_call")}
+        message["tool_calls"].append({"id": item.get("call_id") or item["id"], "function": function})
     if kind != "message" and kind not in _OUTPUTS:
         return opaque_size(item)
-    content = item["content" if kind == "message" else "output"]
+    content = item["content"] if kind == "message" else item.get("output") or ""
+    if kind == "shell_call_output":
+        content = "\n".join([text for each in content for text in (each["stdout"], each["stderr"]) if text])
     if isinstance(content, str):
         message["content"].append(content)
         return 0
-    message["content"] += [part["text"] for part in content if part["type"] in _TEXTS]
+    message["content"] += [part["text"] if part["type"] in _TEXTS else part for part in content]
     return sum([opaque_size(part) for part in content if part["type"] not in _TEXTS])
 
 
 def _write(items: list[Message], positions: list[int], text: Text) -> None:
     arguments, words = iter(text.arguments), text.content
     for n in positions:
-        item = items[n]
-        if key := _CALLS.get(item.get("type") or ""):
+        item, kind = items[n], items[n].get("type") or ""
+        if key := _CALLS.get(kind):
             items[n] = item if (given := next(arguments)) == item[key] else {**item, key: given}
+        elif kind in BUILT_IN_CALLS:
+            next(arguments)
+        elif kind == "shell_call_output":
+            # Each command keeps its outcome.
+            first, *others = [{**each, "stdout": "", "stderr": ""} for each in item["output"]]
+            items[n] = {**item, "output": [{**first, "stdout": words}, *others]}
         else:
-            key = "output" if item.get("type") in _OUTPUTS else "content"
+            key = "output" if kind in _OUTPUTS else "content"
             # OpenAI refuses a reasoning item without the message that followed it, so none is left out or empty.
             items[n], words = {**item, key: _reading(item[key], words or "…")}, ""
 
