@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.runnables import Runnable, patch_config
+from langchain_core.runnables import Runnable
 from langgraph.types import Command
 from pydantic_core import PydanticSerializationError
 
@@ -19,15 +19,18 @@ from pactgraph.ledger import Charge, Reading, reads_of
 from pactgraph.message import USER, PactMessage
 from pactgraph.protocols import history
 from pactgraph.protocols.reply_format import Projection
-from pactgraph.turns.context import IN_FUNCTION, TurnContext
+from pactgraph.turns.context import TurnContext, in_function_of
 from pactgraph.turns.decisions import TurnDecisions
 from pactgraph.turns.turn import sign
 
 
 def function_turn(runnable: Runnable[Any, Any], context: TurnContext, decisions: TurnDecisions | None) -> Effects[Any]:
     """It returns a `PactMessage`, a text, or any LangGraph update, where the message goes under `channel`."""
-    config = patch_config(context.config, configurable={IN_FUNCTION: context.run})
-    output = yield from effects.invoke(runnable, _its_view(context), config)
+    token = in_function_of.set(context.run)
+    try:
+        output = yield from effects.invoke(runnable, _its_view(context), context.config)
+    finally:
+        in_function_of.reset(token)
     if isinstance(output, list | tuple):
         return [_sign(context, decisions, item, ()) for item in output]
     return _sign(context, decisions, output, ())

@@ -33,7 +33,7 @@ from pactgraph.selector.selector import Selector
 from pactgraph.tracing.spans import RunTrace
 from pactgraph.turns.budget import Budget
 from pactgraph.turns.client import ModelClient
-from pactgraph.turns.context import IN_FUNCTION, OPENING, RUN, TEAM, Journal, Opening, RunContext
+from pactgraph.turns.context import OPENING, RUN, TEAM, Journal, Opening, RunContext, in_function_of
 from pactgraph.turns.decisions import Selection
 from pactgraph.turns.usage_callback import UsageCallback
 
@@ -144,7 +144,7 @@ class Team(CompiledStateGraph[Any, Any, Any, Any]):
             last_turn=last.quote if last and budget.answers_under else None,
             journal=opening.journal if opening else Journal(),
         )
-        counted = outer and (outer is not (given.get(IN_FUNCTION) or ambient.get(IN_FUNCTION)) or _metered(config))
+        counted = outer and (outer is not in_function_of.get() or _metered(config))
         archive, began, failure = None if counted else active_archive(), now(), None
         try:
             for heard in (config, ambient_config()):

@@ -1,6 +1,7 @@
 """What a turn may look at: its graph, its node, its run, and the state as the turn began."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -34,10 +35,11 @@ RUN = "__pactgraph_run"
 """In a config's `configurable`: the `RunContext`."""
 OPENING = "__pactgraph_opening"
 """There too: a nested team's `Opening`."""
-IN_FUNCTION = "__pactgraph_in_function"
-"""There too, within a function node: the `RunContext` whose ledger has nothing that the function runs."""
 TEAM = "pactgraph_run"
 """In LangChain's metadata: which run of which team a call belongs to."""
+
+in_function_of: "ContextVar[RunContext | None]" = ContextVar("in_function_of", default=None)
+"""Within a function node: its run, whose ledger has nothing that the function calls."""
 
 _PLAIN = EdgeProtocol()
 _BROKEN_OFF = "The run ended before this turn did."

@@ -169,7 +169,7 @@ def test_a_measured_app_is_saved_and_a_team_inside_it_is_not_counted_twice(saved
 
 
 @pytest.mark.parametrize("within", ["function", "tool"])
-def test_a_team_that_is_invoked_inside_another_is_counted_once(saved_runs, within):
+def test_a_team_that_is_invoked_inside_another_is_counted_once(ask, saved_runs, within):
     with BillingServer() as server:
 
         def look_up(what: str) -> str:
@@ -180,7 +180,7 @@ def test_a_team_that_is_invoked_inside_another_is_counted_once(saved_runs, withi
             return look_up("it")
 
         first = research if within == "function" else Agent("clerk", tools=[look_up])
-        pipeline([first, Agent("c")], model=server.model()).invoke({"question": "Where?"})
+        ask(pipeline([first, Agent("c")], model=server.model()), "Where?")
     assert len(runs_in(saved_runs)) == (2 if within == "function" else 1)
     assert Spend(saved_runs).cost == pytest.approx(server.bill)
 
