@@ -83,7 +83,7 @@ def _take(message: Message, kind: str, item: Message) -> int:
         message["tool_calls"].append({"id": item.get("call_id") or item["id"], "function": function})
     if kind != "message" and kind not in _OUTPUTS:
         return opaque_size(item)
-    content = item["content"] if kind == "message" else item.get("output") or ""
+    content: Any = item["content"] if kind == "message" else item.get("output") or ""
     if kind == "shell_call_output":
         content = "\n".join([text for each in content for text in (each["stdout"], each["stderr"]) if text])
     if isinstance(content, str):
