@@ -119,9 +119,9 @@ class Turn(Record):
         """What the run answers if it ends on this turn. It never holds reasoning."""
         return self.answer if self.answer is not None else self.messages[0].text if self.messages else ""
 
-    def as_write(self) -> dict[str, Any]:
+    def as_write(self, exclude: Any = None) -> dict[str, Any]:
         """Small, versioned, plain JSON: checkpoints hold no pactgraph objects."""
-        return {"version": VERSION, **self.model_dump(mode="json", exclude_defaults=True)}
+        return {"version": VERSION, **self.model_dump(mode="json", exclude_defaults=True, exclude=exclude)}
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,8 @@ class Run(Record):
             "stop": self.stop,
             "error": self.error,
             "cost": cost_of(charge for turn in self.channel.turns for charge in turn.charges),
-            "turns": [turn.as_write() for turn in self.channel.turns],
+            # Without which `invoke` paid for what, a run that was resumed is saved as an unbroken one is.
+            "turns": [turn.as_write({"charges": {"__all__": {"replayed"}}}) for turn in self.channel.turns],
         }
 
     def to_json(self) -> dict[str, Any]:

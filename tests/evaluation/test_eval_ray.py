@@ -19,12 +19,13 @@ from types import SimpleNamespace
 
 import pytest
 from folders import ROOT, SUPPORT
+from langchain_core.callbacks import BaseCallbackHandler
 from planted_steps import write_steps
 from scripts import pact
 from stub_server import Raw, StubServer
 from test_eval import DOCUMENTS, asked, folder  # noqa: F401
 
-from pactgraph import Agent, InputError, PactError, PactGraph, calibrate, diagnose, evaluate, pipeline
+from pactgraph import Agent, InputError, PactError, PactGraph, calibrate, diagnose, evaluate, load_model, pipeline
 from pactgraph.cli import main
 from pactgraph.evaluation.item import Dataset, Item
 from pactgraph.evaluation.results import Results
@@ -54,15 +55,15 @@ def reply(body):
     return pact("word " * asked(body), answer="Bergen" if (asked(body) + body.get("seed", 0)) % 3 else "Oslo")
 
 
-def watched(notes):
-    """A data set whose scorer notes which process scored each run, and on which node."""
+def watched(spec, notes):
+    """A model that notes which process makes each call, and on which node."""
 
-    def score(answer, item):
-        with notes.open("a") as file:
-            print(os.getpid(), os.environ.get("RAY_RAYLET_PID"), file=file)
-        return float(answer == item.answer)
+    class Watch(BaseCallbackHandler):
+        def on_chat_model_start(self, *args, **kwargs):
+            with notes.open("a") as file:
+                print(os.getpid(), os.environ.get("RAY_RAYLET_PID"), file=file)
 
-    return Dataset("own", "accuracy", ITEMS, score)
+    return load_model(spec).model_copy(update={"callbacks": [Watch()]})
 
 
 def workers(notes):
@@ -190,12 +191,13 @@ def test_the_rows_are_the_same_when_a_worker_and_a_node_are_killed(cluster, serv
         return reply(body)
 
     server.reply = kill_once_both_work
-    many = evaluate(watched(notes), teams, model=server.model, seeds=2, out="ray", ray=cluster.address)
+    dataset = Dataset("own", "accuracy", ITEMS, lambda answer, item: float(answer == item.answer))
+    many = evaluate(dataset, teams, model=watched(server.model, notes), seeds=2, out="ray", ray=cluster.address)
     assert cluster.second_node in {node for _, node in killed} and len({node for _, node in killed}) == 2
     assert len({message for message in caplog.messages if "died. Its runs start again" in message}) == 2
     assert capsys.readouterr().out == ""
     server.reply = reply
-    assert many.rows == evaluate(watched(notes), teams, model=server.model, seeds=2, out="one").rows
+    assert many.rows == evaluate(dataset, teams, model=server.model, seeds=2, out="one").rows
     assert [team.runs for team in many.teams] == [16, 16] and not ray.is_initialized()
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pactgraph.archive.reading import SavedRuns
 from pactgraph.errors import InputError
-from pactgraph.evaluation.fingerprint import digest
 from pactgraph.evaluation.item import Item
 from pactgraph.run import Run
 
@@ -18,6 +17,8 @@ _log = logging.getLogger("pactgraph")
 
 def items_in(path: Path) -> list[Item]:
     """Each question once. They are in the order of their ids, which is a fair sample wherever it is cut."""
+    from pactgraph.evaluation.fingerprint import digest  # it loads LangGraph, which no other data set needs
+
     saved, left_out = SavedRuns(path), Counter[str]()
     items: dict[str, Item] = {}
     for _, run in saved:
