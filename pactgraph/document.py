@@ -240,7 +240,10 @@ def _as_document(value: Any) -> Document:
         case object(page_content=str() as text, metadata=dict() as metadata):
             # It may be a chunk, whose lines are not those of its file.
             line = 1 if metadata.get("start_index") == 0 else None
-            return _placed(metadata.get("title") or metadata.get("source"), text, _place(metadata), line)
+            source = metadata.get("source")
+            # A PDF's own title is often a leftover, such as "Microsoft Word - Doc1".
+            name = source if str(source).lower().endswith(".pdf") else metadata.get("title") or source
+            return _placed(name, text, _place(metadata), line)
     raise InputError(f"A document must be a text, a Path, a (title, text) pair or a Document, not {value!r:.60}.")
 
 

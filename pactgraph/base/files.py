@@ -31,24 +31,30 @@ def read_bytes(path: Path, what: str, limit: int) -> bytes:
     return data
 
 
-def decode_text(data: bytes, what: str, binary: re.Pattern[str] = CONTROL) -> str:
-    """Text as people save it, with its line ends made `\\n`. `what` starts the sentence of an error."""
-    text = _decoded(data)
+def decode_text(data: bytes, what: str, binary: re.Pattern[str] = CONTROL, *, declares: bool = False) -> str:
+    """Text as people save it, with its line ends made `\\n`. `what` starts the sentence of an error.
+
+    A format that `declares` its encoding, as HTML does, is taken at its word.
+    """
+    text = _decoded(data, declares)
     kind = next((name for signature, name in _SIGNATURES.items() if data.startswith(signature)), None)
     if kind or text is None or binary.search(text):
         raise InputError(f"{what} is {kind or 'binary'}, not plain text. Save it as UTF-8 text.")
     return re.sub(r"\r(?:\r?\n)?", "\n", text).replace("\ufeff", "").rstrip("\x1a")
 
 
-def _decoded(data: bytes) -> str | None:
+def _decoded(data: bytes, declares: bool) -> str | None:
     # Weighing the encodings is slow. UTF-16 can pass for UTF-8, but has control bytes.
     with suppress(UnicodeDecodeError):
         if not CONTROL.search(text := data.decode()):
             return text
-    from charset_normalizer import from_bytes  # slow to import, and `pactgraph --help` has no use for it
+    from charset_normalizer import from_bytes, utils  # slow to import, and `pactgraph --help` has no use for it
 
-    matches = from_bytes(data, cp_isolation=list(_ENCODINGS), threshold=100, preemptive_behaviour=False)
-    scores = {name: match.chaos - _ENCODINGS[name] for match in matches for name in match.could_be_from_charset}
+    declared = utils.any_specified_encoding(data) if declares else None
+    # Pages that say Latin-1 mean Windows-1252.
+    favour = {**_ENCODINGS, declared: 2} if declared and declared != "latin_1" else _ENCODINGS
+    matches = from_bytes(data, cp_isolation=list(favour), threshold=100, preemptive_behaviour=False)
+    scores = {name: match.chaos - favour[name] for match in matches for name in match.could_be_from_charset}
     return data.decode(min(scores, key=scores.__getitem__)) if scores else None
 
 

@@ -71,7 +71,7 @@ def _contents(path: Path, named: bool) -> Contents:
         return _by_library(reader, data)
     if suffix in _KINDS and data:
         raise Unreadable(f"It is damaged, or is not {_KINDS[suffix]} as its name says.")
-    text = decode_text(data, "It")
+    text = decode_text(data, "It", declares=suffix in _HTML)
     if suffix in _HTML or (suffix in (".xls", ".doc") and text.lstrip().startswith("<")):
         return _or_plain(text, lambda: _by_library("html", text))
     if suffix in _TABLES:

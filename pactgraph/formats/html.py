@@ -1,6 +1,7 @@
 """HTML, by lxml: a part for each heading, with tables as rows that carry their column names."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from lxml import etree
 
 from pactgraph.formats.contents import MAX_CELLS, Contents, FilePart, bounded, past_limit
-from pactgraph.formats.tables import kind, labelled
+from pactgraph.formats.tables import FORM_ROWS, kind, labelled
 
 _UNSEEN = re.compile(r"script|style|template|title|svg|iframe|select")
 _HIDDEN = re.compile(r"display\s*:\s*none", re.IGNORECASE)
@@ -50,20 +51,29 @@ def read(markup: str) -> Contents:
 
 
 def _sections(blocks: Sequence[_Block]) -> Iterator[FilePart]:
-    """A heading with nothing under it joins the next, as a title does."""
+    """A heading with nothing under it joins the next, as a title does. One that recurs is named with those over it."""
     pieces: list[str] = []
     place, above = "", "h1"
+    uses = Counter(_name(text) for text, tag in blocks if _HEADING.fullmatch(tag))
+    path: dict[str, str] = {}
     for text, tag in blocks:
         if _HEADING.fullmatch(tag):
             if not _HEADING.fullmatch(above):
                 yield FilePart("".join(pieces).strip(), place)
                 pieces = []
-            name = " ".join(text.rstrip("¶#").split())
-            place = f"under “{name[:_HEADING_CHARS]}{'…' * (len(name) > _HEADING_CHARS)}”"
-            text = f"{'#' * int(tag[1])} {name}"
+            name = _name(text)
+            path = {**{level: each for level, each in path.items() if level < tag}, tag: name}
+            names = [*path.values()]
+            shown = names[max((n for n, each in enumerate(names) if uses[each] == 1), default=0) :]
+            place = " › ".join(each[:_HEADING_CHARS] + "…" * (len(each) > _HEADING_CHARS) for each in shown)
+            place, text = f"under “{place}”", f"{'#' * int(tag[1])} {name}"
         pieces += ["\n" if tag == above and tag in ("li", "tr") else "\n\n", text]
         above = tag
     yield FilePart("".join(pieces).strip(), place)
+
+
+def _name(heading: str) -> str:
+    return " ".join(heading.rstrip("¶#").split())
 
 
 class _Page:
@@ -193,4 +203,6 @@ def _is_pairs(rows: Sequence[Sequence[_Cell]], grid: Sequence[Sequence[str]]) ->
     """Whether each row is a name and its value, as in a form, so that the first is no header."""
     if len(grid[0]) != 2:
         return False
-    return rows[0][0].marked or grid[0][0].endswith(":") or len({kind(cells[1]) for cells in grid[1:] if cells[1]}) > 1
+    kinds = {kind(cells[1]) for cells in grid[1:] if cells[1]}
+    # A short table of words may be either. It is read in one piece, so a header that is left as a row still serves.
+    return rows[0][0].marked or len(kinds) > 1 or (kinds == {"text"} and len(grid) <= FORM_ROWS)

@@ -10,6 +10,7 @@ import pypdf
 from pypdf.errors import LimitReachedError
 
 from pactgraph.base.text import well_formed
+from pactgraph.formats import page_breaks
 from pactgraph.formats.contents import ENCRYPTED, MAX_BYTES, Contents, FilePart, Unreadable, bounded, past_limit
 
 MAX_PAGE_BYTES = 10 * 2**20
@@ -19,6 +20,7 @@ _LIMITS = {f"{name}_maximum_output_length": MAX_PAGE_BYTES for name in ("zlib", 
 _PICTURE = re.compile(rb"\b(?:Do|BI)\b")
 _DRAWING_BYTES = 2000
 """A page that draws more than this is not blank, though it has no text: its letters may be outlines."""
+_STAMP_CHARS = 120
 _LETTER = re.compile(r"[^\W\d_]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f]")
 _OCR = "Add a text layer with an OCR program, such as ocrmypdf."
@@ -33,9 +35,12 @@ def read(data: bytes) -> Contents:
             parts = bounded(_parts(pages, drawn, scanned))
     except LimitReachedError:
         raise _too_large() from None
-    if scanned and not parts:
+    has_one_stamp = len(scanned) == len(pages) > 1 and len({part.text for part in parts}) == 1
+    if scanned and (has_one_stamp or not parts):
         raise Unreadable(f"It is scanned: its pages are pictures, with no text. {_OCR}")
     which = f"Page {scanned[0]} is" if len(scanned) == 1 else f"Pages {_ranges(scanned)} are"
+    texts = page_breaks.mended([part.text for part in parts])
+    parts = [part._replace(text=text) for part, text in zip(parts, texts, strict=True) if text]
     return Contents(parts, (f"{which} scanned or only a picture, with no text. {_OCR}",) if scanned else ())
 
 
@@ -78,13 +83,26 @@ def _entry(holder: Any, key: str) -> Any:
 
 def _parts(pages: Sequence[pypdf.PageObject], drawn: Sequence[bool], scanned: list[int]) -> Iterator[FilePart]:
     for number, (page, has_picture) in enumerate(zip(pages, drawn, strict=True), 1):
-        text = "\n\n".join([page.extract_text(), *_filled_in(page)])
-        text = _CONTROL.sub(" ", well_formed(text)).strip()
-        # A scanner may stamp a number on the page.
-        if has_picture and len(text) < 20 and not _LETTER.search(text):
+        text, is_covered = _text_of(page)
+        # A scanner may stamp a number or its own name on the page.
+        only_numbered = has_picture and len(text) < 20 and not _LETTER.search(text)
+        if only_numbered or (is_covered and len(text) < _STAMP_CHARS):
             scanned.append(number)
-        else:
+        if not only_numbered:
             yield FilePart(text, f"p. {number}")
+
+
+def _text_of(page: pypdf.PageObject) -> tuple[str, bool]:
+    """Also whether one picture covers most of the page."""
+    areas = [0.0]
+
+    def note(operator: bytes, _: object, matrix: Sequence[float], __: object) -> None:
+        if operator in (b"Do", b"INLINE IMAGE"):
+            areas.append(abs(matrix[0] * matrix[3] - matrix[1] * matrix[2]))
+
+    text = "\n\n".join([page.extract_text(visitor_operand_before=note), *_filled_in(page)])
+    is_covered = any(areas) and 2 * max(areas) > abs(page.mediabox.width * page.mediabox.height)
+    return _CONTROL.sub(" ", well_formed(text)).strip(), is_covered
 
 
 def _filled_in(page: pypdf.PageObject) -> Iterator[str]:

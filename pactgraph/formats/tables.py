@@ -9,9 +9,13 @@ from pactgraph.formats.contents import MAX_CHARS, too_much_text
 
 NumberedRow = tuple[int, Sequence[str]]
 
+FORM_ROWS = 20
+"""The most rows of names and their values that are taken for a form."""
+
 _SEARCHED = 200
 _DATE = re.compile(r"\d{1,4}[-./]\d{1,2}[-./]\d{1,4}(?:[ T][\d:.]+Z?)?")
 _NUMBER = re.compile(r"[-+−(]?[$€£¥]? ?\d[\d.,'\s]{0,40}[%$€£)]?")
+_NO_VALUE = re.compile(r"(?i)\W*|n/?a|#.*|none|null|nan|unknown|tb[acd]")
 _YEAR = re.compile(r"(?:19|20)\d\d")
 
 
@@ -35,6 +39,8 @@ def labelled(rows: Sequence[NumberedRow], *, header: int | None = None) -> Itera
         elif 0 <= at < n - 1 and not last and _starts_a_table(rows, n, names):
             names = cells
         elif cells != names:
+            if 0 <= at < n - 1 and not last and _may_start_a_table(rows, n):
+                names = ()
             # A row of one cell after a gap is a title or a note, and no value of the first column.
             alone = len(cells) == 1 < len(names) and number > rows[n - 1][0] + 1
             pairs = [(name, cell) for name, cell in zip_longest(() if alone else names[: len(cells)], cells) if cell]
@@ -68,8 +74,31 @@ def _header(rows: Sequence[NumberedRow]) -> int:
         # The last columns may have no name, but "Exported on, 3 May" is no header of a wider table.
         reaches = len(cells) >= usual or (filled > 2 and not _names_figures(rows, n + 1))
         if reaches and (2 * filled > span or (len(cells) == usual and filled == span - 1)):
+            if _is_form(rows, n):
+                return _table_below(rows, n)
             return -1 if n + 1 < len(rows) and _holds_values(cells, rows[n + 1][1]) else n
     return -1
+
+
+def _is_form(rows: Sequence[NumberedRow], n: int) -> bool:
+    """Whether names and their values stand side by side from this row on, as in the details atop an invoice."""
+    cells, *below = (cells for _, cells in rows[n : n + FORM_ROWS + 1])
+    if len(cells) < 2 or not below or not all(cells[:2]):
+        return False
+    if cells[0].endswith(":") and not cells[1].endswith(":"):
+        return True
+    if len(cells) == 2:
+        kinds = [kind(each[1]) for each in below if len(each) == 2 and not _NO_VALUE.fullmatch(each[1])]
+        is_mixed = len({*kinds}) > 1 and (kinds[0] == "text" or {"date", "number"} <= {*kinds})
+        return is_mixed and len({each[0] for each in below}) == len(below) < FORM_ROWS
+    alternates = len(cells) % 2 == 0 and _only_names(cells[::2]) and not _only_names(cells[1::2])
+    return alternates and _only_names(below[0][::2]) and _table_below(rows, n) >= 0
+
+
+def _table_below(rows: Sequence[NumberedRow], n: int) -> int:
+    """The header that follows a form after a gap, or -1."""
+    after_gaps = (at for at in range(n + 1, min(len(rows), n + FORM_ROWS + 1)) if rows[at][0] > rows[at - 1][0] + 1)
+    return next((at for at in after_gaps if len(rows[at][1]) > 2 and _names_figures(rows, at)), -1)
 
 
 def _holds_values(cells: Sequence[str], below: Sequence[str]) -> bool:
@@ -129,3 +158,14 @@ def _starts_a_table(rows: Sequence[NumberedRow], n: int, names: Sequence[str]) -
         return False
     apart = titled or number > before + 2 or len(cells) != len(names) or cells[0] == names[0]
     return apart and any(cell and kind(under) != "text" for cell, under in zip(cells, below, strict=False))
+
+
+def _may_start_a_table(rows: Sequence[NumberedRow], n: int) -> bool:
+    """Whether a row after a gap has words in each column of figures. It may be a header, so no names are safe."""
+    (before, above), (number, cells), (_, below) = rows[n - 1 : n + 2]
+    if number == before + 1:
+        return False
+    columns = zip(cells, above, below, strict=False)
+    among_figures = [cell for cell, over, under in columns if "text" not in (kind(over), kind(under))]
+    words = [cell for cell in among_figures if kind(cell) == "text" and not _NO_VALUE.fullmatch(cell)]
+    return bool(words) and words == among_figures

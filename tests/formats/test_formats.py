@@ -3,6 +3,7 @@
 import struct
 import sys
 from datetime import date
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from sample_files import SCAN, ods, pdf, unzipped, word, xls, xlsx, zipped
 
 from pactgraph import Document, InputError
+from pactgraph.document import as_documents
 from pactgraph.formats import office
 from pactgraph.formats.tables import labelled
 
@@ -245,3 +247,60 @@ def test_without_the_extra_it_is_named_and_text_formats_are_still_read(load, mon
 def test_any_table_is_read_and_gives_each_row_once(rows):
     numbers = [number for number, line in labelled(list(enumerate(rows))) if line]
     assert numbers == sorted(set(numbers)) and all(any(rows[number]) for number in numbers)
+
+
+@pytest.mark.parametrize(
+    ("data", "lines"),
+    [
+        ("Tenant,Ada\nLandlord,Bo\nRent,900\n", ["Tenant | Ada", "Landlord | Bo", "Rent | 900"]),
+        ("Owner:,Ada\nPort:,Oslo\nFlag:,NO\n\n" + CSV, ["Owner: | Ada", "Port: | Oslo", "Flag: | NO", *LINES]),
+        (
+            "Invoice,1042,Date,2024-03-01\nCustomer,Acme,Terms,Cash\n\nItem,Qty,Price,Total\nBolt,10,2,20\n",
+            [
+                "Invoice | 1042 | Date | 2024-03-01",
+                "Customer | Acme | Terms | Cash",
+                "Item: Bolt | Qty: 10 | Price: 2 | Total: 20",
+            ],
+        ),
+        ("Ship,Crew\nTern,5\n\nCity,People\nOslo,700\n", ["Ship: Tern | Crew: 5", "City | People", "Oslo | 700"]),
+        ("Ship,Crew\nA,5\n\nB,n/a\nC,7\n", ["Ship: A | Crew: 5", "Ship: B | Crew: n/a", "Ship: C | Crew: 7"]),
+    ],
+    ids=range(5),
+)
+def test_a_row_gets_no_names_that_may_not_be_its_own(load, data, lines):
+    assert texts(load("a.csv", data)) == lines
+
+
+def test_a_form_in_word_has_no_header(load):
+    assert texts(load("a.docx", word([["Tenant", "Ada"], ["Landlord", "Bo"]]))) == ["- Tenant | Ada\n- Landlord | Bo"]
+
+
+def test_a_heading_that_recurs_is_cited_with_the_one_above_it(load):
+    read = load("a.html", "<h1>Flats</h1><h2>Ash</h2><h3>Rent</h3>900<h2>Elm</h2><h3>Rent</h3>700<h3>Pets</h3>No")
+    assert [each.place for each in read] == ["under “Ash › Rent”", "under “Elm › Rent”", "under “Pets”"]
+
+
+@pytest.mark.parametrize(("charset", "text"), [("iso-8859-2", "Łódź"), ("gb2312", "租金"), ("iso-8859-1", "“Köln”")])
+def test_html_is_read_in_the_encoding_that_it_declares(load, charset, text):
+    data = f'<meta charset="{charset}"><p>{text}'.encode(charset.replace("iso-8859-1", "cp1252"))
+    assert texts(load("a.html", data)) == [text]
+
+
+def test_a_sentence_that_crosses_a_page_is_whole_where_it_starts(load):
+    first, second = "ACME Lease\nIn no case may the\nPage 1", "ACME Lease\ntenant keep a dog. Rent is due.\nPage 2"
+    assert parts(load("a.pdf", pdf(first, second))) == [
+        ("p. 1", "ACME Lease\n\nIn no case may the\ntenant keep a dog.\n\nPage 1"),
+        ("p. 2", "ACME Lease\n\nRent is due.\n\nPage 2"),
+    ]
+
+
+def test_a_scan_with_a_stamp_is_still_a_scan(load):
+    stamped = b"q 612 0 0 792 0 0 cm %s Q BT /F 9 Tf 9 9 Td (Scanned with a phone) Tj ET" % SCAN
+    with pytest.raises(InputError, match="It is scanned"):
+        load("a.pdf", pdf(stamped, stamped))
+    assert load("b.pdf", pdf("Typed.", stamped)).skipped[0].cause.startswith("Page 2 is scanned")
+
+
+def test_a_loaders_pdf_is_cited_by_its_file():
+    metadata = {"source": "lease.pdf", "title": "Microsoft Word - Doc1", "page": 0}
+    assert as_documents(SimpleNamespace(page_content="Rent.", metadata=metadata))[0].label == "lease.pdf, p. 1"
