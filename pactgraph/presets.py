@@ -137,7 +137,10 @@ def preset(
         roles = ROLES[cast] | {role: for_answering(ROLES[cast][role], model) for role in _ANSWERERS[cast]}
     holders = [role for role in roles if role != "lead"]
     hands = dict.fromkeys(holders, held) if pooled else deal(held, holders)
-    reading = {"reading_budget": reading_budget or ("auto" if lean else None), "reader_model": reader_model}
+    reading = {
+        "reading_budget": "auto" if lean and reading_budget is None else reading_budget,
+        "reader_model": reader_model,
+    }
     return arrange(
         template,
         [Agent(role, instructions, documents=hands.get(role, ()), **reading) for role, instructions in roles.items()],  # type: ignore[arg-type]

@@ -1,13 +1,13 @@
 """PACT by number: the sender names its sentences, and pactgraph writes the State. Nothing can be misquoted."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import groupby
 
 from pactgraph.document import Document
 from pactgraph.message import Citation, PactMessage
-from pactgraph.protocols import evidence
+from pactgraph.protocols import evidence, sentence_numbers
 from pactgraph.protocols.base import EdgeProtocol, TurnView, labelled
 from pactgraph.protocols.reply import Reply, parse_handoff
 from pactgraph.protocols.search_line import without_search
@@ -25,16 +25,11 @@ ONLY_NUMBERS = (
     "from every document."
 )
 
-_ONE = r"[\[(#]?\d{1,6}[\])]?"
-_SPAN = re.compile(rf"({_ONE})(?: ?[-–—] ?({_ONE}))?")
-_LIST = re.compile(
-    rf"(?:sentences? )?[\[<]?(?:{_ONE}(?: ?[-–—] ?{_ONE})?(?:[ ,;、，&]|and )*+)++[\]>]?\.?", re.IGNORECASE
-)
-_MARKED = re.compile(r"(?<!\w)\[(\d{1,6}(?: ?[-–,] ?\d{1,6})*+)\]")
 _RUN_ON = re.compile(r"(?i)\A(state:[^\n\w]*+\d[\d\W]{0,200}?)[ \t;]+(?=final answer:)")
 STATE_LAST = re.compile(r"(?is)\A([*_]*+final answer[*_]*+:.*)\n([*_]*+state[*_]*+:[^\n\w]*+\d[^\n]*+)\s*+\Z")
-_NOTHING = re.compile(r"\W*+(none|nothing|n/?a)?\W*+", re.IGNORECASE)
-_OWN_MARK = re.compile(r"(?<!\w)\[(\d+)\]")
+_QUOTED_LABEL = re.compile(r'(?im)^"(state:|final answer:)"')
+_FOOTNOTES = re.compile(r"(?<![\w\])=])(?<![=,(+*] )(?:\[\d+\])+")
+"""Not an index or a list in code."""
 
 
 class Numbering:
@@ -113,16 +108,15 @@ class Numbered(EdgeProtocol):
         text, search = without_search(reply.text)
         parsed = parse_handoff(text, ("state",), view.quoted_labels, view.answering)
         written = parsed.fields.get("state")
-        if written is None and _LIST.fullmatch(parsed.before.partition("\n")[0].strip()):
+        if written is None and sentence_numbers.is_list(parsed.before.partition("\n")[0]):
             written, parsed = parsed.before, parsed._replace(before="")
-        first, _, rest = (written or "").partition("\n")
-        if _LIST.fullmatch(first.strip()) or (_NOTHING.fullmatch(first) and not _MARKED.search(rest)):
-            state, found = "", numbering.quote(_spans(first))
+        if listed := sentence_numbers.listed(written) if written is not None else None:
+            state, rest, found = "", listed.rest, numbering.quote(listed.numbers)
         else:
             # It wrote sentences after all. Numbers beside them, or in its answer, still say which it means.
             state, rest = written or "", ""
-            marks = " ".join(_MARKED.findall(state if written else text))
-            found = numbering.quote(_spans(marks)) if marks else evidence.find(state, view.evidence, view.received)
+            marks = sentence_numbers.marked(state or text)
+            found = numbering.quote(marks) if marks else evidence.find(state, view.evidence, view.received)
         result = parsed.fields.get("result", "") or re.sub(r"(?i)^\s*result:", "", rest).strip()
         return PactMessage(
             action=parsed.fields.get("action", "") if search is None else f"Search: {search}".strip(),
@@ -138,7 +132,8 @@ class Numbered(EdgeProtocol):
 
 def in_order(reply: Reply) -> Reply:
     """With so short a State, a model may start its answer on the same line, or put the State below the answer."""
-    return replace(reply, text=STATE_LAST.sub("\\2\n\\1", _RUN_ON.sub("\\1\n", reply.text)).rstrip())
+    text = _QUOTED_LABEL.sub(r"\1", reply.text) if _QUOTED_LABEL.match(reply.text) else reply.text
+    return replace(reply, text=STATE_LAST.sub("\\2\n\\1", _RUN_ON.sub("\\1\n", text)).rstrip())
 
 
 def is_only_marks(answer: str) -> bool:
@@ -150,12 +145,6 @@ def as_source(citation: Citation) -> Document:
     return Document(title=citation.document, text=citation.sentence, place=citation.place, first_line=None)
 
 
-def _spans(text: str) -> Iterator[range]:
-    for first, last in _SPAN.findall(text):
-        start, end = (int(number.strip("[](#)")) for number in (first, last or first))
-        yield range(start, end + 1)
-
-
 def _unmarked(text: str) -> str:
     """A text's own footnote marks would pass for numbers."""
-    return _OWN_MARK.sub(r"(\1)", text) if "[" in text else text
+    return _FOOTNOTES.sub(lambda found: found[0].replace("[", "(").replace("]", ")"), text) if "[" in text else text

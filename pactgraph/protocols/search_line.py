@@ -7,19 +7,31 @@ ASK_FOR_SEARCH = 'If your documents lack something, write a line "Search:" and w
 ASK_FOR_ALL = 'You see only some passages. If the question is about all of them, write only "Search: all".'
 
 _LABEL = r"(?:(?:action|state|result|final answer)[*_]*+:[ \t*_]*+)"
-_SEARCH = re.compile(rf"(?im)^[ \t*_#-]*+{_LABEL}?search[*_]*+[:：](.*)\n?")
+_SEARCH = re.compile(rf"(?im)^[ \t*_#\"-]*+{_LABEL}?search[*_]*+[:：](.*)\n?")
 _ANSWER = re.compile(r"(?im)^[ \t*_#-]*+final answer[*_]*+:[\s*_]*+(?!search[*_]*+[:：])(?=\S)")
 # "Unknown Pleasures" is an answer.
 _UNKNOWN = re.compile(
     r"""(?i)["“<]?unknown["”>*_]*+(?:[ \t]*+(?:[.,:;(\n–—]|- |\Z)| (?=and|as|because|since|from|based))"""
 )
+_SOURCES = r"the (?:\w+ )?(?:doc|passage|sentence|text|information|context)"
 _NOT_THERE = re.compile(
-    r"(?i)\W*(?:the )?(?:answer is |information is )?not (?:explicitly )?"
-    r"(?:found|mentioned|specified|stated|provided|given)(?:\W*\Z| in the (?:\w+ )?(?:doc|passage|sentence|text))"
+    r"(?i)\W*(?:(?:the )?(?:answer|information|this|that|it) is |the )?not (?:explicitly )?"
+    rf"(?:found|mentioned|specified|stated|provided|given)(?:\W*\Z| in {_SOURCES})"
     r"|\W*(?:the )?(?:provided |given )?(?:documents?|passages?|sentences|texts?|information(?: provided)?) "
-    r"(?:do|does)(?: not|n't) (?:say|state|mention|specify|contain|provide|give|answer|include)"
+    r"(?:do|does)(?: not|n['’]t) (?:say|state|mention|specify|provide|give|answer"
+    r"|(?:contain|include) (?:\w+ ){0,2}(?:information|details?|answer|mention|data|th(?:is|at)\b))"
+    rf"|\W*(?:(?:this|that|it|the answer) )?can(?:not|['’]t) be (?:determined|answered|found) (?:from|in) {_SOURCES}"
+    r"|\W*I (?:do not|don['’]t) know\W*\Z"
+    r"|\W*I (?:can|could)(?: ?not|n?['’]t) (?:find|determine|tell|answer)\b"
+    rf"|\W*there is (?:no|not enough) (?:information|mention)\b[^.]{{0,150}} in {_SOURCES}"
 )
-_ALL = re.compile(r"(?i)\W*(all|everything)( (of )?(the |my )?(documents|files|passages|text))?\W*")
+_BUT_IT_TELLS = re.compile(
+    r"(?i)(?:\b(?:but|although|though)|[a-z]{2}[.;] (?:however,)?+) ?+"
+    r"(?!(?:they|it|these|this|there|therefore|thus|hence|so|I|we|more|additional|further|please|only|no|without|you)\b"
+    r"|(?:the )?(?:provided |given )?(?:documents?|passages?|texts?|information|answer)\b)\w"
+)
+"""What follows a refusal of one thing and tells another, where it is no more talk about the documents."""
+_ALL = re.compile(r"(?i)\W*(all|everything)( (of )?(the |my )?(documents|files|passages|text|rows|records|pages))?\W*")
 _CLOSING_ALL = re.compile(r"\nSearch: (all)\.?\Z")
 """An answer that ends so was made from too little."""
 _LONGEST_REFUSAL = 300
@@ -43,7 +55,8 @@ def not_there(answer: str) -> str | None:
         return answer[unknown.end() :].strip()
     if line := _SEARCH.match(answer) or _CLOSING_ALL.search(answer):
         return line[1].strip()
-    return answer.strip() if len(answer) <= _LONGEST_REFUSAL and _NOT_THERE.match(answer) else None
+    refusal = _NOT_THERE.match(answer) if len(answer) <= _LONGEST_REFUSAL else None
+    return answer.strip() if refusal and not _BUT_IT_TELLS.search(answer, refusal.end() - 2) else None
 
 
 def wants_all(search: str) -> bool:

@@ -7,7 +7,7 @@ from pactgraph.protocols.base import Route, TurnView
 from pactgraph.protocols.numbered import STATE_LAST, is_only_marks
 from pactgraph.protocols.reply import Reply
 from pactgraph.protocols.reply_format import Projection, Replies, ReplyFormat
-from pactgraph.protocols.search_line import not_there, without_search
+from pactgraph.protocols.search_line import not_there, wants_all, without_search
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Standard:
         if reply.cut_off or reply.direct or reply.value is not None:
             return None
         search = without_search(reply.text)[1]
-        if reply_format.view.answering == "no":
+        if reply_format.view.answering == "no" or wants_all(search or ""):
             return search
         projection = _projected(reply_format, reply)
         given = self._given(reply_format.view, projection, search)

@@ -8,15 +8,15 @@ from typing import Any
 from langgraph.constants import END, START
 from langgraph.types import Command
 
+from pactgraph.base.text import describe
 from pactgraph.channel import Channel
-from pactgraph.errors import InputError
 from pactgraph.graph.builder import PactGraph
 from pactgraph.message import PactMessage
 from pactgraph.protocols.base import Answering
 from pactgraph.protocols.rules import TeamRules
 from pactgraph.templates.common import adds_sources, unused_name
 
-Check = Callable[[str], bool | str]
+Check = Callable[[str], object]
 
 _DOUBT = re.compile(r"(?i)\bI(?: am|'m) (?:not (?:sure|certain)|unsure)|\b(?:my|a) (?:best )?guess\b")
 
@@ -59,10 +59,13 @@ def _fault(message: PactMessage, check: Check | None) -> str:
         return "It was cut off."
     if check is None:
         return "It is unsure." if _DOUBT.search(f"{message.text}\n{message.answer}") else ""
-    verdict = check(message.answer)
-    if not isinstance(verdict, bool | str):
-        raise InputError(f"check must return True, or False or a text that says what is wrong, not {verdict!r:.60}.")
-    return "" if verdict is True else verdict or "No reason was given."
+    try:
+        verdict = check(message.answer)
+    except ValueError as error:  # as from int(), json.loads() or pydantic, for an answer of the wrong form
+        verdict = describe(error)
+    if verdict and isinstance(verdict, str):
+        return verdict
+    return "" if verdict else "No reason was given."
 
 
 def _said(text: str, goto: str) -> Command[Any]:

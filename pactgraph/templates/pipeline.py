@@ -1,6 +1,7 @@
 """Setting B: each agent speaks once, in order, and the last one answers."""
 
 from collections.abc import Callable, Sequence
+from inspect import iscoroutinefunction
 from itertools import pairwise
 from typing import Any
 
@@ -34,7 +35,7 @@ def pipeline(
     store: BaseStore | None = None,
     context_schema: type[Any] | None = None,
     lean: bool = False,
-    check: Callable[[str], bool | str] | None = None,
+    check: Callable[[str], object] | None = None,
     max_cost: float | None = None,
     prices: Pricing | None = None,
 ) -> Team:
@@ -83,8 +84,8 @@ def pipeline(
         lean=lean,
         check=check,
     )
-    if check and not (lean and callable(check) and min(turns, len(names)) > 1):
-        raise InputError("check is a function, for a pipeline with lean=True and at least two turns.")
+    if check and (iscoroutinefunction(check) or not (lean and callable(check) and min(turns, len(names)) > 1)):
+        raise InputError("check is a function that is not async, for a pipeline with lean=True and at least two turns.")
     if lean and min(turns, len(names)) > 1:
         lean_pipeline.wire(graph, names, check)
     else:

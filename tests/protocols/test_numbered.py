@@ -30,6 +30,14 @@ def test_sentences_are_numbered_and_footnotes_cannot_pass_for_numbers():
         "State: [1] Rent is due weekly. [3] No notice is needed.",
         "State:\n- [1] Rent\n- [3] Notice",
         "State: 1, 3, 99",
+        "State:\n- 1\n- 3",
+        "State:\n1. Sentence 1\n2. Sentence 3",
+        "State: **1**, `3`",
+        "State: S1, 【3】",
+        "State: 1 (page 2), 3 (it says 2 things)",
+        "State: 1 - the rent, 3 - the notice",
+        "State: [1]: Rent. [3]: Notice.",
+        "Rent is monthly [1], with notice [3].",
         f"State: {RENT} {NOTICE}",
     ],
 )
@@ -39,7 +47,18 @@ def test_the_state_is_the_named_sentences_in_their_own_words(reply):
     assert [citation.label for citation in message.citations] == ["lease, p. 2"] * 2
 
 
-@pytest.mark.parametrize("reply", ["State: 4", "State: 0", "State: 1-999999", "State: none", "State: 1 dog is fine."])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "State: 4",
+        "State: 0",
+        "State: 1-999999",
+        "State: none",
+        "State: 1 dog is fine.",
+        "State: None. [1] and [2] are unrelated.",
+        "State: none\n[1] is about rent.",
+    ],
+)
 def test_a_number_that_does_not_exist_grounds_nothing(reply):
     message = project(reply)
     assert (message.grounded, message.citations, message.malformed) == (False, (), False)
@@ -97,6 +116,25 @@ def test_naming_the_line_that_opens_a_list_quotes_the_list():
         ("State: 3\nFinal Answer: **unknown**", ""),
         ("State: 3\nFinal Answer: The documents do not say.", ""),
         ("State: 3\nFinal Answer: [1], [3]", ""),
+        ('"State:" 3\n"Final Answer:" 30 days', "30 days"),
+        *(
+            (f"State: 3\nFinal Answer: {answer}", answer)
+            for answer in (
+                "The documents do not mention a deposit, but the notice is 30 days.",
+                "The documents do not specify a date. The notice is 30 days.",
+                "The text does not contain any errors.",
+            )
+        ),
+        *(
+            (f"State: 3\nFinal Answer: {refusal}", "")
+            for refusal in (
+                "I don't know.",
+                "This is not mentioned in the documents.",
+                "Cannot be determined from the documents.",
+                "There is no information about that in the provided text.",
+                "The documents do not say. They only give the rent.",
+            )
+        ),
     ],
 )
 def test_an_answer_is_told_from_a_refusal(reply, answer):
@@ -126,3 +164,19 @@ def test_a_state_that_loops_on_one_mark_is_read_at_once():
 def test_a_line_without_words_opens_no_list():
     view = TurnView("a", documents=(Document(text=":::::\n- first\n- second"),))
     assert Numbered().project(Reply("State: 2"), view).state == "second"
+
+
+@pytest.mark.parametrize("state", ["1-3", "[1]-[3]", "1 to 3"])
+def test_a_range_names_every_sentence_in_it(state):
+    assert len(project(f"State: {state}").citations) == 3
+
+
+def test_a_remark_on_a_number_and_a_list_below_the_numbers_are_kept():
+    assert project("State: 1 (the rent)").result == "1 (the rent)"
+    message = project("State: 1\n- 3")
+    assert (message.state, message.result) == (RENT, "- 3")
+
+
+@pytest.mark.parametrize("code", ["a = [5]", "matrix[0][1]", "f(x)[0]"])
+def test_an_index_in_code_is_no_footnote(code):
+    assert Numbering([Document(text=code)]).documents[0].text == f"[1]{code}"

@@ -92,6 +92,10 @@ def test_the_budget_holds_but_for_the_one_best_passage():
         ("Compare the rent of the leases.", True),
         ("How many days of notice does Greywater need?", False),
         ("Who built Greywater?", False),
+        ("Give me a summary.", True),
+        ("What notice does Greywater need in these documents?", False),
+        ("What is Greywater's notice for summary dismissal?", False),
+        ("Summarise that in one word.", False),
     ],
 )
 def test_a_question_about_the_whole_is_told_from_one_about_a_fact(question, is_whole):
@@ -103,3 +107,11 @@ def test_a_question_about_the_whole_is_told_from_one_about_a_fact(question, is_w
 def test_a_summary_of_one_named_document_reads_only_that():
     library = Library([*filler(100), Document(title="reports/Acme.pdf", text="Sales rose.")])
     assert list(scope.whole(library, Query("Summarise the Acme report."), 200)) == [100]
+
+
+@pytest.mark.parametrize("question", ["Which ship has the most tons?", "What is the sum of tons?"])
+def test_a_question_about_a_column_reads_its_table(question):
+    rows = [Document(title="fleet.csv", text=f"Ship: S{n} | Tons: {n}", place=f"row {n}") for n in range(300)]
+    library = Library([*rows, *filler(20)])
+    assert scope.whole(library, Query(question), 200) == list(range(300))
+    assert scope.whole(library, Query("What are the total tons of S17?"), 200) is None

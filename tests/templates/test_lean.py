@@ -1,3 +1,4 @@
+import re
 from random import Random
 
 import pytest
@@ -197,3 +198,27 @@ def test_a_debate_goes_on_while_agents_quote_what_the_others_do_not_hold(held, a
     agents = [Agent(f"a{n}", documents=[*filler(1, seed=n), *facts[n : n + 1]]) for n in range(2)]
     out = debate(agents, model=careful(TWO_HOPS), protocol="numbered", lean=True).invoke({"question": QUESTION})
     assert (out["answer"], senders(out)) == (answer, ["a0", "a1"] * rounds + ["tally"])
+
+
+@pytest.mark.parametrize("check", [lambda a: int(a) == 391, re.compile(r"\d+").fullmatch])
+def test_a_check_may_fail_by_a_value_error_or_by_no_match(check):
+    model = ScriptedModel({"a": "Final Answer: 391 apples", "b": "Final Answer: 391"})
+    team = pipeline([Agent("a"), Agent("b")], model=model, protocol="conclusion", lean=True, check=check)
+    assert team.invoke({"question": "How many?"})["answer"] == "391"
+
+
+def test_settings_that_cannot_work_are_refused_before_any_call():
+    async def check(answer):
+        return True
+
+    with pytest.raises(InputError, match="not async"):
+        pipeline([Agent("a"), Agent("b")], model=ScriptedModel(""), lean=True, check=check)
+    with pytest.raises(InputError, match="reading_budget"):
+        preset("lean", model=ScriptedModel(""), reading_budget=0)
+
+
+@pytest.mark.parametrize("first", ['"Search: all"', "Search: all rows", "State: 1\nSearch: all\nFinal Answer: Few"])
+def test_a_reader_that_asks_for_the_whole_gets_it(first):
+    model = ScriptedModel([first, "State: 1\nFinal Answer: Many"])
+    out = preset("lean", documents=filler(200), model=model).invoke({"question": "Which are old?"})
+    assert (out["answer"], out["channel"].unread) == ("Many", 0)
