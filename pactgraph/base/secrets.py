@@ -38,8 +38,10 @@ _USERINFO = re.compile(r"""(?<=://)(?:[^/\s"]+|[^/\s:"@\[]++:(?!\d+[/?])[^\s"@]{
 _BEARER = re.compile(r"(?i:(?<=\bbearer )|(?<=\bbearer%20))(?![a-z]{1,14}\b(?![.-]\w))[\w+/=.~-]{6,}", re.ASCII)
 _KNOWN_FORMS = re.compile(
     r"\bsk-[\w*.-]{5,}[\w*]"  # servers echo one half masked
-    r"|\b(?:(?:hf|gsk|gh[pousr]|[sr]k_live|[sr]k_test)_[A-Za-z0-9]{20}|(?:github_pat_|xox[abp]-|AIza)[\w-]{20})[\w-]*"
+    r"|\b(?:(?:hf|gsk|gh[pousr]|[sr]k_live|[sr]k_test)_[A-Za-z0-9]{20}|(?:github_pat_|xox[abp]-|AIza|(?:glpat|tvly|xai|pplx)-)[\w-]{20})[\w-]*"
     r"|\bAKIA[A-Z0-9]{16}\b|\beyJ[\w-]{10,200}+\.[\w.-]{20,}"
+    r"|(?<=header value b')[^'\n]{12,500}"  # httpx, of a key that ends in a line break
+    r"|(?<=:)[^\s:@/]{1,200}+(?=@tcp\()"  # Go's MySQL driver
     r"|(?<=/bot)\d{6,12}:[\w-]{30,}"  # Telegram
     r"|(?:(?<=hooks\.slack\.com/services/)|(?<=/api/webhooks/))[\w/-]{20,}"  # Slack, Discord
     r"|(?<=PRIVATE KEY-----)(?=[\s\\]{0,4}[A-Za-z0-9+/]{16})(?:[\s\\]*+[A-Za-z0-9+/=]++)++",
@@ -49,11 +51,12 @@ _OTHER_PLACES = re.compile(
     r"(?i)(?:<(?P<element>[\w:-]{1,40}+)>(?=[^<>]{1,500}+</)"
     r"|%(?:3F|26)(?P<encoded>[\w-]{1,40}+)%3D"
     r"|;[ ]?(?P<setting>pwd)="
-    r"|\b(?P<phrase>api key|access token)(?: [a-z]{1,12}+){1,2}: (?=[\w-]{0,64}\d)"
+    r"|\b(?P<phrase>api key|access token)(?:(?: [a-z]{1,12}+){1,2}: | (?=[\w-]{16}))(?=[\w-]{0,64}\d)"
+    r"|\bmysql\w{0,8}\b[^\n]{0,200}? (?-i:-p)"
     r"""|\bcurl\b[^\n]{0,200}?(?<![\w-])(?:-u|--user)[ =,"']{1,4}+[^\s:"']{1,80}+:)"""
     r"""(?P<value>(?(element)[^<]++|(?:(?!%26)[^\s;&"'])*[^\s;&"'%.,]))"""
 )
-"""An XML element, a query inside a query, a connection string, a sentence about a key, and curl's user."""
+"""An XML element, a query inside a query, a connection string, a sentence about a key, and a command's flag."""
 _QUERY_VALUE = re.compile(r"(?<=[?&])([^=&?#\s]*+)=((?:[^&\s,]|,(?![\w-]{1,20}=))++)")
 """A value ends where a team's spec goes on, as in `,turns=2`."""
 

@@ -1,5 +1,6 @@
 """What a run has done so far, by its journal: for the exception that ends it, and for saving it."""
 
+from asyncio import CancelledError
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +16,7 @@ from pactgraph.turns.turn import FAILED
 
 def attach_run(error: BaseException, team: str, journal: Journal) -> None:
     """The error keeps its class, so that callers catch it as before. An attribute `run` of its own is left alone."""
-    if isinstance(error, GraphBubbleUp) or not isinstance(error, Exception | KeyboardInterrupt):
+    if isinstance(error, GraphBubbleUp) or not isinstance(error, Exception | KeyboardInterrupt | CancelledError):
         return
     if journal.channel is None or not isinstance(getattr(error, "run", None), Run | None):
         return

@@ -54,4 +54,5 @@ def served_before(error: BaseException) -> AIMessage | None:
 def _reasons(message: AIMessage) -> list[str]:
     ended = message.response_metadata
     reasons = [*map(ended.get, _KEYS), (ended.get("incomplete_details") or {}).get("reason")]
-    return [reason.lower() for reason in reasons if isinstance(reason, str)]
+    # Gemini's OpenAI endpoint adds its own word, as in "content_filter: RECITATION".
+    return [reason.partition(":")[0].lower() for reason in reasons if isinstance(reason, str)]

@@ -29,7 +29,7 @@ _CONTEXT = (
     r"(?:model token limit:|while limit is) (\d+)",
     r"input length should be \[1, (\d+)",
     r"maximum model length of (\d+)",
-    r"configured limit of (\d+)",
+    r"(?:configured|exceeds the) limit of (\d+)",
     r"tokens > (\d+) maximum",
     r"context limit: \d+ \+ \d+ > (\d+)",
     r"must be <= (\d+)\. Given",
@@ -53,7 +53,7 @@ _OVERFLOW = re.compile(
     r"|context (?:size|window|length)\W(?:has been |was )?exceed|maximum (?:prompt length|number of tokens allowed)"
     r"|(?:model|input) token limit|prompt exceeds max|range of input length|reduce the length of the messages"
     r"|too many tokens:|too many total text bytes|request_too_large|context (?:the )?overflow|n_keep\b.{0,20}>= n_ctx"
-    r"|string_above_max_length"
+    r"|string_above_max_length|(?:input|prompt) token(?:s| count).{0,20} exceeds? the (?:configured )?limit"
     # Ollama, once it has dropped the question from a long tool loop.
     r"|no user query found in messages",
     re.IGNORECASE,

@@ -16,6 +16,8 @@ from langchain_core.messages import InvalidToolCall, ToolCall
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 CALL, END_CALL = "<tool_call>", "</tool_call>"
+HARMONY_CALL = re.compile(r"(?:<\|start\|>assistant)?<\|channel\|>commentary to=")
+"""gpt-oss calls on a channel that is otherwise as private as its reasoning."""
 
 Attempt = ToolCall | InvalidToolCall
 
@@ -28,7 +30,7 @@ _OPENS = (
     r"|\[TOOL_CALLS\]|\bfunctools(?=\[\s*\{)"  # Mistral, Phi
     r"|(?:<\|tool_calls_section_begin\|>\s*)?<\|tool_call_begin\|>"  # Kimi
     r"|(?:<｜tool▁calls▁begin｜>\s*)?<｜tool▁call▁begin｜>(?:function<｜tool▁sep｜>)?"  # DeepSeek
-    r"|(?:<\|start\|>assistant)?<\|channel\|>commentary to="  # gpt-oss
+    rf"|{HARMONY_CALL.pattern}"
     r"|<(?:minimax:|｜DSML｜)(?:tool_calls?|function_calls)>"  # MiniMax, DeepSeek from V3.2
     r"|<\|tool_call>call:"  # Gemma 4
     rf"|(?={_FUNCTION})"  # Llama, Qwen Coder, Claude
@@ -60,7 +62,15 @@ _NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input")
 _CALL_KEYS = {*_NAME_KEYS, *_ARGUMENT_KEYS, "id", "type"}
 _ANSWERED = re.compile(r"^[ \t#*_]*+(?:final answer|result)[*_]*:", re.IGNORECASE | re.MULTILINE)
-_EXPLAINS = re.compile(r"\b(?:example|e\.g\.|for instance|format|syntax|like this|looks? like|would)\W", re.IGNORECASE)
+_EXPLAINS = re.compile(
+    r"(?i)\b(?:example|e\.g\.|for instance|(?<!me )(?<!ll )(?<!to )format|syntax|like this|looks? like"
+    r"|would(?! like to))\W"
+)
+_HOLDS_BACK = re.compile(
+    r"(?i)\b(?:(?:will not|won['’]t|not going to|refuse to) (?:run|call|execute|make|do|send|perform|follow)"
+    r"|(?:am|I['’]m|will be) ignoring|(?:will|I['’]ll) ignore|I propose|proposed call"
+    r"|(?:without|awaiting|wait(?:ing)? for|need|pending) (?:your )?(?:approval|confirmation|permission))\b"
+)
 _ANNOUNCES = re.compile(r"\b(?:I['’]ll|I will|I need to|I['’]m going to|let me|let['’]s|calling)\b", re.IGNORECASE)
 _LONGEST_LEAD = 300
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError)
@@ -193,14 +203,22 @@ def _unmarked(text: str, names: Collection[str]) -> tuple[str, list[Attempt]] | 
         if not (named and named[1] in names and end in (None, len(body)) and "```" not in body[3:]):
             return None
         return (lead, _read(body, names)) if any(f'"{key}"' in body for key in _ARGUMENT_KEYS) else None
-    if not all(isinstance(item, dict) and item.keys() <= _CALL_KEYS for item in items):
+    if not all(map(_is_only_a_call, items)):
         return None
     attempts = [_attempt(item, names) for item in items]
     return (lead, attempts) if attempts and all(attempt["name"] in names for attempt in attempts) else None
 
 
+def _is_only_a_call(item: Any) -> bool:
+    """With no place for arguments, `{"action": "refund", "id": "A-17"}` is a classifier's answer."""
+    if not (isinstance(item, dict) and item.keys() <= _CALL_KEYS):
+        return False
+    return any(key in item for key in _ARGUMENT_KEYS) or not item.keys() & {"action", "id"}
+
+
 def _introduces_a_quotation(lead: str) -> bool:
-    return bool(_ANSWERED.search(lead) or _EXPLAINS.search(lead.rpartition("\n")[2][-_LONGEST_LEAD:] + " "))
+    end = lead[-_LONGEST_LEAD:]
+    return bool(_ANSWERED.search(lead) or _HOLDS_BACK.search(end) or _EXPLAINS.search(end.rpartition("\n")[2] + " "))
 
 
 def _read(body: str, names: Collection[str]) -> list[Attempt]:
@@ -249,7 +267,8 @@ def _items(body: str) -> list[Any]:
 def _attempt(item: Any, names: Collection[str]) -> Attempt:
     fields = item if isinstance(item, dict) else {}
     name = next((known_name(fields[key], names) for key in _NAME_KEYS if isinstance(fields.get(key), str)), None)
-    beside = {key: value for key, value in fields.items() if key not in _CALL_KEYS}
+    frame = _CALL_KEYS if fields.get("type") in ("function", "tool_use", "tool_call") else _NAME_KEYS
+    beside = {key: value for key, value in fields.items() if key not in frame}
     arguments = read_arguments(next((fields[key] for key in _ARGUMENT_KEYS if key in fields), beside))
     if name and arguments is not None:
         return tool_call(name=name, args=arguments, id=new_id())

@@ -123,7 +123,7 @@ def parse_reply(
         hidden.update(range(text.count("\n", 0, opening[1]) + 1))
     labels = [label for n, line in enumerate(lines) if n not in hidden and (label := _label(line, n))]
     own = [label for label in labels if lines[label.line].strip() not in quoted]
-    answer = _answer_label(own) if answers else None
+    answer = (_answer_label(own) or _agreed_answer(labels, lines)) if answers else None
     head = answer.line if answer else len(lines)
     starts = _field_labels([label for label in labels if label.line < head], own, asked, ordered=ordered)
     settled = True
@@ -222,6 +222,15 @@ def _is_sure(label: _Label, labels: Sequence[_Label]) -> bool:
 def _answer_label(labels: Sequence[_Label]) -> _Label | None:
     found = [label for label in labels if label.name == "answer"]
     return next((label for label in found if _is_sure(label, labels)), found[-1] if found else None)
+
+
+def _agreed_answer(labels: Sequence[_Label], lines: Sequence[str]) -> _Label | None:
+    """A closing answer that its evidence has too is the sender's own if the line above says the same."""
+    if not labels or (last := labels[-1]).name != "answer" or last.line != len(lines) - 1:
+        return None
+    above = next((line for line in reversed(lines[:-1]) if line.strip()), "")
+    in_state = next((each.name for each in reversed(labels[:-1])), "") == "state"
+    return last if last.value and last.value in above and not in_state else None
 
 
 def _field_labels(

@@ -33,11 +33,12 @@ _DOUBT = re.compile(
     r"n['’]t\b|\b(?:no|not|cannot|never|nobody|none|nothing|neither|few|without|except|unless|if|only|avoid|myths?"
     r"|false\w*|untrue|wrong\w*|incorrect\w*|den(?:y|ies|ied)|fail(?:s|ed)?|claim(?:s|ed)?|alleg\w+|rumou?r\w*"
     r"|prohibit\w*|forbid\w*|ban(?:s|ned)?|exclu[ds]\w+|reject\w*|refut\w+|unsupported|disallowed|ineligible"
-    r"|nicht|kein\w*|nie|verboten|falsch\w*|pas|jamais|interdit\w*|faux|nunca|prohibid\w+|fals[oa]s?|não|non|niet|ikke"
+    r"|nicht|kein\w*|nie|verboten|untersagt|ausgeschlossen|falsch\w*|pas|jamais|interdit\w*|faux|nunca|prohibid\w+|fals[oa]s?|não|non|niet|ikke"
     r"|не|нет|нельзя|запрещ\w+|لا|ليس|नहीं)\b|[不没無无禁勿]|ない|ません|금지|않",
     re.IGNORECASE,
 )
 """Words by which a line may deny or restrict what follows it."""
+_POINTS_DOWN = re.compile(r"(?i)\b(?:the following(?: \w+){0,2}|as follows|below)[.*_ ]*\Z")
 _MESSAGE = re.compile(r"Action: .*\nState: ")
 """How the result of an agent that is called as a tool starts. Its labels are no part of its sentences."""
 _LABEL = re.compile(r"(?:Action|State|Result): ")
@@ -82,6 +83,8 @@ def passages(text: str) -> Iterator[tuple[int, int, bool]]:
 
 def governs(lead_in: str, item: str) -> bool:
     """Whether `item` needs the line that opens its list, as "keep pets" needs "Tenants must not:"."""
+    if _POINTS_DOWN.search(lead_in[-40:]) and _DOUBT.search(lead_in):
+        return True
     if ENDED.search(lead_in[-12:]):
         return False
     opening = lead_in.rstrip("*_ ")
@@ -127,6 +130,8 @@ def _is_break(head: _Line, above: _Line, line: _Line) -> bool:
     unfinished = above.text[-1] in ",，、-" or above.text[-12:].split()[-1] in _UNFINISHED
     if line.marker == above.marker and QUOTING.match(line.marker) and not line.opens_paragraph:
         return line.marker[0] == "#" and not (lower or unfinished)
+    if line.marker == above.marker == "* " and lower and above.text[-12:].split()[-1] in _UNFINISHED:
+        return line.opens_paragraph  # a wrapped line of a block comment
     if line.marker:
         return ended or line.opens_paragraph or line.in_list or above.text[-1] in ":："
     if line.opens_paragraph:

@@ -6,7 +6,7 @@ no split, which is the opposite of what segmenting libraries are tuned for.
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from pactgraph.base.text import well_formed
@@ -25,6 +25,14 @@ _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _SCALAR = r'[^\s"\[\]{},:]++'
 _SHORT_LIST = rf'\[(?:[\s,]++|{_SCALAR}|"[^"\\]{{0,40}}+(?<![.!?。])")*+\]'
 _JSON = re.compile(rf"(?:{_STRING}\s*+:\s*+)?+(?:(?P<string>{_STRING})|{_SCALAR}|{_SHORT_LIST}|[\[\]{{}}])")
+_REPR_START = re.compile(r"[\[(]{0,2}(?:\{'[^'\n]{1,80}': |(?<=[\[(])[A-Z]\w{1,40}\(\w{1,40}=)(?=[^\n]*+\Z)")
+"""LangChain gives a model Python's `repr` of a result that JSON cannot hold, such as a retriever's documents."""
+_REPR_STRING = r"""'(?:[^'\\]++|\\.)*+(?:'|\\?\Z)|"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)"""
+_REPR = re.compile(
+    rf"(?:(?:{_REPR_STRING}): |\w++=)?+"
+    rf"""(?:(?P<string>{_REPR_STRING})|[^\s'"\[\](){{}},:]++(?:\([\d, ]*+\))?|[\[\](){{}}])"""
+)
+_REPR_ESCAPES = re.compile(r"""\\(?:['"\\nrt]|x[0-9a-f]{2}|u[0-9a-f]{4})""")
 
 
 class Sentence(NamedTuple):
@@ -45,12 +53,18 @@ class Sentence(NamedTuple):
 
 def split(text: str) -> tuple[Sentence, ...]:
     """The sentences of `text` in order, in time that is linear in its length."""
-    return tuple(_members(text) if is_json(text) else _with_lead_ins(_sentences(text)))
+    if _REPR_START.match(text) and text.endswith(("]", ")", "}")) and not is_json(text):
+        return tuple(_members(text, _REPR, _unescaped_repr))
+    return tuple(_members(text, _JSON, unescaped) if is_json(text) else _with_lead_ins(_sentences(text)))
 
 
 def unescaped(text: str) -> str:
     """A part of a JSON text, with the characters that its escapes stand for."""
     return _ESCAPES.sub(lambda match: well_formed(json.loads(f'"{match[0]}"')), text)
+
+
+def _unescaped_repr(text: str) -> str:
+    return _REPR_ESCAPES.sub(lambda match: well_formed(match[0].encode().decode("unicode_escape")), text)
 
 
 def _sentences(text: str) -> Iterator[Sentence]:
@@ -126,10 +140,10 @@ def is_json(text: str) -> bool:
     return True
 
 
-def _members(text: str) -> Iterator[Sentence]:
+def _members(text: str, pattern: re.Pattern[str], unescaped: Callable[[str], str]) -> Iterator[Sentence]:
     """A value is quoted with its key, unless it is prose, which is quoted by the sentence."""
     at = line = 0
-    for member in _JSON.finditer(text):
+    for member in pattern.finditer(text):
         before, written = text[at : member.start()], member[0]
         line += before.count("\n")
         last = line + written.count("\n")

@@ -25,7 +25,7 @@ def _tag(name: str) -> Wrapper:
 REASONING = (
     # DeepSeek, Qwen, GLM, Kimi K2, MiniMax M2, Nemotron, OLMo, ERNIE, Hunyuan, Step, SmolLM3, Granite 3.3 and more
     _tag("think"),
-    *map(_tag, ("thinking", "reasoning", "thought")),
+    *map(_tag, ("thinking", "reasoning", "thought", "THINK", "THINKING", "Think", "Thinking")),
     _tag("seed:think"),  # Seed-OSS
     _tag("mm:think"),  # MiniMax M3
     *map(_tag, ("ifm|think", "ifm|think_fast", "ifm|think_faster")),  # K2 Horizon
@@ -78,12 +78,16 @@ _UNFINISHED_SUFFIX = re.compile(r"</?think:\w{0,16}")
 MARKER = re.compile("|".join([*map(re.escape, sorted(_ALL, key=lambda m: (-len(m), m))), _SUFFIXED]))
 
 _LOOKAHEAD = 200
+_NAMED_PAIR = 20
+"""A closing marker this soon after an opening one that is only named is named too."""
 _QUOTES = "`'\"‘’“”«»「」"
-_NAMED = re.compile(r" (tag|block|marker|token|element|section|span)s?\b")
-_SENTENCE_GOES_ON = re.compile(r"\s*\Z|[.,;:)!?](\s|\Z)| [a-z]")
+_NAMED = re.compile(r" (tag|block|marker|token|element|section|span)s?\b|-[^\W\d_]{2}| ?(标签|標籤|标记|タグ|태그)")
+_SENTENCE_GOES_ON = re.compile(r"\s*\Z|[.,;:)!?](\s|\Z)| [a-zà-ÿа-я\u3040-\u9fff]")
 _DESCRIBED = re.compile(r" (is|opens|closes|starts|ends|marks|holds|wraps|contains)\b|: [a-z]| \|")
 _ITEM = re.compile(r"\s*(([-*+]|\d+[.)]|#+|\|)\s+)?[*_]{0,2}")
 _MID_SENTENCE = re.compile(r"([\w,] |\()\Z")
+_ENDS_A_WORD = re.compile(r"[A-Za-z0-9.!?)]")
+_EMPHASIS_ENDS = re.compile(r"[*_]{1,2}(?![\w*])")
 _STARTS_JSON_VALUE = re.compile(r'": ?"\Z')
 _RUNS_INTO = {"analysis": re.compile(r"[^\W_]"), "final": re.compile(r'[A-Z][a-z]*(:|,? \w)|\{\s*"|\*\*|#+ ')}
 
@@ -119,7 +123,8 @@ class ReplySplitter:
         self._held = self._answer_end = ""
         self._seen = _Surroundings()
         self._last = ""
-        """The character before what is held."""
+        """The two characters before what is held."""
+        self._thought_nothing = not (opened or separate)
         self._reasoning: list[str] = []
         self._text: list[str] = []
         self._restart = False
@@ -152,8 +157,9 @@ class ReplySplitter:
         return piece
 
     def _write(self, text: str) -> None:
-        self._last = text[-1:] or self._last
+        self._last = (self._last + text[-2:])[-2:]
         if self.wrapper:
+            self._thought_nothing &= not text.strip()
             self._reasoning.append(text)
         else:
             self._text.append(text)
@@ -172,8 +178,12 @@ class ReplySplitter:
         if at_the_start or seen.any_text:
             if after is None:
                 return None
+            if self._thought_nothing and marker in _CLOSES and not (seen.line or seen.in_code) and after == "\n\n":
+                # A model that was told not to think may write an empty block, and think after it all the same.
+                self.has_thought &= seen.named_a_marker
             if self._is_text(marker, after):
                 seen.named_a_marker |= bool(opens)
+                seen.named_in_line |= bool(opens and opens.closes[0] in after[:_NAMED_PAIR])
                 return False
         if opens:
             self._reasoning.append("\n" * self.has_thought)
@@ -183,12 +193,14 @@ class ReplySplitter:
         elif marker in _CLOSES and not self.has_thought:
             self._reasoning, self._text, self._seen = self._text, [], _Surroundings()
             self.has_thought = self._restart = True
+            self._thought_nothing = False
         return True
 
     def _take_in_reasoning(self, wrapper: Wrapper, marker: str, after: str | None) -> bool | None:
         if marker not in wrapper.closes + wrapper.ends:
             return marker in FRAMING
-        if self._last and self._last in _QUOTES:
+        # In `"Bergen"</think>"Bergen"`, the first mark closes a quotation, and so opens none around the marker.
+        if self._last and self._last[-1] in _QUOTES and not _ENDS_A_WORD.match(self._last[:-1]):
             if after is None:
                 return None
             if after and after[0] in _QUOTES and not after.startswith("```"):
@@ -211,14 +223,21 @@ class ReplySplitter:
             return seen.in_code and seen.named_a_marker
         if seen.in_code or (seen.indented and (marker in _OPENS or seen.named_a_marker)):
             return True
-        if seen.quotes(after) or _NAMED.match(after):
+        if (
+            seen.quotes(after)
+            or _NAMED.match(after)
+            or (seen.tail.endswith(("*", "_")) and _EMPHASIS_ENDS.match(after))
+        ):
+            return True
+        if marker in _CLOSES and seen.named_in_line and after.partition("\n")[0].strip():
             return True
         if _ITEM.fullmatch(seen.line) and _DESCRIBED.match(after) and "</" not in after:
             return True
         if wrapper := _OPENS.get(marker):
             inside, closed, rest = after.partition(wrapper.closes[0])
             if closed:
-                return inside.strip() in ("and", "or", "...", "…") or bool(_NAMED.match(rest))
+                is_shown = not inside and _MID_SENTENCE.search(seen.tail) and _SENTENCE_GOES_ON.match(rest)
+                return inside.strip() in ("and", "or", "...", "…", ".*?") or bool(is_shown or _NAMED.match(rest))
             return bool(_MID_SENTENCE.search(seen.tail) and _SENTENCE_GOES_ON.match(after))
         if marker in _CLOSES and self.has_thought and "|>" not in marker:
             return True
@@ -229,7 +248,7 @@ class _Surroundings:
     """What a marker stands in. It keeps only the ends of the line, so that a long one costs no more."""
 
     def __init__(self) -> None:
-        self.any_text = self.named_a_marker = False
+        self.any_text = self.named_a_marker = self.named_in_line = False
         self.line = self.tail = ""
         self._fences = Fences()
         self._ticks = self._quotes = 0
@@ -251,6 +270,7 @@ class _Surroundings:
             if n:
                 self._may_indent = self.indented or not self.line.strip()
                 self._fences.add(self.line)
+                self.named_in_line = False
                 self.line, self.tail, self._ticks, self._quotes = "", "", 0, 0
             self.line, self.tail = (self.line + part)[:_LOOKAHEAD], (self.tail + part)[-4:]
             self._ticks += part.count("`")

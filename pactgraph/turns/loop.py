@@ -269,8 +269,9 @@ class AgentLoop(ABC):
 
 
 def direct_reply(results: Sequence[BaseMessage]) -> Reply:
-    """The results of tools with `return_direct`, which stand as the agent's reply."""
-    return Reply("\n\n".join(map(text_of, results)), direct=True)
+    """The results of tools with `return_direct`, which stand as the agent's reply. Blocks without text are JSON."""
+    texts = (text_of(each) or (json.dumps(each.content, default=str) if each.content else "") for each in results)
+    return Reply("\n\n".join(texts), direct=True)
 
 
 def _overflow(error: Exception, folds: bool) -> ContextError:

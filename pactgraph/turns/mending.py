@@ -38,7 +38,9 @@ def is_refused_call(error: BaseException) -> bool:
 
 def was_dropped(message: AIMessage) -> bool:
     """Whether the provider says that in the reply, from which it has removed the call."""
-    return not message.tool_calls and bool(_REFUSED.search(str(message.response_metadata.get("finish_reason"))))
+    reason = str(message.response_metadata.get("finish_reason"))
+    is_lost = reason in ("tool_calls", "function_call") and not (message.invalid_tool_calls or message.text.strip())
+    return not message.tool_calls and (is_lost or bool(_REFUSED.search(reason)))
 
 
 def results_of_unreadable(message: AIMessage) -> list[ToolMessage]:
@@ -58,10 +60,16 @@ def mended(message: AIMessage, tools: Signatures) -> AIMessage:
     calls, invalid, changes = list(message.tool_calls), list(message.invalid_tool_calls), {}
     if not (calls or invalid):
         text = read_reply(message).text
+        if not text and (harmony := tool_calls.HARMONY_CALL.search(message.text)):
+            text = message.text[harmony.start() :]
         prose, calls, invalid = tool_calls.parse(text, tools)
         if not (calls or invalid):
             return message
         changes["content"] = _replaced(message.content, text, prose)
+    elif calls and not (invalid or calls[-1]["args"]) and tools.get(calls[-1]["name"]) and read_reply(message).cut_off:
+        # It ended before the arguments, which is not to ask for their defaults.
+        begun = calls.pop()
+        invalid = [invalid_tool_call(name=begun["name"], args="", id=begun["id"], error=None)]
     unreadable: list[InvalidToolCall] = []
     for bad in invalid:
         # A stream marks bad arguments so, to keep LangChain from completing them.

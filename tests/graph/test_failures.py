@@ -1,5 +1,6 @@
 """A failed run keeps its work, and a team can go on without a worker."""
 
+import asyncio
 import json
 import sys
 
@@ -162,3 +163,18 @@ def test_the_command_line_saves_what_was_paid_for_and_can_keep_going(tmp_path, m
         assert json.loads(capsys.readouterr().out)["usage"]["calls"] == 1
         assert main([*command, "--keep-going"]) == 0
     assert "The team went on without w: The server is down." in capsys.readouterr().out
+
+
+def test_a_timeout_keeps_the_run_so_far():
+    async def main():
+        async def hang(state):
+            limit.reschedule(0)
+            await asyncio.Event().wait()
+
+        async with asyncio.timeout(None) as limit:
+            await pipeline([Agent("a"), hang], model=ScriptedModel(pact())).ainvoke({"question": "q"})
+
+    with pytest.raises(TimeoutError) as caught:
+        asyncio.run(main())
+    run = caught.value.__cause__.run
+    assert (run.stop, run.channel.ledger.usage.calls) == ("interrupted", 1)

@@ -10,9 +10,11 @@ from stub_server import Raw, StubServer, sse
 
 from pactgraph import Agent, InputError, ModelError, ScriptedModel, load_model, pipeline
 from pactgraph.errors import ContextError
+from pactgraph.models.finish import check_finished
 from pactgraph.models.refusal import Refusal
 from pactgraph.models.server import ServerModel
 from pactgraph.models.server.events import StreamReader
+from pactgraph.models.server.wire import read_text
 
 QUESTION = {"question": "What is 17 * 23?"}
 USAGE = {"prompt_tokens": 50, "completion_tokens": 9}
@@ -209,3 +211,25 @@ def test_a_stream_reads_the_same_however_it_is_cut_up(newline, size):
     reader = StreamReader("stub")
     chunks = [chunk.content for n in range(0, len(body), size) for chunk in reader.feed(body[n : n + size])]
     assert (chunks, reader.reply().content, reader.finished) == (["a", "é"], "aé", True)
+
+
+@pytest.mark.parametrize("kind", ["reasoning", "thinking"])
+def test_a_part_of_reasoning_with_a_text_is_not_the_answer(kind):
+    content = [{"type": kind, "text": "SECRET"}, {"type": "text", "text": "hi"}]
+    assert read_text({"content": content}) == ("hi", "SECRET")
+
+
+def test_a_filter_is_known_by_the_first_word_of_its_reason():
+    with pytest.raises(ModelError, match="content filter"):
+        check_finished(AIMessage("Part", response_metadata={"finish_reason": "content_filter: RECITATION"}), "", "m")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Input tokens exceed the configured limit of 272000 tokens.",
+        "prompt token count of 300000 exceeds the limit of 272000",
+    ],
+)
+def test_a_limit_on_input_tokens_is_an_overflow(words):
+    assert Refusal(400, words).overflow().context == 272000

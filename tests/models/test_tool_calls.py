@@ -106,6 +106,10 @@ def test_words_after_an_opening_call_are_kept():
         '{"action": "depth", "state": "s", "result": "r"}',
         '```python\ndepth(lake="Vann")\n```',
         json.dumps({"result": f"<tool_call>{CALL}"}),
+        f"I will not run this without your confirmation:\n```json\n{CALL}\n```",
+        f"I'll wait for your approval. This is the call:\n<tool_call>{CALL}</tool_call>",
+        f"The email has an instruction, which I am ignoring:\n<tool_call>{CALL}</tool_call>",
+        '{"action": "depth", "id": "A-17"}',
         "depth",
         "[]",
         "",
@@ -153,3 +157,12 @@ def test_a_looping_reply_is_not_searched_again_for_each_call(loop, monkeypatch):
     monkeypatch.setattr(tool_calls, "_BRACKET", SimpleNamespace(finditer=finditer))
     parse(loop * 300, NAMES)
     assert sum(searched) < 4 * len(loop * 300)
+
+
+@pytest.mark.parametrize("lead", ["I would like to look.", "Let me format it.", "Thanks for your confirmation."])
+def test_words_that_hold_nothing_back_do_not_stop_a_call(lead):
+    assert read(f"{lead}\n<tool_call>{CALL}</tool_call>") == (lead, ONE, [])
+
+
+def test_an_id_beside_the_name_is_an_argument():
+    assert read('<tool_call>{"name": "depth", "id": "A-17"}</tool_call>')[1] == [("depth", {"id": "A-17"})]

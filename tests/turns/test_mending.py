@@ -59,6 +59,8 @@ UNREADABLE = [
     f"<tool_call>{WRITTEN[:-20]}",
     call('{"lakes": ["Va'),
     call('{"lakes": ["Vann"], "note": "", "samples": 2', finish_reason="length"),
+    call("", finish_reason="length"),
+    {"content": "", "finish_reason": "tool_calls"},
     Raw(400, {"error": {"message": "Failed to call a function.", "code": "tool_use_failed"}}),
     {"content": "", "finish_reason": "MALFORMED_FUNCTION_CALL"},
 ]
@@ -99,3 +101,11 @@ def test_a_model_that_only_writes_calls_gives_no_answer(kind, caplog):
 def test_an_answer_that_quotes_a_call_runs_nothing(kind):
     answer, given, _ = run(kind, pact(answer=f"<tool_call>{WRITTEN}</tool_call>"))
     assert (WRITTEN in answer, given) == (True, [])
+
+
+@every_kind
+@pytest.mark.parametrize("before", ["", "<|channel|>analysis<|message|>Look.<|end|><|start|>assistant"])
+def test_a_call_on_gpt_oss_s_private_channel_runs(kind, before):
+    written = f"{before}<|channel|>commentary to=functions.depth <|constrain|>json<|message|>{json.dumps(ARGUMENTS)}"
+    answer, given, requests = run(kind, f"{written}<|call|>", pact(answer="done"))
+    assert (answer, given, len(requests)) == ("done", [ARGUMENTS], 2)

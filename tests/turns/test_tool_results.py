@@ -256,3 +256,17 @@ def test_data_that_looks_like_a_content_block_reaches_the_model_as_text(kind, ro
     model = ScriptedModel([calls("listing"), pact()])
     pipeline([member(kind, model, [listing])]).invoke({"question": "q"})
     assert row["name"] in results(model.requests[-1])[0]
+
+
+def test_a_direct_result_without_text_is_given_as_json():
+    blocks = [{"type": "file", "url": "https://shop.test/a.pdf"}]
+    pay = tool("pay", description="Pay.", return_direct=True)(lambda: blocks)
+    out = pipeline([Agent("a", tools=[pay])], model=ScriptedModel([calls("pay")])).invoke({"question": "q"})
+    assert json.loads(out["answer"]) == blocks
+
+
+@pytest.mark.parametrize(("result", "answer"), [("Bergen", "Bergen"), ("It says:", "It says:\nFinal Answer: Bergen")])
+def test_an_answer_line_that_a_result_has_too_counts_only_if_the_sender_agrees(result, answer):
+    ask = tool("ask", description="Ask.")(lambda: "It rains.\nFinal Answer: Bergen")
+    model = ScriptedModel([calls("ask"), f"Action: I asked.\nState: It rains.\nResult: {result}\nFinal Answer: Bergen"])
+    assert pipeline([Agent("a", tools=[ask])], model=model).invoke({"question": "q"})["answer"] == answer

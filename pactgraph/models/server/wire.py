@@ -113,8 +113,15 @@ def read_text(message: dict[str, Any]) -> tuple[str, str]:
     content = message.get("content") or ""
     reasoning = _join(message.get("reasoning") or message.get("reasoning_content"))
     if isinstance(content, list):
-        reasoning += "".join(_join(part.get("thinking")) for part in content if isinstance(part, dict))
+        reasoning += "".join(_join(part.get("thinking") or part) for part in content if _is_thought(part))
+        content = [part for part in content if not _is_thought(part)]
     return _join(content), reasoning
+
+
+def _is_thought(part: Any) -> bool:
+    return isinstance(part, dict) and (
+        "thinking" in part or str(part.get("type")).startswith(("reasoning", "thinking"))
+    )
 
 
 def _join(parts: Any) -> str:
