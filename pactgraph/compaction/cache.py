@@ -53,6 +53,9 @@ class CachePrices:
     def cache_of(self, model: HostedModel, usual: Cache = ANY_PREFIX, *, for_an_hour: bool = False) -> Cache:
         """`usual` is for a model of which nothing is known."""
         prices = self.price_list.prices_for(model, Terms(time=_LATEST)) if model.name else None
+        if prices and prices.cached is None and prices is self.price_list.given_for(model.name):
+            # Prices that say nothing of the cache do not switch it off.
+            return replace(self, price_list=PUBLISHED).cache_of(model, usual, for_an_hour=for_an_hour)
         if prices and prices.input:
             read = 1 if prices.cached is None else min(1, prices.cached / prices.input)
             usual = Cache(round(read, 4), round(max(1, (prices.cache_write or 0) / prices.input), 4))

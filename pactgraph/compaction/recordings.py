@@ -73,7 +73,9 @@ def _whole_runs(recordings: list[Recording]) -> list[Recording]:
         for each in recordings
     ]
     continued = {prefix for own in prefixes for prefix in own[1:-1]}
-    return [each for each, own in zip(recordings, prefixes, strict=True) if own[-1] not in continued]
+    last = [(own[-1], each) for each, own in zip(recordings, prefixes, strict=True) if own[-1] not in continued]
+    # In such a log, a request that is there twice was retried.
+    return list(dict(last).values()) if len(last) < len(recordings) else recordings
 
 
 def _text(path: Path) -> str:

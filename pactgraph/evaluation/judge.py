@@ -95,7 +95,7 @@ def judge_model(judge: BaseChatModel | str, **settings: Any) -> BaseChatModel:
 
 def read_rubric(given: object) -> str:
     """A text, or the name of a file that has it."""
-    named = isinstance(given, str) and (os.path.isfile(given) or re.fullmatch(r"\S+\.(?:txt|md)", given))  # noqa: PTH113 (any length)
+    named = isinstance(given, str) and (os.path.isfile(given) or re.fullmatch(r"\S+\.[A-Za-z]{1,8}", given))  # noqa: PTH113 (any length)
     text = read_text(str(given), "the rubric", _MAX_RUBRIC_BYTES) if named or isinstance(given, Path) else given
     if not (isinstance(text, str) and text.strip()):
         raise InputError("The rubric is empty. Say what an answer must meet, or leave it out.")
@@ -105,12 +105,12 @@ def read_rubric(given: object) -> str:
 def read_verdict(reply: str, answer: str) -> float | None:
     """None unless the reply gives exactly one. A verdict within a quotation of the answer is not the judge's."""
     lines = [line.strip() for line in reply.splitlines() if line.strip(" `")]
-    if lines and (alone := _ALONE.fullmatch(lines[-1])):
-        return _WORDS[alone[1].lower()]
     found = [(line, match) for line in lines for match in _LABELLED.finditer(line)]
     if _LABELLED.search(answer) or re.search(r"(?i)verdict", answer):
         found = [
             (line, match) for line, match in found if line == lines[-1] and not re.search(r"\w", line[: match.start()])
         ]
+    if not found and lines and (alone := _ALONE.fullmatch(lines[-1])):
+        return _WORDS[alone[1].lower()]
     scores = {_WORDS[match[1].lower()] for _, match in found}
     return scores.pop() if len(scores) == 1 else None

@@ -20,6 +20,7 @@ _BLOCK = re.compile(
 )
 _MARKS = dict.fromkeys(["s", "del", "strike"], ("[deleted: ", "]"))
 """Without these, what is struck out would read as if it held."""
+_PAIR = re.compile(r"[^:]{1,40}: \S")
 _POWER = re.compile(r"[-−+]?\d")
 _SPACE = re.compile(r"\s+")
 _HEADING_CHARS = 80
@@ -36,9 +37,14 @@ class _Block(NamedTuple):
 class _Cell:
     across: int
     down: int
-    marked: bool
-    """Whether it is set as a name, and not as a value."""
+    is_head: bool
+    bold: bool = True
     blocks: list[_Block] = field(default_factory=list)
+
+    @property
+    def marked(self) -> bool:
+        """Whether it is set as a name, and not as a value."""
+        return self.is_head or (self.bold and bool(self.blocks))
 
 
 def read(markup: str) -> Contents:
@@ -87,7 +93,7 @@ class _Page:
         """For each open list, the number of its next item if it is numbered."""
         self.pieces: list[str] = []
         self.marker = self.heading = ""
-        self.unseen = self.preformatted = self.cells = 0
+        self.unseen = self.preformatted = self.cells = self.bold = 0
         self.raised = False
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
@@ -118,8 +124,7 @@ class _Page:
             self._count(across * down)
             self.tables[-1][-1].append(cell := _Cell(across, down, tag == "th"))
             self.outputs.append(cell.blocks)
-        elif tag in ("b", "strong") and self.tables and self.tables[-1][-1] and not "".join(self.pieces).strip():
-            self.tables[-1][-1][-1].marked = True
+        self.bold += tag in ("b", "strong")
 
     def end(self, tag: str) -> None:
         if self.unseen:
@@ -130,6 +135,7 @@ class _Page:
             self._end_block()
         self.preformatted -= tag == "pre"
         self.raised &= tag != "sup"
+        self.bold -= tag in ("b", "strong")
         if tag in ("ul", "ol"):
             self.lists.pop()
         elif tag == "li":
@@ -141,6 +147,8 @@ class _Page:
 
     def data(self, text: str) -> None:
         if not self.unseen:
+            if not self.bold and text.strip() and self.tables and self.tables[-1][-1]:
+                self.tables[-1][-1][-1].bold = False
             # 10<sup>6</sup> is not 106.
             text, self.raised = f"^{text}" if self.raised and _POWER.match(text) else text, False
             self.pieces.append(text if self.preformatted else _SPACE.sub(" ", text))
@@ -178,6 +186,8 @@ def _table(rows: Sequence[Sequence[_Cell]]) -> list[_Block]:
     grid = _grid(rows)
     filled = [row for row, cells in zip(rows, grid, strict=True) if any(cells)]
     marked = [n for n, row in enumerate(filled[:2]) if len(row) > 1 and all(c.marked or not c.blocks for c in row)]
+    # Below a full row, a bold one is data that stands out.
+    marked = [n for n in marked if not n or len(filled[0]) < len(filled[1]) or filled[1][-1].is_head]
     header = marked[0] if marked else -1 if _is_pairs(rows, grid) else None
     return [_Block(f"- {line}", "tr") for _, line in labelled(list(enumerate(grid)), header=header)]
 
@@ -201,6 +211,8 @@ def _grid(rows: Sequence[Sequence[_Cell]]) -> list[list[str]]:
 
 def _is_pairs(rows: Sequence[Sequence[_Cell]], grid: Sequence[Sequence[str]]) -> bool:
     """Whether each row is a name and its value, as in a form, so that the first is no header."""
+    if all(_PAIR.match(cell) for cell in grid[0]):
+        return True
     if len(grid[0]) != 2:
         return False
     kinds = {kind(cells[1]) for cells in grid[1:] if cells[1]}

@@ -122,8 +122,12 @@ def _is_continued(rows: Sequence[NumberedRow], n: int) -> bool:
     merged = [at for at in range(1, min(len(cells), len(below))) if cells[at] and cells[at] == cells[at - 1]]
     if merged and all(below[at] != below[at - 1] for at in merged) and _only_names(below):
         return n + 2 < len(rows)
-    has_gaps = _spread(cells, len(below)) != list(cells)
-    return (has_gaps or bool(cells[0] and not below[0])) and _names_figures(rows, n + 1)
+    if not _names_figures(rows, n + 1):
+        return False
+    fills_a_gap = any(name and not group for group, name in zip_longest(cells, below))
+    under = zip(below, rows[n + 2][1], strict=False)
+    gives_units = not below[0] and all(_NO_VALUE.fullmatch(unit) or kind(cell) != "text" for unit, cell in under)
+    return (fills_a_gap and _spread(cells, len(below)) != list(cells)) or (bool(cells[0]) and gives_units)
 
 
 def _names_figures(rows: Sequence[NumberedRow], n: int) -> bool:

@@ -65,6 +65,8 @@ def give_answer(
     if not answer and channel.failures and stop != "budget":
         last = channel.failures[-1]
         raise PactError(f"The team has no answer without {last.agent}, which failed. {last.error}")
+    if stop == "answered" and _readers_ran_out(channel, config, answer):
+        stop = "budget"
     if not answer and stop == "answered" and _not_found(channel):
         stop = "not_found"
     run_context(config).journal.ending = {"answer": str(answer), "stop": stop}
@@ -91,6 +93,12 @@ def _best_answer(
         return "", channel, {}
     channel = reduce_channel(channel, [write])
     return channel.turns[-1].conclusion, channel, {"channel": write}
+
+
+def _readers_ran_out(channel: Channel, config: RunnableConfig, answer: object) -> bool:
+    """Readers leave out the chunks that the budget cannot pay for, and the turn goes on."""
+    needed_more = any(turn.coverage and (turn.coverage.whole or not answer) for turn in channel.current)
+    return needed_more and any(limit.emptied for limit in run_context(config).budget.limits)
 
 
 def _not_found(channel: Channel) -> bool:

@@ -30,6 +30,7 @@ STATE_LAST = re.compile(r"(?is)\A([*_]*+final answer[*_]*+:.*)\n([*_]*+state[*_]
 _QUOTED_LABEL = re.compile(r'(?im)^"(state:|final answer:)"')
 _FOOTNOTES = re.compile(r"(?<![\w\])=])(?<![=,(+*] )(?:\[\d+\])+")
 """Not an index or a list in code."""
+_FOOTNOTES_IN_PROSE = re.compile(rf"{_FOOTNOTES.pattern}|(?:(?<=[^\W\d_]{{4}})|(?<=\)))(?:\[\d+\])+")
 
 
 class Numbering:
@@ -147,4 +148,8 @@ def as_source(citation: Citation) -> Document:
 
 def _unmarked(text: str) -> str:
     """A text's own footnote marks would pass for numbers."""
-    return _FOOTNOTES.sub(lambda found: found[0].replace("[", "(").replace("]", ")"), text) if "[" in text else text
+    if "[" not in text:
+        return text
+    is_prose = text[0].isupper() and not any(mark in text for mark in "`={") and "." in text
+    footnotes = _FOOTNOTES_IN_PROSE if is_prose else _FOOTNOTES
+    return footnotes.sub(lambda found: found[0].replace("[", "(").replace("]", ")"), text)

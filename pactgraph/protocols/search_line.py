@@ -19,16 +19,16 @@ _NOT_THERE = re.compile(
     rf"(?:found|mentioned|specified|stated|provided|given)(?:\W*\Z| in {_SOURCES})"
     r"|\W*(?:the )?(?:provided |given )?(?:documents?|passages?|sentences|texts?|information(?: provided)?) "
     r"(?:do|does)(?: not|n['’]t) (?:say|state|mention|specify|provide|give|answer"
-    r"|(?:contain|include) (?:\w+ ){0,2}(?:information|details?|answer|mention|data|th(?:is|at)\b))"
+    r"|(?:contain|include)(?! any (?!details|answers)\w+s\W*\Z))"
     rf"|\W*(?:(?:this|that|it|the answer) )?can(?:not|['’]t) be (?:determined|answered|found) (?:from|in) {_SOURCES}"
     r"|\W*I (?:do not|don['’]t) know\W*\Z"
     r"|\W*I (?:can|could)(?: ?not|n?['’]t) (?:find|determine|tell|answer)\b"
     rf"|\W*there is (?:no|not enough) (?:information|mention)\b[^.]{{0,150}} in {_SOURCES}"
 )
 _BUT_IT_TELLS = re.compile(
-    r"(?i)(?:\b(?:but|although|though)|[a-z]{2}[.;] (?:however,)?+) ?+"
+    r"(?i)(?:\b(?:but|although|though)|(?-i:[a-z]{3})[.;] (?:however,)?+) ?+"
     r"(?!(?:they|it|these|this|there|therefore|thus|hence|so|I|we|more|additional|further|please|only|no|without|you)\b"
-    r"|(?:the )?(?:provided |given )?(?:documents?|passages?|texts?|information|answer)\b)\w"
+    r"|(?:the )?(?:provided |given )?(?:documents?|passages?|texts?|information|answer)\b)\w+ \S+ \S"
 )
 """What follows a refusal of one thing and tells another, where it is no more talk about the documents."""
 _ALL = re.compile(r"(?i)\W*(all|everything)( (of )?(the |my )?(documents|files|passages|text|rows|records|pages))?\W*")
@@ -56,7 +56,7 @@ def not_there(answer: str) -> str | None:
     if line := _SEARCH.match(answer) or _CLOSING_ALL.search(answer):
         return line[1].strip()
     refusal = _NOT_THERE.match(answer) if len(answer) <= _LONGEST_REFUSAL else None
-    return answer.strip() if refusal and not _BUT_IT_TELLS.search(answer, refusal.end() - 2) else None
+    return answer.strip() if refusal and not _BUT_IT_TELLS.search(answer, refusal.end() - 3) else None
 
 
 def wants_all(search: str) -> bool:

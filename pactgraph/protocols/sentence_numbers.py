@@ -12,7 +12,7 @@ _LIST = re.compile(
 )
 _EMPHASIS = re.compile(r"[*_`]")
 _ASIDE = re.compile(r" \((?=[^()]{0,200}?[^\W\d])[^()]{1,200}\)")
-_REMARK = re.compile(r"(?: [-–—] |: )(?=[^\W\d]|[\"“]).*?(?=[,;] \d{1,6}(?: [-–—] |: )|\Z)")
+_REMARK = re.compile(r"(?: [-–—] |: )(?=[^\W\d]|[\"“]).*?(?=(?:[,;]| and) \d{1,6}(?: [-–—] |: )|\Z)")
 _BULLET = re.compile(r"[ \t]*(?:[-*•] |\d{1,2}[.)] (?=\[|(?i:sentence )))")
 _MARKED = re.compile(r"(?<![\w\]])(?:\[\d{1,6}(?: ?[-–,] ?\d{1,6})*+\])++")
 _NONE = re.compile(r"(?i)\W*+(?:none|nothing|n/?a)(?:\W*+\Z|[*_]*+(?:[.,;:]| [-–—(]))")
@@ -41,8 +41,9 @@ def listed(state: str) -> Listed | None:
         bullet = _BULLET.match(line)
         plain = _EMPHASIS.sub("", line[bullet.end() if bullet else 0 :]).strip()
         bare = _REMARK.sub("", _ASIDE.sub("", plain))
-        # Below a list on one line, a bullet starts the Result.
-        if not is_list(bare) or (n and not (bullet and _BULLET.match(lines[0])) and not _is_alike(bare, lines[0])):
+        # A list is on one line, or has one number to a line. What follows in another form is the Result.
+        goes_on = bool(bullet) == bool(_BULLET.match(lines[0])) and (bullet or len(numbers) == n)
+        if not is_list(bare) or (n and not goes_on):
             kept += lines[n:]
             break
         numbers += _spans(bare)
@@ -53,10 +54,6 @@ def listed(state: str) -> Listed | None:
 def marked(text: str) -> list[range]:
     """The numbers in square brackets, anywhere in a text."""
     return _spans(" ".join(_MARKED.findall(text)))
-
-
-def _is_alike(line: str, first: str) -> bool:
-    return line.startswith("[") and first.startswith("[")
 
 
 def _goes_on_with_marks(line: str) -> bool:

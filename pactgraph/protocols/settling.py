@@ -1,5 +1,6 @@
 """Whether a reply settles the question, where the agent read only part of its documents or must cite them."""
 
+import re
 from dataclasses import dataclass, replace
 
 from pactgraph.message import PactMessage
@@ -8,6 +9,8 @@ from pactgraph.protocols.numbered import STATE_LAST, is_only_marks
 from pactgraph.protocols.reply import Reply
 from pactgraph.protocols.reply_format import Projection, Replies, ReplyFormat
 from pactgraph.protocols.search_line import not_there, wants_all, without_search
+
+_ONLY_NONE = re.compile(r"(?i)\W*+state\W++none\W*+")
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Standard:
         if reply.cut_off or reply.direct or reply.value is not None:
             return None
         search = without_search(reply.text)[1]
+        if reply_format.view.answering == "no" and search is None and _ONLY_NONE.fullmatch(reply.text):
+            return ""
         if reply_format.view.answering == "no" or wants_all(search or ""):
             return search
         projection = _projected(reply_format, reply)

@@ -17,7 +17,8 @@ from pactgraph.models.server.wire import MALFORMED, read_usage
 _ENDS_BYTES = 16384
 _USAGE = '"usage"'
 _CACHE_COUNT = re.compile(r'cache\w*": \d')
-_TIER = re.compile(r'"(?:service_tier|speed)": ?"(?!standard|auto)(\w{1,20})"')
+_TIER = re.compile(rb'"service_tier": ?"(\w{1,20})"')
+_USUAL_TIERS = (None, "", "standard", "auto")
 
 
 @dataclass
@@ -35,9 +36,13 @@ class Exchange:
     failure: str = ""
     head: bytes = b""
     tail: bytes = b""
+    tier: str = ""
+    """OpenAI gives it anywhere in a reply, and Anthropic in the usage."""
 
     def saw(self, chunk: bytes) -> None:
         if self.model is not None:
+            if tiers := _TIER.findall(self.tail[-50:] + chunk):
+                self.tier = tiers[-1].decode()
             self.head += chunk[: _ENDS_BYTES - len(self.head)]
             self.tail = (self.tail + chunk[-_ENDS_BYTES:])[-_ENDS_BYTES:]
 
@@ -53,10 +58,9 @@ class Exchange:
                 # vLLM says nothing of its cache unless told to, and a count of 0 would blame the rewrite.
                 if not _CACHE_COUNT.search(json.dumps(given)):
                     usage.pop("input_token_details", None)
-                tiers = _TIER.findall(head + tail)
-                return AIMessage(
-                    "", usage_metadata=usage, response_metadata={"service_tier": tiers[-1] if tiers else ""}
-                )
+                tiers = given.get("speed"), given.get("service_tier", self.tier)
+                tier = next((str(each) for each in tiers if each not in _USUAL_TIERS), "")
+                return AIMessage("", usage_metadata=usage, response_metadata={"service_tier": tier})
         return None
 
 

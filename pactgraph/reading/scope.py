@@ -10,8 +10,8 @@ from pactgraph.reading.library import CANDIDATES, Library, Query
 
 _DOCUMENTS = "(document|file|report|contract|page|note)s?"
 _ABOUT_THE_WHOLE = re.compile(
-    r"(?i)\b(summari[sz]e(?! (your|that(\W*$| (in|as|for)\b)))"
-    r"|(?<!the executive )summar(y|ies)(?=\W*($|[,:.]|(of|for|in|on|please|with|and|that)\b))"
+    r"(?i)\b(summari[sz]e(?! (your (answer|reply)|that(\W*$| (in|as|for)\b)))"
+    r"|(?<!the executive )summar(y|ies)(?! (dismissal|judg|offen|proceeding))"
     r"|overview|tl;?dr|(main|key) (points|themes|ideas|findings|takeaways)|list (all|every)"
     rf"|(all|each|every)( of)?( the| these| my| our)? {_DOCUMENTS}|these {_DOCUMENTS} (about|have in common|differ)"
     r"|zusammenfass\w+|fasse|résume[rz]?|resum(e|en|o|ir) (el|la|los|las|de|dos?|os?|est\w+)|riassu\w+|кратко)\b"
@@ -22,8 +22,9 @@ _ABOUT_MANY = re.compile(
     r"|wie viele|vergleich\w*|combien|comparez|cuánt[oa]s|quant[oaie]s?|сколько)\b|多少|いくつ"
 )
 _ABOUT_A_COLUMN = re.compile(
-    r"(?i)\b(sum|total|average|mean|median|m(ax|in)(imum)?|most|least|top|\w{3,}est|(more|less|fewer|\w+er) than"
-    r"|over|under|above|below)\b"
+    r"(?i)\b(sum|total|average|median|m(ax|in)imum|the (mean|most|least|fewest|best|worst)|top \d+"
+    r"|(high|low|larg|small|bigg|great|cheap|old|new|young|long|short|earli|lat|heavi|fast|slow)est"
+    r"|(than|over|under|above|below) \W?\d\S*)\b"
 )
 _ROW = re.compile(r"\brow \d+$")
 _AS_GOOD = 0.6
@@ -33,27 +34,19 @@ _SMALL = 8
 
 def whole(library: Library, query: Query, budget: int) -> Sequence[int] | None:
     """The passages that a question about the whole must read. None if it is about a fact."""
-    if _ABOUT_A_COLUMN.search(query.question) and (rows := _table(library, query, budget)):
-        return rows
     # "How many days is the notice?" singles out a passage, and a count does not.
-    about_many = _ABOUT_MANY.search(query.question) and not singles_out(library, query, budget)
+    of_many = _ABOUT_MANY.search(query.question) or _is_about_a_column(library, query)
+    about_many = of_many and not singles_out(library, query, budget)
     if not (about_many or _ABOUT_THE_WHOLE.search(query.question)):
         return None
     named = library.named_in(query.question) if library.tokens > _SMALL * budget else ()
     return named or range(len(library.passages))
 
 
-def _table(library: Library, query: Query, budget: int) -> list[int]:
-    """The rows of the table that matches best, unless the question singles out some of them."""
-
-    def table_of(n: int) -> tuple[str, str] | None:
-        document = library.passages[n].document
-        return (document.title, _ROW.sub("", document.place)) if _ROW.search(document.place) else None
-
-    table = next(map(table_of, library.ranked(query)), None)
-    if table is None or singles_out(library, query, budget):
-        return []
-    return [n for n in range(len(library.passages)) if table_of(n) == table]
+def _is_about_a_column(library: Library, query: Query) -> bool:
+    """Such words are common in questions about one fact too, so the best match must be a table's row."""
+    best = next(iter(library.ranked(query)), None) if _ABOUT_A_COLUMN.search(query.question) else None
+    return best is not None and bool(_ROW.search(library.passages[best].document.place))
 
 
 def singles_out(library: Library, query: Query, budget: int) -> bool:

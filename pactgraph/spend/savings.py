@@ -66,7 +66,7 @@ class Savings:
         self._documents: dict[tuple[str, bool], _Amount] = defaultdict(_Amount)
         """By team, and whether it is pactgraph's own."""
         self._schemas: dict[tuple[str, str, str], _Amount] = defaultdict(_Amount)
-        self._results: dict[tuple[str, str, str], _Amount] = defaultdict(_Amount)
+        self._results: dict[tuple[str, str, str, bool], _Amount] = defaultdict(_Amount)
         """Both by team, agent and tool."""
         self._called: set[tuple[str, str, str]] = set()
         self._whole_outputs: dict[str, _Amount] = defaultdict(_Amount)
@@ -90,7 +90,7 @@ class Savings:
                 self._called.add((team, charge.agent, name))
                 # A tool that calls a model is on the ledger under its own name, with no result to shorten.
                 if (beyond := tokens - _LONG_RESULT * usage.calls) > 0 and name != charge.agent.rpartition("/")[2]:
-                    self._results[team, charge.agent, name].add(beyond, rate, usage.calls)
+                    self._results[team, charge.agent, name, turn.history is not None].add(beyond, rate, usage.calls)
         for read in (read for read in charge.reads if read.protocol == "full"):
             self._whole_outputs[team].add(read.tokens, rate, usage.calls)
         if (turn.coverage and turn.coverage.held) or charge.agent.endswith("/readers"):
@@ -125,12 +125,12 @@ class Savings:
             if (team, agent, tool) not in self._called:
                 finding = f"{agent} never used the tool {tool}, whose schema was in {counted(amount.calls, 'call')}."
                 yield _saving("unused_tool", team, finding, f"Remove {tool} from {agent}'s tools=.", amount)
-        for (team, agent, tool), amount in self._results.items():
+        for (team, agent, tool, ours), amount in self._results.items():
             finding = (
                 f"The results of {tool} took over {_LONG_RESULT:,} tokens in each of {counted(amount.calls, 'call')}."
             )
             setting = f"Give {agent} max_tool_result={4 * _LONG_RESULT}, or have the tool return less."
-            yield _saving("long_results", team, finding, setting, amount)
+            yield _saving("long_results", team, finding, setting if ours else f"Have {tool} return less.", amount)
 
     def _of_the_cache(self) -> Iterator[Saving]:
         for (team, agent, model), prompts in self._prompts.items():

@@ -139,4 +139,7 @@ class Breakdown:
 
 
 def costliest_first(totals: Iterable[Total]) -> list[Total]:
-    return sorted(totals, key=lambda total: (-total.known_cost, -total.tokens, total.label))
+    """By tokens alone if a price is unknown, as an unknown cost is not a low one."""
+    listed = list(totals)
+    priced = not any(total.unpriced_tokens for total in listed)
+    return sorted(listed, key=lambda total: (-total.known_cost * priced, -total.tokens, total.label))

@@ -6,11 +6,11 @@ from pactgraph.reading.search import words
 from pactgraph.templates.vote import normalise
 
 _SHORT = 3
-_TURNS_THE_MEANING = re.compile(
-    r"(?i)n['’]t\b|\b(no|not|never|none|neither|nor|cannot|without|unless|except|or|but|if|only|than|false|wrong"
-    r"|nicht|kein\w*|oder|ne|pas|ou|non|não|nunca|o|не|нет|или)\b|[不没無无非或]|ない|ません"
+_FRAME = re.compile(
+    r"^(?:(?:in (?:short|sum|summary)|so|thus|therefore|overall|the answer is|i (?:think|believe|find))(?: that)?\W+)+"
+    r"|\W{1,3}i (?:think|believe|find)\W*$"
 )
-_NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*")
+"""What may stand around an answer. Any other word, even "by" for "to", may change its meaning."""
 
 
 def agree(first: str, second: str) -> bool | None:
@@ -21,8 +21,4 @@ def agree(first: str, second: str) -> bool | None:
     if len(longer) <= _SHORT:
         # "York" is not "New York", nor "Paris" "Paris, France" for sure.
         return None if shorter and set(shorter) <= set(longer) else False
-    turned = [sorted(word.lower() for word in _TURNS_THE_MEANING.findall(each)) for each in (first, second)]
-    numbers = [set(_NUMBER.findall(each)) for each in (first, second)]
-    rest = iter(longer)
-    in_order = len(shorter) > _SHORT and all(word in rest for word in shorter)
-    return True if in_order and turned[0] == turned[1] and numbers[0] == numbers[1] else None
+    return normalise(_FRAME.sub("", first.lower())) == normalise(_FRAME.sub("", second.lower())) or None

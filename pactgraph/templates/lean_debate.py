@@ -65,6 +65,8 @@ def wire(graph: PactGraph, names: Sequence[str]) -> None:
             return Command(goto=speakers) if speakers else _ended("Nobody gave an answer.")
         latest = [turn for turn in taken if turn.number == taken[-1].number]
         verdict = _verdict(latest)
+        if private - channel.speakers and any(turn.coverage and turn.coverage.whole for turn in latest):
+            verdict = False  # the question is also about the documents of those who have not spoken
         if channel.current[-1].sender == referee:
             verdict = channel.current[-1].messages[0].text == AGREED
         if verdict:

@@ -29,6 +29,8 @@ def wire(graph: PactGraph, names: Sequence[str], check: Check | None) -> None:
         channel: Channel = state["channel"]
         turn = channel.current[-1] if channel.current else None
         message = turn.messages[0] if turn and turn.messages else PactMessage()
+        if others_know_more and turn and turn.coverage and turn.coverage.whole:
+            return _said("The question is about all the documents, and others hold some of them.", names[1])
         if not (fault := _fault(message, check)):
             return _said("The first answer passed the check.", END)
         read_all = turn and turn.coverage and turn.coverage.finished

@@ -139,6 +139,12 @@ class Budget:
                 # Sums of money are not exact, and a call must not wait for a remainder that nobody holds.
                 limit.held = left if (left := limit.held - amount) > limit.most * 1e-9 else 0
 
+    def forfeit(self, reservation: Reservation) -> None:
+        """For a call whose cost will never be known: it is taken to be the most."""
+        with _LOCK:
+            for limit, amount in reservation.held:
+                limit.spent += amount if limit.in_money else 0
+
     def spend(self, usage: Usage, *, own_only: bool = False) -> None:
         with _LOCK:
             for limit in self.own if own_only else self.limits:

@@ -26,6 +26,8 @@ from pactgraph.models.prices.price_list import PUBLISHED, PriceList
 from pactgraph.models.prices.table import HostedModel, Terms
 from pactgraph.models.scripted import ScriptedModel
 from pactgraph.models.server import ServerModel
+from pactgraph.models.server.endpoint import LostReply
+from pactgraph.models.server.request import CAPS
 from pactgraph.models.small import announce_aids, is_small
 from pactgraph.models.truncation import check_read_whole
 from pactgraph.models.usage import (
@@ -174,7 +176,13 @@ class ModelClient:
         cap = self.dialect.cap or ASSUMED_CAP
         shared = caller.width > 1 and self.dialect.cap_field and not feed
         share = caller.budget.share(self.quote(request, caller), cap, caller.width) if shared else cap
-        generation = yield from self._call(request, caller, feed, lost, share)
+        try:
+            generation = yield from self._call(request, caller, feed, lost, share)
+        except LostReply:
+            if not getattr(self.model, "max_retries", 0):
+                raise
+            _log.warning("%s timed out. It is asked once more, if the cap on the cost has room.", self.name)
+            generation = yield from self._call(request, caller, feed, lost, share)
         if share == cap or not generation.hit_budget:
             return generation
         # Its share was too small. The others may have left it room for the whole reply.
@@ -200,6 +208,8 @@ class ModelClient:
         budget, trace, config, options = caller.budget, caller.trace, caller.config, self.options(request)
         reserved, limit = (yield from self.reserve(request, caller, most)) if budget.limits else (Reservation(), None)
         usage = None
+        if budget.caps and isinstance(self.model, ServerModel):
+            options["resends_lost"] = False
         if feed:
             feed.begin(in_reasoning=self._starts_in_reasoning(request, caller))
             config = merge_configs(config, {"callbacks": [feed]})
@@ -225,6 +235,8 @@ class ModelClient:
                 usage = usage and priced(usage, served, self.hosted, caller.prices)
             if usage:
                 lost(usage)
+            elif isinstance(error, LostReply):
+                budget.forfeit(reserved)
             raise
         finally:
             if budget.limits:
@@ -235,8 +247,20 @@ class ModelClient:
         quote = Quote(request.likely_tokens(self.count))
         if not caller.budget.caps:
             return quote
+        self._check_can_be_capped()
         money = self.money_quote(request.most_tokens(self.count), caller.prices)
         return money._replace(prompt=quote.prompt, last=caller.last and not request.tools)
+
+    def _check_can_be_capped(self) -> None:
+        extra = getattr(self.model, "extra_body", None) or {}
+        # pactgraph's own client lets the lower cap win.
+        found = [] if isinstance(self.model, Engine) else [name for name in CAPS if name in extra]
+        found += ["n"] if (extra.get("n") or getattr(self.model, "n", None) or 1) != 1 else []
+        if found:
+            raise InputError(
+                f"The cost cannot be capped while {self.name} has the extra setting {found[0]}, as a reply could then "
+                "cost more than is set aside for it. Leave it out, and limit replies with the model's max_tokens."
+            )
 
     def money_quote(self, tokens: int, prices: PriceList) -> Quote:
         return money_quote(tokens, self.hosted, service_tier_in(vars(self.model)), prices)

@@ -10,12 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from strict_apis import MARK, as_messages, as_responses, bare, check_messages, check_responses, marks_of, signature
 
-from pactgraph import InputError, rewrite_history
+from pactgraph import InputError, Prices, rewrite_history
 from pactgraph.compaction import epochs
 from pactgraph.compaction.apis import CHAT, MESSAGES, RESPONSES
 from pactgraph.compaction.cache import Cache, CachePrices
 from pactgraph.compaction.rewrite import RewriteRule
 from pactgraph.compaction.transcript import NotUnderstood
+from pactgraph.models.prices.price_list import PriceList
 from pactgraph.models.prices.table import HostedModel
 from pactgraph.models.thinking import binds_thinking
 
@@ -359,3 +360,8 @@ def test_a_strange_entry_is_passed_on_or_not_understood(strange, api):
         assert bare(sent(api, request)[api.key][1]) == bare(strange)
     except NotUnderstood as error:
         assert "fox" not in str(error)
+
+
+def test_prices_that_leave_out_the_cache_do_not_switch_it_off():
+    model, given = HostedModel("claude-sonnet-5"), CachePrices(price_list=PriceList(Prices(input=3, output=15)))
+    assert given.cache_of(model) == CachePrices().cache_of(model) == Cache(0.1, 1.25)

@@ -89,6 +89,7 @@ def test_a_log_of_requests_counts_each_run_once(replay):
     other = history(20, first=turn(98))[1:]
     requests = [{"messages": run[:n]} for n in range(1, len(other) + 1, 2) for run in (RUN, other) if n <= len(run)]
     assert replay(lines(requests))["requests"] == replay(RUN)["requests"] + replay(other)["requests"]
+    assert replay(lines([*requests, requests[-1]])) == replay(lines(requests))
 
 
 def test_a_name_that_is_cut_counts_as_lost(replay):

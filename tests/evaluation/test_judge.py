@@ -104,6 +104,8 @@ def test_a_verdict_that_cannot_be_read_is_an_error_and_only_it_is_tried_again():
         ("Verdict: correct\nVerdict: incorrect", None),
         ("The answer looks correct to me", None),
         ("", None),
+        ("Verdict: incorrect\nThe reference answer is:\nYes", 0),
+        ("Verdict: correct\nBoth give:\n0", 1),
     ],
 )
 def test_verdicts(reply, score):
@@ -226,3 +228,8 @@ def test_the_command(capsys):
     assert found["teams"][0]["cost_per_item"] == pytest.approx(generated / 4)
     assert found["judge"]["cost"] == pytest.approx(server.bill - generated)
     assert "It names a city." in server.requests[-1]["messages"][0]["content"]
+
+
+def test_a_missing_rubric_file_is_not_taken_for_the_rubric():
+    with pytest.raises(InputError, match="Check the path"):
+        run(team_model(), judge=ScriptedModel("Verdict: correct"), rubric="rubrics/mine.rst")

@@ -264,8 +264,13 @@ def test_any_table_is_read_and_gives_each_row_once(rows):
         ),
         ("Ship,Crew\nTern,5\n\nCity,People\nOslo,700\n", ["Ship: Tern | Crew: 5", "City | People", "Oslo | 700"]),
         ("Ship,Crew\nA,5\n\nB,n/a\nC,7\n", ["Ship: A | Crew: 5", "Ship: B | Crew: n/a", "Ship: C | Crew: 7"]),
+        (
+            "Item,Price,,Note\nBolt,n/a,,no\nNut,3,,ok\n",
+            ["Item: Bolt | Price: n/a | Note: no", "Item: Nut | Price: 3 | Note: ok"],
+        ),
+        ("ID,Name,Mark\n,Ada,due\n2,Bo,4\n", ["Name: Ada | Mark: due", "ID: 2 | Name: Bo | Mark: 4"]),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_row_gets_no_names_that_may_not_be_its_own(load, data, lines):
     assert texts(load("a.csv", data)) == lines
@@ -304,3 +309,33 @@ def test_a_scan_with_a_stamp_is_still_a_scan(load):
 def test_a_loaders_pdf_is_cited_by_its_file():
     metadata = {"source": "lease.pdf", "title": "Microsoft Word - Doc1", "page": 0}
     assert as_documents(SimpleNamespace(page_content="Rent.", metadata=metadata))[0].label == "lease.pdf, p. 1"
+
+
+@pytest.mark.parametrize(
+    ("rows", "text"),
+    [
+        (
+            "<td>Plan<td>Fee<tr><td><b>Basic</b><td><b>5</b><tr><td>Pro<td>9",
+            "- Plan: Basic | Fee: 5\n- Plan: Pro | Fee: 9",
+        ),
+        (
+            "<td><b>Name:</b> Ada<td><b>Flat:</b> B<tr><td><b>Rent:</b> 9<td>Paid",
+            "- Name: Ada | Flat: B\n- Rent: 9 | Paid",
+        ),
+        ("<td><b>Name</b><td><b>Town</b><tr><td>Ada<td>Oslo", "- Name: Ada | Town: Oslo"),
+    ],
+    ids=range(3),
+)
+def test_bold_marks_only_a_first_row_that_is_all_bold_as_the_header(load, rows, text):
+    assert texts(load("a.html", f"<table><tr>{rows}</table>")) == [text]
+
+
+def test_a_merged_field_is_read_and_an_equation_is_reported(load):
+    members, field = (
+        unzipped(word("MARK")),
+        b'<w:fldSimple w:instr="MERGEFIELD Name"><w:r><w:t>Ada</w:t></w:r></w:fldSimple>',
+    )
+    changed = b"<w:t>Dear </w:t></w:r>%s<m:oMath/><w:r><w:t>.</w:t>" % field
+    members["word/document.xml"] = members["word/document.xml"].replace(b"<w:t>MARK</w:t>", changed)
+    read = load("a.docx", zipped(members))
+    assert (texts(read), read.skipped[0].cause[:13]) == (["Dear Ada."], "Its equations")

@@ -33,6 +33,9 @@ def test_sentences_are_numbered_and_footnotes_cannot_pass_for_numbers():
         "State:\n- 1\n- 3",
         "State:\n1. Sentence 1\n2. Sentence 3",
         "State: **1**, `3`",
+        "State:\n1\n3",
+        "State:\n1: rent\n3: notice",
+        "State: 1 - rent and 3 - notice",
         "State: S1, 【3】",
         "State: 1 (page 2), 3 (it says 2 things)",
         "State: 1 - the rent, 3 - the notice",
@@ -129,6 +132,9 @@ def test_naming_the_line_that_opens_a_list_quotes_the_list():
             (f"State: 3\nFinal Answer: {refusal}", "")
             for refusal in (
                 "I don't know.",
+                "The documents do not contain the landlord's number.",
+                "The documents do not mention Mr. Smith at any point.",
+                "The documents do not say. Sorry.",
                 "This is not mentioned in the documents.",
                 "Cannot be determined from the documents.",
                 "There is no information about that in the provided text.",
@@ -180,3 +186,8 @@ def test_a_remark_on_a_number_and_a_list_below_the_numbers_are_kept():
 @pytest.mark.parametrize("code", ["a = [5]", "matrix[0][1]", "f(x)[0]"])
 def test_an_index_in_code_is_no_footnote(code):
     assert Numbering([Document(text=code)]).documents[0].text == f"[1]{code}"
+
+
+def test_a_footnote_on_a_word_is_no_number():
+    text = "It is a city[3] in Norway (Europe)[4]."
+    assert Numbering([Document(text=text)]).documents[0].text == "[1]It is a city(3) in Norway (Europe)(4)."

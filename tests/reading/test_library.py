@@ -93,6 +93,8 @@ def test_the_budget_holds_but_for_the_one_best_passage():
         ("How many days of notice does Greywater need?", False),
         ("Who built Greywater?", False),
         ("Give me a summary.", True),
+        ("I need a lease summary to send to my boss.", True),
+        ("Summarise your documents.", True),
         ("What notice does Greywater need in these documents?", False),
         ("What is Greywater's notice for summary dismissal?", False),
         ("Summarise that in one word.", False),
@@ -110,8 +112,9 @@ def test_a_summary_of_one_named_document_reads_only_that():
 
 
 @pytest.mark.parametrize("question", ["Which ship has the most tons?", "What is the sum of tons?"])
-def test_a_question_about_a_column_reads_its_table(question):
+def test_a_question_about_a_column_reads_everything(question):
     rows = [Document(title="fleet.csv", text=f"Ship: S{n} | Tons: {n}", place=f"row {n}") for n in range(300)]
     library = Library([*rows, *filler(20)])
-    assert scope.whole(library, Query(question), 200) == list(range(300))
+    assert scope.whole(library, Query(question), 200) == range(len(library.passages))
+    assert scope.whole(library, Query("Who has an interest in tons?"), 200) is None
     assert scope.whole(library, Query("What are the total tons of S17?"), 200) is None

@@ -275,3 +275,9 @@ def test_the_page_may_not_overwrite_a_run(spend):
     save("runs/one.json")
     assert spend("runs", "-o", "runs/one.json")[0] == 2
     assert Spend("runs", prices=Prices(input=0, output=0)).cost == 0
+
+
+def test_a_large_source_of_unknown_price_is_not_ranked_below_a_small_one(saved_runs):
+    pipeline([Agent("a", documents={"lease": LEASE})], model=ScriptedModel(ANSWER)).invoke({"question": "q"})
+    pipeline([Agent("b")], model=ScriptedModel(ANSWER, model_name=LARGE)).invoke({"question": "q"})
+    assert Spend(saved_runs).sources[0].name == "lease"

@@ -123,6 +123,9 @@ def test_a_referee_says_whether_prose_agrees(verdict, calls):
         ("The tenant may keep small pets.", "The tenant may not keep small pets.", None),
         ("Plan Alpha costs less than plan Beta.", "Plan Beta costs less than plan Alpha.", None),
         ("Sales rose sharply last year overall.", "Sales fell sharply last year overall.", None),
+        ("The fee is 5 dollars per seat", "The fee is 5 million dollars per seat", None),
+        ("Rent was paid by Ada Smith in March", "Rent was paid to Ada Smith in March", None),
+        ("The drug is safe for young children", "The drug is rarely safe for young children", None),
         ("York", "New York", None),
         ("Bergen", "Oslo", False),
     ],
@@ -222,3 +225,23 @@ def test_a_reader_that_asks_for_the_whole_gets_it(first):
     model = ScriptedModel([first, "State: 1\nFinal Answer: Many"])
     out = preset("lean", documents=filler(200), model=model).invoke({"question": "Which are old?"})
     assert (out["answer"], out["channel"].unread) == ("Many", 0)
+
+
+@pytest.mark.parametrize("template", [pipeline, debate])
+def test_a_summary_of_private_documents_hears_every_holder(template):
+    agents = [Agent(name, documents=f"Ship {name} is old.", reading_budget="auto") for name in "abcd"]
+    team = template(agents, model=ScriptedModel("State: 1\nFinal Answer: Old."), protocol="numbered", lean=True)
+    out = team.invoke({"question": "Summarise the documents."})
+    assert (out["answer"], out["channel"].unread) == ("Old.", 0)
+
+
+def test_an_agent_that_may_not_answer_reads_on_after_naming_nothing():
+    model = ScriptedModel({"a": ["State: none", "State: 1"], "b": "State: 1\nFinal Answer: No"})
+    agents = [Agent("a", documents=filler(60), reading_budget=200), Agent("b")]
+    assert pipeline(agents, model=model, protocol="numbered").invoke({"question": "Cats?"})["answer"] == "No"
+
+
+def test_a_budget_that_runs_out_among_the_readers_is_why_the_run_stopped():
+    model = ScriptedModel("State: none")
+    team = preset("lean", documents=filler(400), model=model, reader_model=model, reading_budget=200, budget=6000)
+    assert team.invoke({"question": "Summarise the documents."})["stop"] == "budget"

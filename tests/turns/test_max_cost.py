@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import threading
 
 import pytest
 from billing import ANSWER, LARGE, SMALL, BillingServer, calls_a_tool_once, tool_call
@@ -222,3 +223,30 @@ def test_no_run_goes_over_its_cap(seed):
             channel = error.run.channel
     assert channel.ledger.usage.spent.priced <= server.bill * (1 + 1e-9)
     assert server.bill <= cap
+
+
+@pytest.mark.parametrize(("cap", "requests"), [(0.02, 1), (1, 2)])
+def test_a_reply_that_timed_out_is_taken_to_have_cost_its_most(cap, requests):
+    ended, asked = threading.Event(), []
+
+    def late_at_first(body):
+        asked.append(body)
+        return ANSWER if asked[1:] or not ended.wait(60) else LONG * 50
+
+    with BillingServer(late_at_first) as server:
+        model = load_model(server.model(), timeout=1)
+        out = pipeline([Agent("a")], model=model, max_cost=cap).invoke({"question": "Where?"})
+        ended.set()
+    assert (len(asked), out["stop"]) == (requests, "budget" if requests == 1 else "answered")
+
+
+def test_a_setting_that_would_pass_the_cap_is_refused():
+    with BillingServer() as server, pytest.raises(InputError, match="extra setting n"):
+        pipeline(chain(1), model=load_model(server.model(), extra_body={"n": 3}), max_cost=1).invoke({"question": "?"})
+    assert not server.requests
+
+
+def test_prices_may_name_a_model_by_its_model_string():
+    prices = {f"openai:{LARGE}": Prices(input=1e6, output=0)}
+    out = pipeline(chain(1), model=ScriptedModel(ANSWER, model_name=LARGE), prices=prices).invoke({"question": "?"})
+    assert out["channel"].ledger.cost == pytest.approx(out["channel"].ledger.usage.input_tokens)

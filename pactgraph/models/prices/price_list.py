@@ -25,7 +25,9 @@ class PriceList:
         return PriceList(prices_by_model(prices) | self.given)
 
     def given_for(self, model: str) -> Prices | None:
-        return self.given.get(model) or self.given.get(OTHERS)
+        """A model may be named as the server names it, or by its whole model string."""
+        by_string = (prices for name, prices in self.given.items() if name.partition(":")[2].partition("@")[0] == model)
+        return self.given.get(model) or (next(by_string, None) if model else None) or self.given.get(OTHERS)
 
     def prices_for(self, model: HostedModel, terms: Terms) -> Prices | None:
         return self.given_for(model.name) or (published(model, terms) if self.in_dollars else None)

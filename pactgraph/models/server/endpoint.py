@@ -48,6 +48,10 @@ _CONNECTING = (
 _parse_url = functools.lru_cache(maxsize=64)(httpx2.URL)
 
 
+class LostReply(ModelError):
+    """A request timed out. The server may have written its reply all the same, and charged for it."""
+
+
 @dataclass(frozen=True)
 class Endpoint:
     address: Address
@@ -56,6 +60,8 @@ class Endpoint:
     timeout: float
     max_retries: int
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    resends_lost: bool = True
+    """False where the caller must count what a lost reply may have cost before it asks again."""
     """Those in the extra body, which a server that refuses it may quote."""
 
     @property
@@ -72,6 +78,8 @@ class Endpoint:
                 response = yield from self._send_in_turn(body)
             except httpx2.HTTPError as error:
                 # Each kind only once: the server may have generated, and charged for, the reply that was lost.
+                if isinstance(error, httpx2.ReadTimeout) and not self.resends_lost:
+                    raise LostReply(str(self.broken(error))) from None
                 if isinstance(error, httpx2.TimeoutException):
                     cause = "timed out"
                 elif isinstance(error, _HUNG_UP):

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
@@ -140,6 +141,8 @@ class ServerModel(Engine):
         traits = self._traits
         options = {name: value for name, value in options.items() if value is not None}
         form, repair, thinking = options.pop("form", None), options.pop("repair", False), options.pop("thinking", True)
+        if not options.pop("resends_lost", True):
+            endpoint = replace(endpoint, resends_lost=False)
         settings = {"temperature": self.temperature, "top_p": self.top_p, "stop": stop or None}
         body: dict[str, Any] = {"model": self._served_name()}
         body |= {name: value for name, value in settings.items() if value is not None}
