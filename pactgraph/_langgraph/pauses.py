@@ -6,6 +6,7 @@ So each tool call runs as a task of an inner graph, which gives it an interrupt 
 """
 
 import copy
+import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -23,7 +24,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, Send
 
-from pactgraph._langgraph.runtime import DURABILITY, RESUMING
+from pactgraph._langgraph.runtime import DURABILITY, RESUMING, RUNTIME, emit
 from pactgraph.base import effects
 from pactgraph.base.effects import Blocking, Effects, EffectsRunnable
 from pactgraph.base.record import check_version
@@ -36,8 +37,12 @@ _ANSWERS, _STREAM = "__pregel_resume_map", "__pregel_stream"
 _OF_A_TASK = ("checkpoint_ns", "checkpoint_map", "__pregel_send", "__pregel_call", _SCRATCHPAD, _TASK)
 _OF_A_RESUME = (RESUMING, _ANSWERS)
 _NO_TASK = str(UUID(int=0))
-_RUN_TASK, _ASKED = "__pactgraph_run_task", "__pactgraph_asked"
-_QUESTIONS = "__interrupt__"
+_RUN_TASK, _ASKED, _ANSWERED = "__pactgraph_run_task", "__pactgraph_asked", "__pactgraph_answered"
+_QUESTIONS, _RESUME = "__interrupt__", "__resume__"
+CALLS = 1000
+"""The number of a turn's first graph of calls. Release d98d84a stored the graphs that tools ran under lower ones."""
+
+_log = logging.getLogger("pactgraph")
 
 
 class TurnJournal:
@@ -56,6 +61,7 @@ class TurnJournal:
         self._count = 0
         self._lock = threading.Lock()
         self._asked_by_release: list[Interrupt] = []
+        self._release_stored_a_graph = False
         self._positions: dict[str, int] = {}
 
     def open(self) -> Effects[None]:
@@ -117,7 +123,7 @@ class TurnJournal:
             return (yield from run(keys))
         except GraphInterrupt as paused:
             yield from self._pause()
-            if not (answers := self._answer_to_release(paused)):
+            if not (answers := self._answer_to_release(paused, number)):
                 paused.args = (tuple(sorted(paused.args[0], key=lambda asked: self._positions.get(asked.id, 0))),)
                 raise
         finally:
@@ -161,18 +167,26 @@ class TurnJournal:
         yield from self.save()
         if self._node.get(RESUMING) and (root := self._node["checkpoint_map"].get("")):
             # LangGraph keeps an answer without an id until its step ends, and would give it to the next question too.
-            yield from self._ask("put_writes", self._place("", root), [("__resume__", None)], _NO_TASK)
+            yield from self._ask("put_writes", self._place("", root), [(_RESUME, None)], _NO_TASK)
 
     def _find_questions_of_release(self) -> Effects[None]:
         """Release d98d84a stored only the question of a paused turn, so that turn starts again."""
-        # But for a turn under HumanInTheLoopMiddleware, whose graph was stored and takes its own answer.
-        if self._node.get(_ASKED) and not (yield from self._ask("get_tuple", self._place(self._node["checkpoint_ns"]))):
+        if self._node.get(_ASKED):
             self._asked_by_release = self._node[_ASKED]
+            stored = yield from self._ask("get_tuple", self._place(self._node["checkpoint_ns"]))
+            self._release_stored_a_graph = bool(stored)
 
-    def _answer_to_release(self, paused: GraphInterrupt) -> dict[str, Any]:
+    def _answer_to_release(self, paused: GraphInterrupt, number: int) -> dict[str, Any]:
         """Its answer goes to one call that asks the very same question. Any other question is put to the person."""
+        if self._release_stored_a_graph and number < CALLS:
+            return {}  # as under HumanInTheLoopMiddleware, whose graph takes its own answer
         for old in self._asked_by_release:
-            for new in (new for new in paused.args[0] if new.value == old.value):
+            same = [new for new in paused.args[0] if new.value == old.value]
+            # After earlier answers, it may be one of their questions, in the same words.
+            if (earlier := self._node[_ANSWERED]) and (len(same) > 1 or len(paused.args[0]) <= earlier):
+                _log.warning("An earlier version paused this turn. It starts again, and asks from its first question.")
+                return {}
+            for new in same:
                 by_id, self._asked_by_release = self._node.get(_ANSWERS), []
                 answer = by_id.get(old.id) if by_id else self._node[_SCRATCHPAD].get_null_resume(True)
                 return {} if answer is None else {new.id: answer}
@@ -201,6 +215,7 @@ def withdrawing_answered(config: RunnableConfig, turn: Effects[T], *, journalled
     asked = node[_ASKED] = [
         each for write in writes or () if write[:2] == (node[_TASK], _QUESTIONS) for each in write[2]
     ]
+    node[_ANSWERED] = sum(len(write[2]) for write in writes or () if write[:2] == (node[_TASK], _RESUME))
     unanswered = [each for each in asked if by_id and each.id not in by_id]
     if unanswered == asked:
         return (yield from turn)
@@ -243,7 +258,9 @@ def run_tasks(
     def run(index: int, config: RunnableConfig) -> Effects[None]:
         own = {key: value for key, value in config["configurable"].items() if key in (*_OF_A_TASK, *_OF_A_RESUME)}
         inherited = {key: value for key, value in node["configurable"].items() if key not in _OF_A_RESUME}
-        return task(index, {**node, "configurable": {**inherited, **own}})
+        return task(index, {**node, "configurable": {**inherited, **own, RUNTIME: runtime}})
+
+    runtime = node["configurable"][RUNTIME].override(stream_writer=partial(emit, node))
 
     # No stream or callback hears of the inner graph, whose state is only the count.
     configurable = {key: value for key, value in node["configurable"].items() if key != _STREAM}

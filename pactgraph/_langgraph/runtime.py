@@ -11,6 +11,7 @@ from langgraph.pregel._messages import StreamMessagesHandler
 
 DURABILITY = "__pregel_durability"
 RESUMING = "__pregel_resuming"
+RUNTIME = "__pregel_runtime"
 SYNC_BY_DEFAULT = "__pactgraph_sync_by_default"
 UNCHECKPOINTED = {DURABILITY: "async"}
 """For the `configurable` of a graph that has no checkpointer: LangGraph fails on one that inherits "sync"."""
@@ -42,9 +43,13 @@ def tasks_in_step(config: RunnableConfig, nodes: Iterable[str]) -> int:
     return len(triggers.pop("__pregel_tasks", ())) + len(triggers)
 
 
-def emit(config: RunnableConfig, event: dict[str, Any]) -> None:
+def emit(config: RunnableConfig, event: Any) -> None:
     """Write to the `custom` stream. `get_stream_writer` would give an inner graph's writer inside an agent's graph."""
-    config["configurable"]["__pregel_runtime"].stream_writer(event)
+    token = var_child_runnable_config.set(config)  # the event's namespace is that of the config in force
+    try:
+        config["configurable"][RUNTIME].stream_writer(event)
+    finally:
+        var_child_runnable_config.reset(token)
 
 
 def reset_durability(config: RunnableConfig) -> None:

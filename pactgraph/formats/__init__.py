@@ -21,6 +21,7 @@ _KINDS = {
 _HTML = {".html", ".htm", ".xhtml"}
 _TABLES = {".csv", ".tsv", ".tab", ".xls"}
 _SAVED_RUN = re.compile(rb'\W*"format":\s*"pactgraph\.run"')
+_CODE = re.compile(r"(?i)<(?:script|template)\b")
 _SIGNATURE_BYTES = 1024
 
 # Its remarks on flaws that it has worked around name no file.
@@ -73,7 +74,7 @@ def _contents(path: Path, named: bool) -> Contents:
         raise Unreadable(f"It is damaged, or is not {_KINDS[suffix]} as its name says.")
     text = decode_text(data, "It", declares=suffix in _HTML)
     if suffix in _HTML or (suffix in (".xls", ".doc") and text.lstrip().startswith("<")):
-        return _or_plain(text, lambda: _by_library("html", text))
+        return _or_plain(text, lambda: _page(text))
     if suffix in _TABLES:
         return _or_plain(text, lambda: delimited.read(text))
     return plain_text(text)
@@ -94,6 +95,13 @@ def _by_library(module: str, data: bytes | str) -> Contents:
         raise
     except Exception as error:  # a parser may fail in any way on a damaged file
         raise Unreadable(f"It is damaged ({str(error)[:100] or type(error).__name__}). Save it again.") from None
+    return contents
+
+
+def _page(markup: str) -> Contents:
+    contents = _by_library("html", markup)
+    if not contents.parts and _CODE.search(markup):
+        raise Unreadable("It shows no text until its scripts run.")
     return contents
 
 

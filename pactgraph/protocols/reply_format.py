@@ -158,7 +158,13 @@ class ReplyFormat:
         return replace(reply, text=form.as_lines(reply.text, cut_off=reply.cut_off))
 
     def _project(self, protocol: EdgeProtocol, reply: Reply) -> PactMessage:
-        message = protocol.project(self.as_read_by(protocol, reply), self.view)
+        read = self.as_read_by(protocol, reply)
+        try:
+            message = protocol.project(read, self.view)
+        except ValueError:
+            if read is reply or not reply.text.startswith("{"):
+                raise
+            message = protocol.project(reply, self.view)  # it parses the JSON itself
         if not isinstance(message, PactMessage):
             raise InputError(f"{type(protocol).__name__}.project must return a PactMessage, not {message!r:.60}.")
         return message

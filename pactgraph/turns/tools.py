@@ -10,13 +10,12 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.channels import BinaryOperatorAggregate
 from langgraph.errors import ParentCommand
 
-from pactgraph._langgraph.pauses import TurnJournal, run_tasks
+from pactgraph._langgraph.pauses import CALLS, TurnJournal, run_tasks
 from pactgraph.agent import Agent
 from pactgraph.base import effects
 from pactgraph.base.effects import Effects
@@ -170,7 +169,7 @@ class ToolWork:
             if keys[n] in done:
                 return
             given = {**state, "messages": [*earlier, asked.model_copy(update={"tool_calls": [calls[n]]})]}
-            config = merge_configs(config, {"configurable": {WORK: self, _CALL: keys[n]}})
+            config = {**config, "configurable": {**config["configurable"], WORK: self, _CALL: keys[n]}}
             try:
                 with journal.asking(n):
                     output = yield from effects.invoke(toolbox.node, given, config)
@@ -182,7 +181,7 @@ class ToolWork:
             yield from journal.save()
 
         if len(done) < len(calls):
-            yield from journal.step(number, partial(run_tasks, len(calls), run_one, self.context.config))
+            yield from journal.step(CALLS + number, partial(run_tasks, len(calls), run_one, self.context.config))
         for key, call in zip(keys, calls, strict=True):
             self.keep(call["name"], done[key].message)
             self.apply(key, done[key])

@@ -339,3 +339,8 @@ def test_a_merged_field_is_read_and_an_equation_is_reported(load):
     members["word/document.xml"] = members["word/document.xml"].replace(b"<w:t>MARK</w:t>", changed)
     read = load("a.docx", zipped(members))
     assert (texts(read), read.skipped[0].cause[:13]) == (["Dear Ada."], "Its equations")
+
+
+def test_a_page_that_is_all_script_is_read_as_text_and_says_so(load):
+    read = load("app.html", "<script>show('Bergen')</script>")
+    assert texts(read) == ["<script>show('Bergen')</script>"] and "until its scripts run" in read.skipped[0].cause

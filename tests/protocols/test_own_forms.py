@@ -79,3 +79,12 @@ def test_an_object_keeps_its_verdict_wherever_the_cap_cuts_it():
     text = json.dumps({**REJECTED, "reason": 'I cannot "accept" Tromsø.'})
     for end in range(text.index(",") - 1, len(text) + 1):
         assert re.match(r"Verdict: reject(\nReason:|$)", FORM.as_lines(text[:end], cut_off=True)), text[:end]
+
+
+def test_a_protocol_that_parses_json_unasked_gets_it_too():
+    class Parses(Verdict):
+        def project(self, reply, view):
+            return PactMessage(result=json.loads(reply.text)["verdict"])
+
+    out = pipeline(agents("a"), model=ScriptedModel(json.dumps(REJECTED)), protocol=Parses()).invoke({"question": "q"})
+    assert out["channel"].messages[0].result == "reject"

@@ -35,13 +35,16 @@ def scratch():
         yield Path(folder)
 
 
-def checkpoint(name, status=0, **environment):
+def checkpoint(name, status=0, reply=None, **environment):
     with scratch():
         Path("team.py").write_text(f"from release_teams import {name}\ngraph = {name}()")
         command = ["-m", "pactgraph", "run", "team.py:graph", QUESTION, "--checkpoint=runs.db", "--thread=kept"]
         path = os.pathsep.join([str(FIXTURES.parent), str(Path(pactgraph.__file__).parents[1])])
         environment = {**os.environ, **environment, "PYTHONPATH": path}
         assert subprocess.run([sys.executable, *command], env=environment, input=b"").returncode == status
+        if reply:
+            command[command.index(QUESTION)] = f"--reply={reply}"
+            assert subprocess.run([sys.executable, *command], env=environment, input=b"").returncode == status
         with closing(sqlite3.connect("runs.db")) as connection:
             (FIXTURES / f"{name}.sql").write_text("\n".join(connection.iterdump()) + "\n")
 
@@ -108,5 +111,7 @@ if __name__ == "__main__":
     checkpoint("killed", -signal.SIGKILL, RELEASE_KILL="1", LANGGRAPH_DELTA_MAX_SUPERSTEPS_SINCE_SNAPSHOT="4")
     checkpoint("paused_in_tool")
     checkpoint("paused_for_approval")
+    checkpoint("paused_after_a_refusal", reply="no")
+    checkpoint("paused_in_an_agent_as_a_tool")
     results()
     pins()

@@ -137,6 +137,39 @@ def killed():
     return graph.add_node(Agent("closer")).add_edge(["left", "right"], "closer")
 
 
+def pay(to: str) -> str:
+    """Pay someone."""
+    return f"Paid {to}." if interrupt("Approve this payment?") == "yes" else f"Refused {to}."
+
+
+def paused_after_a_refusal():
+    def clerk(messages):
+        results = [message.text for message in messages if isinstance(message, ToolMessage)]
+        if len(results) == 2:
+            return NOTE.format(" ".join(results))
+        to = ("Mallory", "Alice")[len(results)]
+        return AIMessage("", tool_calls=[{"name": "pay", "args": {"to": to}, "id": to}])
+
+    model = ScriptedModel({"clerk": clerk, "closer": ANSWER})
+    return pg.pipeline([Agent("clerk", tools=[pay]), Agent("closer")], model=model).source
+
+
+def paused_in_an_agent_as_a_tool():
+    def calls_once(name, **arguments):
+        def reply(messages):
+            if isinstance(messages[-1], ToolMessage):
+                return NOTE.format(messages[-1].text.splitlines()[-1])
+            return AIMessage("", tool_calls=[{"name": name, "args": arguments, "id": name}])
+
+        return reply
+
+    model = ScriptedModel(
+        {"lead": calls_once("clerk", task="Ask."), "clerk": calls_once("confirm", ship="Tern"), "closer": ANSWER}
+    )
+    lead = Agent("lead", tools=[pg.as_tool(Agent("clerk", tools=[confirm]), model=model)])
+    return pg.pipeline([lead, Agent("closer")], model=model).source
+
+
 def _paused(tool, middleware=()):
     def clerk(messages):
         if isinstance(messages[-1], ToolMessage):

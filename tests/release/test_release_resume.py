@@ -11,12 +11,14 @@ from pathlib import Path
 
 import pytest
 import release_teams
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.config import get_config, get_stream_writer
 from langgraph.types import Command
 from release_support import FIXTURES, POLICY, QUESTION, copy_results, kept_teams, run_eval, run_steps, step_model
 from release_teams import ANSWER, pair
 
-from pactgraph import Policy, Run, ScriptedModel, pipeline, write_report
+from pactgraph import Agent, Policy, Run, ScriptedModel, pipeline, write_report
 from pactgraph.cli import main
 
 
@@ -124,3 +126,25 @@ def test_a_fitted_policy_still_spares_the_sender():
     model = ScriptedModel(ANSWER)
     out = pipeline(pair(), model=model, selector=POLICY).invoke({"question": QUESTION})
     assert (out["answer"], calls(model)) == ("Bergen", {"b": 1})
+
+
+def test_an_answer_does_not_go_to_an_earlier_call_that_asked_in_the_same_words(resume):
+    run, model = resume("paused_after_a_refusal", "yes")
+    assert (run.stop, calls(model), asked(model, "Paid")) == ("paused", {"clerk": 1}, 0)
+
+
+def test_a_run_that_paused_in_an_agent_that_is_a_tool(resume):
+    run, model = resume("paused_in_an_agent_as_a_tool", "Yes, at noon.")
+    assert run.answer == "Bergen" and asked(model, "The master says: Yes, at noon.")
+
+
+def test_a_tool_runs_under_its_agents_name_and_namespace():
+    def look() -> str:
+        """Look."""
+        get_stream_writer()({"type": get_config()["metadata"]["langgraph_node"]})
+        return "Bergen"
+
+    model = ScriptedModel([AIMessage("", tool_calls=[{"name": "look", "args": {}, "id": "1"}]), ANSWER])
+    team = pipeline([Agent("clerk", tools=[look])], model=model)
+    events = team.stream({"question": QUESTION}, stream_mode="custom", subgraphs=True)
+    assert [(space, event["type"]) for space, event in events] == [((), "tool_call"), ((), "clerk"), ((), "turn")]
