@@ -7,8 +7,9 @@ from itertools import pairwise, takewhile
 
 _MARGIN_LINES = 2
 _OPEN_SENTENCE = re.compile(r"(?:^|[.!?] )[A-Z][^.!?]*+\Z", re.MULTILINE)
-_DANGLING = re.compile(r"(?:[,-]|\b(?:an?|the|that|of|to|by|for|if|and|or|no|not|never|may|must|shall|is|are))\Z")
+_DANGLING = re.compile(r"(?:,|[^\W\d]-|\b(?:an?|the|that|of|to|by|for|if|and|or|no|not|never|may|must|shall|is|are))\Z")
 _REST_OF_SENTENCE = re.compile(r".{1,600}?[.!?][\"”’)]?(?=\s+[^\sa-z]|\Z)", re.DOTALL)
+_SMALL_WORD = re.compile(r"[a-zß-ÿ]+(?:[ ,]|[.-](?!\S)|(?<=\w\w)\n)")
 _LOOKED_BACK = 600
 
 
@@ -16,9 +17,9 @@ def mended(pages: Sequence[str]) -> list[str]:
     """Running lines become paragraphs of their own, and a sentence is whole on the page where it starts."""
     lined = [page.split("\n") for page in pages]
     counts = Counter(
-        form for lines in lined for form in {*map(_form, lines[:_MARGIN_LINES] + lines[-_MARGIN_LINES:])} if form
+        each for lines in lined for each in {*map(form, lines[:_MARGIN_LINES] + lines[-_MARGIN_LINES:])} if each
     )
-    running = {form for form, count in counts.items() if count > max(1, len(pages) // 3) and not _DANGLING.search(form)}
+    running = {each for each, count in counts.items() if count > max(1, len(pages) // 3) and not _DANGLING.search(each)}
     split = [_divided(lines, running) for lines in lined]
     for above, below in pairwise(split):
         if rest := _continuation(above[1], below[1]):
@@ -26,7 +27,7 @@ def mended(pages: Sequence[str]) -> list[str]:
     return ["\n\n".join(filter(None, page)) for page in split]
 
 
-def _form(line: str) -> str:
+def form(line: str) -> str:
     """What stays the same from page to page, as the number does not."""
     return re.sub(r"\d+", "0", line.strip())
 
@@ -35,7 +36,7 @@ def _divided(lines: list[str], running: set[str]) -> list[str]:
     """The header, the body and the footer."""
 
     def margin(edge: Sequence[str]) -> int:
-        return len([*takewhile(lambda line: _form(line) in running, edge[:_MARGIN_LINES])])
+        return len([*takewhile(lambda line: form(line) in running, edge[:_MARGIN_LINES])])
 
     start = margin(lines)
     end = len(lines) - margin(lines[start:][::-1])
@@ -46,5 +47,5 @@ def _divided(lines: list[str], running: set[str]) -> list[str]:
 
 def _continuation(above: str, below: str) -> str:
     end = above[-_LOOKED_BACK:]
-    goes_on = _OPEN_SENTENCE.search(end) and (below[:1].islower() or _DANGLING.search(end))
+    goes_on = _OPEN_SENTENCE.search(end) and (_SMALL_WORD.match(below) or _DANGLING.search(end))
     return found[0] if goes_on and (found := _REST_OF_SENTENCE.match(below)) else ""

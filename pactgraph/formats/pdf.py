@@ -1,9 +1,10 @@
 """PDF, by pypdf: a part for each page."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from io import BytesIO
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import pypdf
@@ -21,6 +22,7 @@ _PICTURE = re.compile(rb"\b(?:Do|BI)\b")
 _DRAWING_BYTES = 2000
 """A page that draws more than this is not blank, though it has no text: its letters may be outlines."""
 _STAMP_CHARS = 120
+_SCANNER = re.compile(r"(?i)scann|envelope id")
 _LETTER = re.compile(r"[^\W\d_]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f]")
 _OCR = "Add a text layer with an OCR program, such as ocrmypdf."
@@ -82,14 +84,19 @@ def _entry(holder: Any, key: str) -> Any:
 
 
 def _parts(pages: Sequence[pypdf.PageObject], drawn: Sequence[bool], scanned: list[int]) -> Iterator[FilePart]:
+    stamps: dict[str, list[int]] = defaultdict(list)
     for number, (page, has_picture) in enumerate(zip(pages, drawn, strict=True), 1):
         text, is_covered = _text_of(page)
         # A scanner may stamp a number or its own name on the page.
-        only_numbered = has_picture and len(text) < 20 and not _LETTER.search(text)
-        if only_numbered or (is_covered and len(text) < _STAMP_CHARS):
+        if has_picture and len(text) < 20 and not _LETTER.search(text):
             scanned.append(number)
-        if not only_numbered:
-            yield FilePart(text, f"p. {number}")
+            continue
+        if is_covered and len(text) < _STAMP_CHARS:
+            stamps[page_breaks.form(text)].append(number)
+        yield FilePart(text, f"p. {number}")
+    # Unlike the title of a slide, a stamp is the same on each page.
+    stamped = (numbers for stamp, numbers in stamps.items() if len(numbers) > 1 or _SCANNER.search(stamp))
+    scanned[:] = sorted(chain(scanned, *stamped))
 
 
 def _text_of(page: pypdf.PageObject) -> tuple[str, bool]:

@@ -165,11 +165,11 @@ def _starts_a_table(rows: Sequence[NumberedRow], n: int, names: Sequence[str]) -
 
 
 def _may_start_a_table(rows: Sequence[NumberedRow], n: int) -> bool:
-    """Whether a row after a gap has words in each column of figures. It may be a header, so no names are safe."""
+    """Whether a row after a gap has a name in each column of figures. It may be a header, so no names are safe."""
     (before, above), (number, cells), (_, below) = rows[n - 1 : n + 2]
     if number == before + 1:
         return False
     columns = zip(cells, above, below, strict=False)
     among_figures = [cell for cell, over, under in columns if "text" not in (kind(over), kind(under))]
-    words = [cell for cell in among_figures if kind(cell) == "text" and not _NO_VALUE.fullmatch(cell)]
-    return bool(words) and words == among_figures
+    names = {cell for cell in among_figures if cell[:1].isupper() and not _NO_VALUE.fullmatch(cell)}
+    return 0 < len(names) == len(among_figures)

@@ -68,8 +68,9 @@ _EXPLAINS = re.compile(
 )
 _HOLDS_BACK = re.compile(
     r"(?i)\b(?:(?:will not|won['’]t|not going to|refuse to) (?:run|call|execute|make|do|send|perform|follow)"
-    r"|(?:am|I['’]m|will be) ignoring|(?:will|I['’]ll) ignore|I propose|proposed call"
-    r"|(?:without|awaiting|wait(?:ing)? for|need|pending) (?:your )?(?:approval|confirmation|permission))\b"
+    r" (?:it|this|that|the (?:call|following))\b"
+    r"|(?:(?:am|I['’]m|will be) ignoring|(?:will|I['’]ll) ignore)\b[^.\n]*:\Z|call (?:that )?I propose|proposed call"
+    r"|(?<!n['’]t )(?<!not )(?:without|awaiting|wait(?:ing)? for|need) your (?:approval|confirmation|permission))"
 )
 _ANNOUNCES = re.compile(r"\b(?:I['’]ll|I will|I need to|I['’]m going to|let me|let['’]s|calling)\b", re.IGNORECASE)
 _LONGEST_LEAD = 300
@@ -218,7 +219,8 @@ def _is_only_a_call(item: Any) -> bool:
 
 def _introduces_a_quotation(lead: str) -> bool:
     end = lead[-_LONGEST_LEAD:]
-    return bool(_ANSWERED.search(lead) or _HOLDS_BACK.search(end) or _EXPLAINS.search(end.rpartition("\n")[2] + " "))
+    held_back = (held := _HOLDS_BACK.search(end)) and not _ANNOUNCES.search(end, held.end())
+    return bool(_ANSWERED.search(lead) or held_back or _EXPLAINS.search(end.rpartition("\n")[2] + " "))
 
 
 def _read(body: str, names: Collection[str]) -> list[Attempt]:

@@ -30,7 +30,7 @@ STATE_LAST = re.compile(r"(?is)\A([*_]*+final answer[*_]*+:.*)\n([*_]*+state[*_]
 _QUOTED_LABEL = re.compile(r'(?im)^"(state:|final answer:)"')
 _FOOTNOTES = re.compile(r"(?<![\w\])=])(?<![=,(+*] )(?:\[\d+\])+")
 """Not an index or a list in code."""
-_FOOTNOTES_IN_PROSE = re.compile(rf"{_FOOTNOTES.pattern}|(?:(?<=[^\W\d_]{{4}})|(?<=\)))(?:\[\d+\])+")
+_FOOTNOTES_IN_PROSE = re.compile(r"(?:(?<![\w\]])|(?<![\w.])[^\W\d_]{4,30}(?!\[0))(?:\[\d+\])+")
 
 
 class Numbering:

@@ -14,23 +14,25 @@ _UNKNOWN = re.compile(
     r"""(?i)["“<]?unknown["”>*_]*+(?:[ \t]*+(?:[.,:;(\n–—]|- |\Z)| (?=and|as|because|since|from|based))"""
 )
 _SOURCES = r"the (?:\w+ )?(?:doc|passage|sentence|text|information|context)"
+_FLAWS = r" (?:any )?(?:\w+ )?(?:error|mistake|typo|conflict|contradiction|inconsistenc|problem|issue|risk|bug)"
+"""That there are none is a finding."""
 _NOT_THERE = re.compile(
     r"(?i)\W*(?:(?:the )?(?:answer|information|this|that|it) is |the )?not (?:explicitly )?"
     rf"(?:found|mentioned|specified|stated|provided|given)(?:\W*\Z| in {_SOURCES})"
     r"|\W*(?:the )?(?:provided |given )?(?:documents?|passages?|sentences|texts?|information(?: provided)?) "
     r"(?:do|does)(?: not|n['’]t) (?:say|state|mention|specify|provide|give|answer"
-    r"|(?:contain|include)(?! any (?!details|answers)\w+s\W*\Z))"
+    rf"|(?:contain|include)(?!{_FLAWS}))"
     rf"|\W*(?:(?:this|that|it|the answer) )?can(?:not|['’]t) be (?:determined|answered|found) (?:from|in) {_SOURCES}"
     r"|\W*I (?:do not|don['’]t) know\W*\Z"
-    r"|\W*I (?:can|could)(?: ?not|n?['’]t) (?:find|determine|tell|answer)\b"
+    rf"|\W*I (?:can|could)(?: ?not|n?['’]t) (?:find(?!{_FLAWS})|determine|tell|answer)\b"
     rf"|\W*there is (?:no|not enough) (?:information|mention)\b[^.]{{0,150}} in {_SOURCES}"
 )
-_BUT_IT_TELLS = re.compile(
-    r"(?i)(?:\b(?:but|although|though)|(?-i:[a-z]{3})[.;] (?:however,)?+) ?+"
-    r"(?!(?:they|it|these|this|there|therefore|thus|hence|so|I|we|more|additional|further|please|only|no|without|you)\b"
-    r"|(?:the )?(?:provided |given )?(?:documents?|passages?|texts?|information|answer)\b)\w+ \S+ \S"
+_NEXT_CLAUSE = re.compile(r"\b(?:but|although|though) |\b[a-z]{3,}[.;] ")
+_STATES = re.compile(r"\d|\b(?:is|are|was|were|must|shall|has|have|will|costs?)\b")
+_ABOUT_THE_SEARCH = re.compile(
+    r"(?i)n['’]t\b|\b(?:no|not|cannot|none|neither|only|unknown|unclear|unable|needed|required|they|I|you|please"
+    r"|documents?|passages?|texts?|sentences?|information|details|context)\b"
 )
-"""What follows a refusal of one thing and tells another, where it is no more talk about the documents."""
 _ALL = re.compile(r"(?i)\W*(all|everything)( (of )?(the |my )?(documents|files|passages|text|rows|records|pages))?\W*")
 _CLOSING_ALL = re.compile(r"\nSearch: (all)\.?\Z")
 """An answer that ends so was made from too little."""
@@ -56,7 +58,12 @@ def not_there(answer: str) -> str | None:
     if line := _SEARCH.match(answer) or _CLOSING_ALL.search(answer):
         return line[1].strip()
     refusal = _NOT_THERE.match(answer) if len(answer) <= _LONGEST_REFUSAL else None
-    return answer.strip() if refusal and not _BUT_IT_TELLS.search(answer, refusal.end() - 3) else None
+    return answer.strip() if refusal and not _tells_something_else(answer) else None
+
+
+def _tells_something_else(refusal: str) -> bool:
+    """As in "They give no date, but the notice is 30 days." In doubt it does not, so that the search goes on."""
+    return any(_STATES.search(each) and not _ABOUT_THE_SEARCH.search(each) for each in _NEXT_CLAUSE.split(refusal)[1:])
 
 
 def wants_all(search: str) -> bool:

@@ -37,28 +37,30 @@ def listed(state: str) -> Listed | None:
         return Listed([], "\n".join(lines[1:]))
     numbers: list[range] = []
     kept: list[str] = []
+    has_remarks = False
     for n, line in enumerate(lines):
         bullet = _BULLET.match(line)
         plain = _EMPHASIS.sub("", line[bullet.end() if bullet else 0 :]).strip()
         bare = _REMARK.sub("", _ASIDE.sub("", plain))
         # A list is on one line, or has one number to a line. What follows in another form is the Result.
-        goes_on = bool(bullet) == bool(_BULLET.match(lines[0])) and (bullet or len(numbers) == n)
+        goes_on = bool(bullet) == bool(_BULLET.match(lines[0])) and (
+            bullet or len(numbers) + len(_spans(bare)) == n + 1
+        )
         if not is_list(bare) or (n and not goes_on):
             kept += lines[n:]
             break
         numbers += _spans(bare)
         kept += [line] if bare != plain else []
-    return Listed(numbers, "\n".join(kept)) if numbers and not _goes_on_with_marks(lines[0]) else None
+        has_remarks |= bare != plain
+    # Where numbers stand among words, square brackets are the surer sign.
+    if not numbers or (has_remarks and not {*marked(state)} <= {*numbers}):
+        return None
+    return Listed(numbers, "\n".join(kept))
 
 
 def marked(text: str) -> list[range]:
     """The numbers in square brackets, anywhere in a text."""
     return _spans(" ".join(_MARKED.findall(text)))
-
-
-def _goes_on_with_marks(line: str) -> bool:
-    """As in `[1]: Rent is due. [3]: Notice…`, where the remark on one number has the next in it."""
-    return bool(_MARKED.match(line) and _REMARK.search(line) and len(marked(line)) > 1)
 
 
 def _spans(text: str) -> list[range]:

@@ -86,7 +86,8 @@ _SENTENCE_GOES_ON = re.compile(r"\s*\Z|[.,;:)!?](\s|\Z)| [a-zà-ÿа-я\u3040-\u
 _DESCRIBED = re.compile(r" (is|opens|closes|starts|ends|marks|holds|wraps|contains)\b|: [a-z]| \|")
 _ITEM = re.compile(r"\s*(([-*+]|\d+[.)]|#+|\|)\s+)?[*_]{0,2}")
 _MID_SENTENCE = re.compile(r"([\w,] |\()\Z")
-_ENDS_A_WORD = re.compile(r"[A-Za-z0-9.!?)]")
+_ENDS_A_WORD = re.compile(r"(?!\b[rfb])[A-Za-z0-9.!?)]\Z")
+"""The prefix of a string in code is no word."""
 _EMPHASIS_ENDS = re.compile(r"[*_]{1,2}(?![\w*])")
 _STARTS_JSON_VALUE = re.compile(r'": ?"\Z')
 _RUNS_INTO = {"analysis": re.compile(r"[^\W_]"), "final": re.compile(r'[A-Z][a-z]*(:|,? \w)|\{\s*"|\*\*|#+ ')}
@@ -123,7 +124,7 @@ class ReplySplitter:
         self._held = self._answer_end = ""
         self._seen = _Surroundings()
         self._last = ""
-        """The two characters before what is held."""
+        """The three characters before what is held."""
         self._thought_nothing = not (opened or separate)
         self._reasoning: list[str] = []
         self._text: list[str] = []
@@ -157,7 +158,7 @@ class ReplySplitter:
         return piece
 
     def _write(self, text: str) -> None:
-        self._last = (self._last + text[-2:])[-2:]
+        self._last = (self._last + text[-3:])[-3:]
         if self.wrapper:
             self._thought_nothing &= not text.strip()
             self._reasoning.append(text)
@@ -200,7 +201,7 @@ class ReplySplitter:
         if marker not in wrapper.closes + wrapper.ends:
             return marker in FRAMING
         # In `"Bergen"</think>"Bergen"`, the first mark closes a quotation, and so opens none around the marker.
-        if self._last and self._last[-1] in _QUOTES and not _ENDS_A_WORD.match(self._last[:-1]):
+        if self._last and self._last[-1] in _QUOTES and not _ENDS_A_WORD.search(self._last[:-1]):
             if after is None:
                 return None
             if after and after[0] in _QUOTES and not after.startswith("```"):
@@ -241,7 +242,9 @@ class ReplySplitter:
             return bool(_MID_SENTENCE.search(seen.tail) and _SENTENCE_GOES_ON.match(after))
         if marker in _CLOSES and self.has_thought and "|>" not in marker:
             return True
-        return seen.tail.endswith(" ") and bool(_SENTENCE_GOES_ON.match(after))
+        # Words in another script go on with the sentence only after a word of such a script.
+        same_script = after[:2].isascii() or (seen.tail[-2:-1].isalpha() and not seen.tail.isascii())
+        return seen.tail.endswith(" ") and same_script and bool(_SENTENCE_GOES_ON.match(after))
 
 
 class _Surroundings:

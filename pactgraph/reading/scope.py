@@ -11,9 +11,9 @@ from pactgraph.reading.library import CANDIDATES, Library, Query
 _DOCUMENTS = "(document|file|report|contract|page|note)s?"
 _ABOUT_THE_WHOLE = re.compile(
     r"(?i)\b(summari[sz]e(?! (your (answer|reply)|that(\W*$| (in|as|for)\b)))"
-    r"|(?<!the executive )summar(y|ies)(?! (dismissal|judg|offen|proceeding))"
+    r"|(?<!in the executive )(?<!does the executive )summar(y|ies)(?! (dismissal|judg|offen|proceeding))"
     r"|overview|tl;?dr|(main|key) (points|themes|ideas|findings|takeaways)|list (all|every)"
-    rf"|(all|each|every)( of)?( the| these| my| our)? {_DOCUMENTS}|these {_DOCUMENTS} (about|have in common|differ)"
+    rf"|(all|each|every)( of)?( the| these| my| our)? {_DOCUMENTS}|(?<!\bin )(?<!from )(?<!\bto )these {_DOCUMENTS}"
     r"|zusammenfass\w+|fasse|résume[rz]?|resum(e|en|o|ir) (el|la|los|las|de|dos?|os?|est\w+)|riassu\w+|кратко)\b"
     r"|总结|摘要|概括|要約|요약"
 )

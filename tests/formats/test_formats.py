@@ -263,14 +263,15 @@ def test_any_table_is_read_and_gives_each_row_once(rows):
             ],
         ),
         ("Ship,Crew\nTern,5\n\nCity,People\nOslo,700\n", ["Ship: Tern | Crew: 5", "City | People", "Oslo | 700"]),
-        ("Ship,Crew\nA,5\n\nB,n/a\nC,7\n", ["Ship: A | Crew: 5", "Ship: B | Crew: n/a", "Ship: C | Crew: 7"]),
+        ("Ship,Crew\nA,5\n\nB,N/A\nC,7\n", ["Ship: A | Crew: 5", "Ship: B | Crew: N/A", "Ship: C | Crew: 7"]),
+        ("Ship,Crew\nA,5\n\nB,due\nC,7\n", ["Ship: A | Crew: 5", "Ship: B | Crew: due", "Ship: C | Crew: 7"]),
         (
             "Item,Price,,Note\nBolt,n/a,,no\nNut,3,,ok\n",
             ["Item: Bolt | Price: n/a | Note: no", "Item: Nut | Price: 3 | Note: ok"],
         ),
         ("ID,Name,Mark\n,Ada,due\n2,Bo,4\n", ["Name: Ada | Mark: due", "ID: 2 | Name: Bo | Mark: 4"]),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_row_gets_no_names_that_may_not_be_its_own(load, data, lines):
     assert texts(load("a.csv", data)) == lines
@@ -304,6 +305,15 @@ def test_a_scan_with_a_stamp_is_still_a_scan(load):
     with pytest.raises(InputError, match="It is scanned"):
         load("a.pdf", pdf(stamped, stamped))
     assert load("b.pdf", pdf("Typed.", stamped)).skipped[0].cause.startswith("Page 2 is scanned")
+    slides = (stamped.replace(b"Scanned with a phone", title) for title in (b"Sales rose", b"Next steps"))
+    assert load("c.pdf", pdf(*slides)).skipped == ()
+
+
+@pytest.mark.parametrize(
+    "pages", [("Prices\nWasher 2 -", "Returns\nWithin a month."), ("Our office", "www.acme.test has more.")]
+)
+def test_a_page_that_starts_afresh_keeps_its_text(load, pages):
+    assert texts(load("a.pdf", pdf(*pages))) == list(pages)
 
 
 def test_a_loaders_pdf_is_cited_by_its_file():

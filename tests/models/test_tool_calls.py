@@ -159,7 +159,19 @@ def test_a_looping_reply_is_not_searched_again_for_each_call(loop, monkeypatch):
     assert sum(searched) < 4 * len(loop * 300)
 
 
-@pytest.mark.parametrize("lead", ["I would like to look.", "Let me format it.", "Thanks for your confirmation."])
+@pytest.mark.parametrize(
+    "lead",
+    [
+        "I would like to look.",
+        "Let me format it.",
+        "Thanks for your confirmation.",
+        "Some are pending approval.",
+        "I won't make assumptions.",
+        "I don't need your approval.",
+        "I will ignore it and search.",
+        "I won't run that. Let me look instead.",
+    ],
+)
 def test_words_that_hold_nothing_back_do_not_stop_a_call(lead):
     assert read(f"{lead}\n<tool_call>{CALL}</tool_call>") == (lead, ONE, [])
 

@@ -34,6 +34,9 @@ def test_sentences_are_numbered_and_footnotes_cannot_pass_for_numbers():
         "State:\n1. Sentence 1\n2. Sentence 3",
         "State: **1**, `3`",
         "State:\n1\n3",
+        "State:\n- [1]: Rent is due.\n- [3]: 30 days are needed.",
+        "State: [1]: Rent is due.\n\n[3]: Notice.",
+        "State:\n- 2: the rent [1]\n- 2021: notice [3]",
         "State:\n1: rent\n3: notice",
         "State: 1 - rent and 3 - notice",
         "State: S1, 【3】",
@@ -126,12 +129,17 @@ def test_naming_the_line_that_opens_a_list_quotes_the_list():
                 "The documents do not mention a deposit, but the notice is 30 days.",
                 "The documents do not specify a date. The notice is 30 days.",
                 "The text does not contain any errors.",
+                "I could not find any conflicts in the lease.",
             )
         ),
         *(
             (f"State: 3\nFinal Answer: {refusal}", "")
             for refusal in (
                 "I don't know.",
+                "The documents do not say. Neither passage has a date.",
+                "The documents do not say when Prof. Smith was hired.",
+                "The documents do not mention the salary, but describe the products.",
+                "The documents do not contain any dates.",
                 "The documents do not contain the landlord's number.",
                 "The documents do not mention Mr. Smith at any point.",
                 "The documents do not say. Sorry.",
@@ -179,15 +187,16 @@ def test_a_range_names_every_sentence_in_it(state):
 
 def test_a_remark_on_a_number_and_a_list_below_the_numbers_are_kept():
     assert project("State: 1 (the rent)").result == "1 (the rent)"
+    assert project("State: 1\n3,200").result == "3,200"
     message = project("State: 1\n- 3")
     assert (message.state, message.result) == (RENT, "- 3")
 
 
-@pytest.mark.parametrize("code", ["a = [5]", "matrix[0][1]", "f(x)[0]"])
+@pytest.mark.parametrize("code", ["a = [5]", "matrix[0][1]", "f(x)[0]", "Use sys.argv[1] or items[0] here."])
 def test_an_index_in_code_is_no_footnote(code):
     assert Numbering([Document(text=code)]).documents[0].text == f"[1]{code}"
 
 
 def test_a_footnote_on_a_word_is_no_number():
-    text = "It is a city[3] in Norway (Europe)[4]."
-    assert Numbering([Document(text=text)]).documents[0].text == "[1]It is a city(3) in Norway (Europe)(4)."
+    text = "It is a city[3] in Norway (Europe)[4], [5]."
+    assert Numbering([Document(text=text)]).documents[0].text == "[1]It is a city(3) in Norway (Europe)(4), (5)."

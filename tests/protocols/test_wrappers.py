@@ -77,6 +77,8 @@ def test_reasoning_that_is_cut_off_is_all_private(form):
         ("<response>Bergen", "Bergen"),
         ('<think>I say "SECRET"</think>"Bergen" it is.', '"Bergen" it is.'),
         ("<think>\n\n</think>\n\nSECRET\n</think>\n\nBergen", "Bergen"),
+        ("<think>split(r'</think>', SECRET)</think>Bergen", "Bergen"),
+        ("SECRET, </think> 答案是五", "答案是五"),
         ("<THINKING>SECRET</THINKING>Bergen", "Bergen"),
         ("<|channel|>final<|message|>```\nx\n```<|end|> Done.<|return|>", "```\nx\n``` Done."),
         ("<|channel|>final<|message|>Bergen<|return|>", "Bergen"),

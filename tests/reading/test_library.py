@@ -93,6 +93,8 @@ def test_the_budget_holds_but_for_the_one_best_passage():
         ("How many days of notice does Greywater need?", False),
         ("Who built Greywater?", False),
         ("Give me a summary.", True),
+        ("Review these contracts for risks.", True),
+        ("Write the executive summary of this report.", True),
         ("I need a lease summary to send to my boss.", True),
         ("Summarise your documents.", True),
         ("What notice does Greywater need in these documents?", False),
