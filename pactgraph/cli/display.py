@@ -151,7 +151,8 @@ def _indented(text: str) -> Text:
 
 
 def _message(message: PactMessage) -> Text:
-    readers = f" → {', '.join(message.to)}" if message.to else ""
+    others = [name for name in message.to if name != message.sender]
+    readers = f" → {', '.join(others)}" if others else ""
     lines = [_text(f"{message.turn}. {message.sender}{readers}", "bold cyan")]
     if message.protocol == "raw":
         return Text("\n").join([*lines, Text(f"  Its private context, {len(message.text):,} characters.", "dim")])

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from folders import ROOT, SUPPORT
 
-from pactgraph import Run
-from pactgraph.cli import main
+from pactgraph import PactMessage, Run
+from pactgraph.cli import display, main
 
 TEAM = """
 import os, signal, sys, time
@@ -75,3 +75,8 @@ def test_an_agent_that_quotes_nothing_and_says_so_is_not_marked_as_misquoting(ca
     assert main(["run", "team.py:stumped", "What did costs do?"]) == 0
     printed = capsys.readouterr().out
     assert "The answer was not found in the documents." in printed and "State was not found" not in printed
+
+
+def test_a_lone_reader_is_not_shown_as_writing_to_itself():
+    message = PactMessage(turn=1, sender="reader", to=("reader",), result="Bergen")
+    assert display._message(message).plain.splitlines()[0] == "1. reader"
