@@ -88,7 +88,7 @@ class LiveRun:
             for model in self.team.models:
                 if isinstance(model, Engine):
                     model.prepare()
-            with self.display.waiting():
+            with self.display.waiting(), _woken_by_signals(runner.get_loop()):
                 runner.run(self._follow(given))
             if not self._paused:
                 break
@@ -150,8 +150,33 @@ def _sigterm_interrupts() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
+@contextmanager
+def _woken_by_signals(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """A signal that comes just as the loop goes to sleep, or to another thread, would wait for the model's reply."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        loop.add_signal_handler(signal.SIGTERM, lambda: None)
+    except RuntimeError:  # on Windows, or off the main thread
+        is_woken = False
+    else:
+        is_woken = True
+        signal.signal(signal.SIGTERM, handler)
+    try:
+        yield
+    finally:
+        if is_woken:
+            loop.remove_signal_handler(signal.SIGTERM)
+            signal.signal(signal.SIGTERM, handler)
+
+
 def _interrupt(*_: object) -> None:
+    if callable(signal.getsignal(signal.SIGINT)):
+        signal.raise_signal(signal.SIGINT)
+        return
     # A script's background job starts with SIGINT ignored.
-    if not callable(signal.getsignal(signal.SIGINT)):
-        raise KeyboardInterrupt
-    signal.raise_signal(signal.SIGINT)
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        raise KeyboardInterrupt from None
+    # Between the loop's callbacks: within one, the HTTP client's clean-up turns it into another error.
+    loop.call_soon_threadsafe(signal.default_int_handler, signal.SIGINT, None)
