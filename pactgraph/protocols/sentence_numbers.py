@@ -37,19 +37,18 @@ def listed(state: str) -> Listed | None:
         return Listed([], "\n".join(lines[1:]))
     numbers: list[range] = []
     kept: list[str] = []
-    has_remarks = False
+    has_remarks, has_bullets = False, bool(_BULLET.match(lines[0]))
     for n, line in enumerate(lines):
         bullet = _BULLET.match(line)
         plain = _EMPHASIS.sub("", line[bullet.end() if bullet else 0 :]).strip()
         bare = _REMARK.sub("", _ASIDE.sub("", plain))
+        spans = _spans(bare)
         # A list is on one line, or has one number to a line. What follows in another form is the Result.
-        goes_on = bool(bullet) == bool(_BULLET.match(lines[0])) and (
-            bullet or len(numbers) + len(_spans(bare)) == n + 1
-        )
+        goes_on = bool(bullet) == has_bullets and (bullet or len(numbers) + len(spans) == n + 1)
         if not is_list(bare) or (n and not goes_on):
             kept += lines[n:]
             break
-        numbers += _spans(bare)
+        numbers += spans
         kept += [line] if bare != plain else []
         has_remarks |= bare != plain
     # Where numbers stand among words, square brackets are the surer sign.

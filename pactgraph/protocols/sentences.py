@@ -53,7 +53,7 @@ class Sentence(NamedTuple):
 
 def split(text: str) -> tuple[Sentence, ...]:
     """The sentences of `text` in order, in time that is linear in its length."""
-    if _REPR_START.match(text) and text.endswith(("]", ")", "}")) and not is_json(text):
+    if _REPR_START.match(text) and text.endswith(("]", ")", "}")):
         return tuple(_members(text, _REPR, _unescaped_repr))
     return tuple(_members(text, _JSON, unescaped) if is_json(text) else _with_lead_ins(_sentences(text)))
 

@@ -60,9 +60,9 @@ class Endpoint:
     timeout: float
     max_retries: int
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    """Those in the extra body, which a server that refuses it may quote."""
     resends_lost: bool = True
     """False where the caller must count what a lost reply may have cost before it asks again."""
-    """Those in the extra body, which a server that refuses it may quote."""
 
     @property
     def backlog(self) -> Backlog:
@@ -77,9 +77,9 @@ class Endpoint:
             try:
                 response = yield from self._send_in_turn(body)
             except httpx2.HTTPError as error:
-                # Each kind only once: the server may have generated, and charged for, the reply that was lost.
                 if isinstance(error, httpx2.ReadTimeout) and not self.resends_lost:
                     raise LostReply(str(self.broken(error))) from None
+                # Each kind only once: the server may have generated, and charged for, the reply that was lost.
                 if isinstance(error, httpx2.TimeoutException):
                     cause = "timed out"
                 elif isinstance(error, _HUNG_UP):
