@@ -15,12 +15,15 @@ from pathlib import Path
 from pactgraph import evaluate, load_model
 from pactgraph.evaluation.bootstrap import Totals, ratio_interval
 from pactgraph.evaluation.datasets import load_dataset
+from pactgraph.evaluation.datasets.qa import REQUEST
 from pactgraph.evaluation.item import Dataset
 from pactgraph.evaluation.results import Results
 from pactgraph.evaluation.row import Row
 from pactgraph.templates.vote import normalise
 
 TEAMS = ("lean", "lean,pooled=true", "solo,reading_budget=auto", "solo", "pact", "textmas,early_stop=false")
+ANSWER_ALONE = 'After "Final Answer:" write the answer alone: a few words, no sentence and no explanation.'
+"""Every team's request. The eval's usual one is milder than `lean`'s own, and would leave the baselines' F1 too low."""
 CACHED, OUTPUT = 0.1, 4
 """The prices of a cached and of an output token, where one of input costs 1."""
 
@@ -39,7 +42,9 @@ COST: dict[str, Callable[[Row], float]] = {"Tokens": lambda row: row.usage.total
 
 def questions(sources: Sequence[str], skip: int) -> Dataset:
     sets = [load_dataset(name, Path(file)) for name, _, file in (source.partition("=") for source in sources)]
-    return replace(sets[0], items=tuple(chain.from_iterable(zip(*(each.items[skip:] for each in sets), strict=False))))
+    items = chain.from_iterable(zip(*(each.items[skip:] for each in sets), strict=False))
+    asked = (replace(item, question=item.question.replace(REQUEST, ANSWER_ALONE)) for item in items)
+    return replace(sets[0], items=tuple(asked))
 
 
 def mean(values: Sequence[float], form: str) -> str:

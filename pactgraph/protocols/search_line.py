@@ -4,7 +4,7 @@ import re
 
 ASK_FOR_UNKNOWN = 'If the documents do not give it, answer "unknown" and say what is missing.'
 ASK_FOR_SEARCH = 'If your documents lack something, write a line "Search:" and what it is.'
-ASK_FOR_ALL = 'You see only some passages. If the question is about all of them, write only "Search: all".'
+ASK_FOR_ALL = 'If the question asks for a summary, a count or a list, write only "Search: all", as you see only a part.'
 
 _LABEL = r"(?:(?:action|state|result|final answer)[*_]*+:[ \t*_]*+)"
 _SEARCH = re.compile(rf"(?im)^[ \t*_#\"-]*+{_LABEL}?search[*_]*+[:：](.*)\n?")

@@ -24,7 +24,7 @@ _ASIDE = 0.5
 """The weight of what surrounds a question, such as a request for the answer's form."""
 _FOLLOW = 0.02
 """That of a word in a chosen passage: enough to find the documents whose titles it names, and to break ties."""
-_CLOSE = 0.3
+_CLOSE = 0.4
 """A match is distant if it scores under this share of the best."""
 _FOLLOWED = 3
 """How many of the best passages are followed to those that they lead to."""
@@ -39,28 +39,31 @@ class Query:
     """What teammates have said, and the thread's earlier questions."""
     wanted: str = ""
     """What a model said that it still needs."""
+    cited: frozenset[str] = frozenset()
+    """The titles of the documents that teammates quoted."""
 
     @classmethod
     def of(cls, question: str, messages: Sequence[PactMessage]) -> "Query":
         """For one who reads these messages, oldest first."""
         said = [f"{each.action}\n{each.state}\n{each.text}" for each in reversed(messages) if each.text != question]
         last = messages[-1] if messages and messages[-1].sender != USER else PactMessage()
-        return cls(question, "\n".join(said), without_search(f"{last.action}\n{last.text}")[1] or "")
+        cited = frozenset(citation.document for each in messages for citation in each.citations)
+        return cls(question, "\n".join(said), without_search(f"{last.action}\n{last.text}")[1] or "", cited)
 
     @property
     def text(self) -> str:
         """For a retriever or a reader."""
         return f"{self.question}\n{self.wanted}".strip()
 
+    @property
+    def asked(self) -> str:
+        """The question without what surrounds it."""
+        asked = [part for part in _SENTENCE_END.split(self.question) if part.endswith(tuple("?？؟"))]
+        return " ".join(asked) or self.question
+
     @cached_property
     def weights(self) -> dict[str, float]:
-        asked = [part for part in _SENTENCE_END.split(self.question) if part.endswith(tuple("?？؟"))]
-        weighted = [
-            (self.heard, _HEARD),
-            (self.question, _ASIDE),
-            (" ".join(asked) or self.question, 1),
-            (self.wanted, 1),
-        ]
+        weighted = [(self.heard, _HEARD), (self.question, _ASIDE), (self.asked, 1), (self.wanted, 1)]
         return {word: weight for text, weight in weighted for word in words(text)}
 
 
@@ -80,9 +83,12 @@ class Library:
         """In tokens, with the title that each is shown under."""
         self.tokens = sum(self.sizes)
         self._titles: dict[str, frozenset[str]] = {}
-        self._index = SearchIndex(
-            f"{passage.document.label}\n{passage.lead}\n{passage.text}" for passage in self.passages
-        )
+        self._index = SearchIndex(map(self.searched, range(len(self.passages))))
+
+    def searched(self, n: int) -> str:
+        """The text that a passage is found by."""
+        passage = self.passages[n]
+        return f"{passage.document.label}\n{passage.lead}\n{passage.text}"
 
     def positions(self, keys: Collection[str]) -> set[int]:
         return {n for n, key in enumerate(self.keys) if key in keys} if keys else set()
@@ -133,7 +139,7 @@ class Library:
         def with_titles() -> Iterator[tuple[int, float]]:
             for n, score in scores.items():
                 if n not in skip and n not in chosen:
-                    title = self._title(n)
+                    title = self.title(n)
                     # A title counts nearly in full only if nearly all of it is named.
                     named = len(title & weights.keys()) / len(title) if title else 0
                     yield n, score + top * named**3
@@ -147,14 +153,18 @@ class Library:
     def named_in(self, question: str) -> list[int]:
         """The passages of the documents whose titles the question names."""
         asked = set(words(question))
-        return [n for n in range(len(self.passages)) if (title := self._title(n)) and title <= asked]
+        return [n for n in range(len(self.passages)) if (title := self.title(n)) and title <= asked]
 
-    def _title(self, n: int) -> frozenset[str]:
-        """The words of a passage's title, without a folder, a file's suffix or a remark in brackets."""
+    def title(self, n: int) -> frozenset[str]:
         title = self.passages[n].document.title
         if title not in self._titles:
-            self._titles[title] = frozenset(words(_QUALIFIER.sub("", title)))
+            self._titles[title] = title_words(title)
         return self._titles[title]
+
+
+def title_words(title: str) -> frozenset[str]:
+    """Without a folder, a file's suffix or a remark in brackets."""
+    return frozenset(words(_QUALIFIER.sub("", title)))
 
 
 _LIBRARIES: WeakValueDictionary[tuple[Document, ...], Library] = WeakValueDictionary()

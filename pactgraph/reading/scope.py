@@ -5,8 +5,10 @@ These words only save a call. In any other wording or language, the model asks f
 
 import re
 from collections.abc import Sequence
+from itertools import groupby
 
-from pactgraph.reading.library import CANDIDATES, Library, Query
+from pactgraph.reading.library import CANDIDATES, Library, Query, title_words
+from pactgraph.reading.search import starts
 
 _DOCUMENTS = "(document|file|report|contract|page|note)s?"
 _ABOUT_THE_WHOLE = re.compile(
@@ -41,6 +43,33 @@ def whole(library: Library, query: Query, budget: int) -> Sequence[int] | None:
         return None
     named = library.named_in(query.question) if library.tokens > _SMALL * budget else ()
     return named or range(len(library.passages))
+
+
+def may_be_whole(library: Library, query: Query, budget: int) -> bool:
+    """Whether the question may be about the whole in words unknown here, so that the model should decide.
+
+    It may, unless what is in view has all of a document that the question names, every mention of one of its names, or a
+    passage with half of its words and more of them than any that is left out. Scores cannot tell this, as one rare word
+    such as "many" lifts a passage far above the other items of a list.
+    """
+    asked, best = starts(query.asked), library.best(query, budget)
+    others = [n for n in library.ranked(query) if n not in best]
+    titles = {*map(title_words, query.cited), *map(library.title, best)} - {*map(library.title, others)}
+    names = _names(query.asked)
+    if any(title and starts(" ".join(title)) <= set().union(*names) for title in titles):
+        return False
+    in_view = [asked & starts(text) for text in (query.heard, *map(library.searched, best))]
+    left_out = [asked & starts(library.searched(n)) for n in others]
+    if any(any(map(name.issubset, in_view)) and not any(map(name.issubset, left_out)) for name in names):
+        return False
+    most = max(map(len, in_view))
+    return 2 * most < len(asked) or most <= max(map(len, left_out), default=0)
+
+
+def _names(question: str) -> list[set[str]]:
+    """The words of each run of capitalised ones, after the question's first."""
+    runs = groupby(question.split()[1:], key=lambda word: word.lstrip("\"'“(")[:1].isupper())
+    return [name for capitalised, run in runs if capitalised and (name := starts(" ".join(run)))]
 
 
 def _is_about_a_column(library: Library, query: Query) -> bool:

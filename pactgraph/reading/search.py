@@ -33,6 +33,11 @@ def words(text: str) -> list[str]:
     return _WORDS.analyze(_spaced(text))
 
 
+def starts(text: str) -> set[str]:
+    """The same words, so that most forms of one are equal."""
+    return {word[:_START] for word in words(text)}
+
+
 class SearchIndex:
     """An index in memory. It knows each text by its position."""
 

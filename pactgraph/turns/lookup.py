@@ -83,9 +83,8 @@ class Lookup:
 
     @property
     def may_need_all(self) -> bool:
-        """Whether the question singles out no passage, so that it may be about the whole in words unknown here."""
         has_more = self._steps == 1 and not self.finished and bool(self._library.passages)
-        return has_more and not scope.singles_out(self._library, self._query, self._usual)
+        return has_more and scope.may_be_whole(self._library, self._query, self._usual)
 
     @property
     def coverage(self) -> Coverage:
