@@ -19,6 +19,7 @@ _FLAWS = r" (?:any )?(?:\w+ )?(?:error|mistake|typo|conflict|contradiction|incon
 _NOT_THERE = re.compile(
     r"(?i)\W*(?:(?:the )?(?:answer|information|this|that|it) is |the )?not (?:explicitly )?"
     rf"(?:found|mentioned|specified|stated|provided|given)(?:\W*\Z| in {_SOURCES})"
+    rf"|\W*(?:(?:the |this |that )?(?:answer|information) (?:is )?)?not available in {_SOURCES}"
     r"|\W*(?:the )?(?:provided |given )?(?:documents?|passages?|sentences|texts?|information(?: provided)?) "
     r"(?:do|does)(?: not|n['’]t) (?:say|state|mention|specify|provide|give|answer"
     rf"|(?:contain|include)(?!{_FLAWS}))"

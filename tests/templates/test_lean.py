@@ -245,3 +245,10 @@ def test_a_budget_that_runs_out_among_the_readers_is_why_the_run_stopped():
     model = ScriptedModel("State: none")
     team = preset("lean", documents=filler(400), model=model, reader_model=model, reading_budget=200, budget=6000)
     assert team.invoke({"question": "Summarise the documents."})["stop"] == "budget"
+
+
+@pytest.mark.parametrize(("said", "kept"), [("None", False), ("N/A.\n\nI looked.", False), ("None of the crew", True)])
+def test_only_a_real_guess_stays_in_the_message(said, kept):
+    team = preset("lean", documents=filler(1), model=ScriptedModel(f"State: none\nFinal Answer: {said}"))
+    out = team.invoke({"question": "Who was lost?"})
+    assert out["stop"] == "not_found" and ("Unsupported answer" in out["channel"].messages[-1].text) == kept
