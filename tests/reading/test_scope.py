@@ -1,0 +1,59 @@
+"""When the model is told that it may ask for all the documents."""
+
+import pytest
+
+from pactgraph import Agent, ScriptedModel, dialogue, preset
+
+FILMS = [
+    *((f"Film {n}", f"It is an American film from {1950 + n}. " + "A storm comes. " * 20) for n in range(12)),
+    ("Review", "Many of the films that are mentioned here were American."),
+    ("Harbour Lights", "It is a Swedish film that was directed by Ek."),
+    ("Press", "The director of the film Harbour Lights is rarely seen. " + "A storm comes. " * 40),
+]
+
+
+def offered(question, documents=FILMS):
+    model = ScriptedModel("State: 1\nFinal Answer: Yes")
+    out = preset("lean", documents=documents, model=model, reading_budget=150).invoke({"question": question})
+    assert out["channel"].unread > 0.5
+    return "Search: all" in model.requests[0][-1].text
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Which films are American?",
+        "Write a timeline of the films.",
+        "What themes recur across the stories that are mentioned?",
+        "Worum geht es?",
+        "这些讲的是什么？",
+    ],
+)
+def test_a_question_that_may_need_more_than_is_in_view(question):
+    assert offered(question)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Where was the director of the film Harbour Lights born?",
+        "Where did the parents and the grandparents of Ek live?",
+        "which film is swedish?",
+    ],
+)
+def test_a_question_about_one_thing(question):
+    assert not offered(question)
+
+
+def test_a_named_document_that_is_only_partly_in_view():
+    report = "\n\n".join(f"Project {n} began in spring. " + "Work went on. " * 40 for n in range(20))
+    assert offered("Which projects does Acme have?", [("Acme", report)])
+
+
+def test_a_document_that_a_teammate_quoted_is_in_view():
+    model = ScriptedModel({"a": "State: 1", "b": "State: 1\nFinal Answer: Oslo"})
+    holder = Agent("a", documents=[FILMS[-2]], reading_budget=150)
+    lives = [(f"Life {n}", "The director of the film was born in Oslo. " + "A storm comes. " * 20) for n in range(9)]
+    team = dialogue([holder, Agent("b", documents=lives, reading_budget=150)], model=model, protocol="numbered")
+    out = team.invoke({"question": "Where was the director of the film Harbour Lights born?"})
+    assert out["answer"] == "Oslo" and "Search: all" not in model.requests[1][-1].text
