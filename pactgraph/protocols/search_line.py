@@ -13,13 +13,13 @@ _ANSWER = re.compile(r"(?im)^[ \t*_#-]*+final answer[*_]*+:[\s*_]*+(?!search[*_]
 _UNKNOWN = re.compile(
     r"""(?i)["“<]?unknown["”>*_]*+(?:[ \t]*+(?:[.,:;(\n–—]|- |\Z)| (?=and|as|because|since|from|based))"""
 )
-_SOURCES = r"the (?:\w+ )?(?:doc|passage|sentence|text|information|context)"
+_SOURCES = r"the (?:\w+ )?(?:doc(?:ument(?:ation)?)?|passage|sentence|text|information|context)s?\b"
 _FLAWS = r" (?:any )?(?:\w+ )?(?:error|mistake|typo|conflict|contradiction|inconsistenc|problem|issue|risk|bug)"
 """That there are none is a finding."""
 _NOT_THERE = re.compile(
     r"(?i)\W*(?:(?:the )?(?:answer|information|this|that|it) is |the )?not (?:explicitly )?"
     rf"(?:found|mentioned|specified|stated|provided|given)(?:\W*\Z| in {_SOURCES})"
-    rf"|\W*(?:(?:the |this |that )?(?:answer|information) (?:is )?)?not available in {_SOURCES}"
+    rf"|\W*(?:(?:the )?(?:answer|information|this|that|it) (?:is )?)?not available in {_SOURCES}(?: provided)?\W*\Z"
     r"|\W*(?:the )?(?:provided |given )?(?:documents?|passages?|sentences|texts?|information(?: provided)?) "
     r"(?:do|does)(?: not|n['’]t) (?:say|state|mention|specify|provide|give|answer"
     rf"|(?:contain|include)(?!{_FLAWS}))"

@@ -11,7 +11,7 @@ from pactgraph.protocols.reply_format import Projection, Replies, ReplyFormat
 from pactgraph.protocols.search_line import not_there, wants_all, without_search
 
 _ONLY_NONE = re.compile(r"(?i)\W*+state\W++none\W*+")
-_NO_GUESS = re.compile(r"(?i)\W*+(?:none|n/a)[ .]*+(?:\n|\Z)")
+_NO_GUESS = re.compile(r"(?i)\W*+(?:none|n/a)[ .]*+(?:\n\s*+|\Z)")
 """With a grounded State, this is an answer. Without one it guesses nothing, and a teammate would only copy it."""
 
 
@@ -76,6 +76,7 @@ def _projected(reply_format: ReplyFormat, reply: Reply) -> Projection:
 
 def _unanswered(message: PactMessage) -> PactMessage:
     guess = message.answer or ""
-    if guess in message.text or message.result_type or _NO_GUESS.match(guess) or not_there(guess) is not None:
+    guess = guess[nothing.end() :] if (nothing := _NO_GUESS.match(guess)) else guess
+    if guess in message.text or message.result_type or not_there(guess) is not None:
         return message.model_copy(update={"answer": None})
     return message.model_copy(update={"answer": None, "result": f"{message.text}\nUnsupported answer: {guess}".strip()})

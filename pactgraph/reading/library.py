@@ -24,7 +24,7 @@ _ASIDE = 0.5
 """The weight of what surrounds a question, such as a request for the answer's form."""
 _FOLLOW = 0.02
 """That of a word in a chosen passage: enough to find the documents whose titles it names, and to break ties."""
-_CLOSE = 0.4
+_CLOSE = 0.3
 """A match is distant if it scores under this share of the best."""
 _FOLLOWED = 3
 """How many of the best passages are followed to those that they lead to."""

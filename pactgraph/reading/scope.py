@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from pactgraph.reading.library import CANDIDATES, Library, Query, title_words
-from pactgraph.reading.search import starts
+from pactgraph.reading.search import starts, words
 
 _DOCUMENTS = "(document|file|report|contract|page|note)s?"
 _ABOUT_THE_WHOLE = re.compile(
@@ -30,6 +30,8 @@ _ABOUT_A_COLUMN = re.compile(
 )
 _ROW = re.compile(r"\brow \d+$")
 _AS_GOOD = 0.6
+_MANY = 5
+"""So many unread passages, each with most of the question's words, may be the items of a list."""
 _SMALL = 8
 """Documents within this many budgets are cheap enough to read whole when the question names only some."""
 
@@ -48,28 +50,30 @@ def whole(library: Library, query: Query, budget: int) -> Sequence[int] | None:
 def may_be_whole(library: Library, query: Query, budget: int) -> bool:
     """Whether the question may be about the whole in words unknown here, so that the model should decide.
 
-    It may, unless what is in view has all of a document that the question names, every mention of one of its names, or a
-    passage with half of its words and more of them than any that is left out. Scores cannot tell this, as one rare word
-    such as "many" lifts a passage far above the other items of a list.
+    It goes by the words that each passage shares with the question, and not by scores: one rare word, such as "many",
+    lifts a passage far above the other items of a list.
     """
     asked, best = starts(query.asked), library.best(query, budget)
-    others = [n for n in library.ranked(query) if n not in best]
-    titles = {*map(title_words, query.cited), *map(library.title, best)} - {*map(library.title, others)}
-    names = _names(query.asked)
-    if any(title and starts(" ".join(title)) <= set().union(*names) for title in titles):
-        return False
+    others = library.ranked(query, set(best), follow=0)
     in_view = [asked & starts(text) for text in (query.heard, *map(library.searched, best))]
     left_out = [asked & starts(library.searched(n)) for n in others]
-    if any(any(map(name.issubset, in_view)) and not any(map(name.issubset, left_out)) for name in names):
+    if sum(2 * len(each) > len(asked) for each in left_out) >= _MANY:
+        return True
+    names = _names(query.asked)
+    whole_documents = {*map(title_words, query.cited), *map(library.title, best)} - {*map(library.title, others)}
+    if any(title and title <= set(words(" ".join(names))) for title in whole_documents):
         return False
+    for name in filter(None, map(starts, names)):
+        if any(map(name.issubset, in_view)) and not any(map(name.issubset, left_out)):
+            return False
     most = max(map(len, in_view))
     return 2 * most < len(asked) or most <= max(map(len, left_out), default=0)
 
 
-def _names(question: str) -> list[set[str]]:
-    """The words of each run of capitalised ones, after the question's first."""
+def _names(question: str) -> list[str]:
+    """The runs of capitalised words, after the question's first."""
     runs = groupby(question.split()[1:], key=lambda word: word.lstrip("\"'“(")[:1].isupper())
-    return [name for capitalised, run in runs if capitalised and (name := starts(" ".join(run)))]
+    return [" ".join(run) for capitalised, run in runs if capitalised]
 
 
 def _is_about_a_column(library: Library, query: Query) -> bool:
