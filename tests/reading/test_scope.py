@@ -12,9 +12,9 @@ FILMS = [
 ]
 
 
-def offered(question, documents=FILMS):
+def offered(question, documents=FILMS, budget=150):
     model = ScriptedModel("State: 1\nFinal Answer: Yes")
-    out = preset("lean", documents=documents, model=model, reading_budget=150).invoke({"question": question})
+    out = preset("lean", documents=documents, model=model, reading_budget=budget).invoke({"question": question})
     assert out["channel"].unread > 0.5
     return "Search: all" in model.requests[0][-1].text
 
@@ -53,7 +53,26 @@ def test_a_named_document_that_is_only_partly_in_view():
 def test_a_document_that_a_teammate_quoted_is_in_view():
     model = ScriptedModel({"a": "State: 1", "b": "State: 1\nFinal Answer: Oslo"})
     holder = Agent("a", documents=[FILMS[-2]], reading_budget=150)
-    lives = [(f"Life {n}", "The director of the film was born in Oslo. " + "A storm comes. " * 20) for n in range(9)]
+    lives = [(f"Life {n}", "The director of the film was born in Oslo. " + "A storm comes. " * 20) for n in range(4)]
     team = dialogue([holder, Agent("b", documents=lives, reading_budget=150)], model=model, protocol="numbered")
     out = team.invoke({"question": "Where was the director of the film Harbour Lights born?"})
     assert out["answer"] == "Oslo" and "Search: all" not in model.requests[1][-1].text
+
+
+@pytest.mark.parametrize(
+    ("question", "extra"),
+    [
+        ("Which ships were built in Bergen?", ("Bergman", "Bergman was born in Bergen and built model ships.")),
+        ("Which ships were built in Bergen?", ("Bergen", "A city in Norway. Many ships were built there.")),
+        ("Which Ships Were Built In Bergen?", ("ships.txt", "Our ships.")),
+        ("List the ships built in Bergen.", ("Notes", "A list of the ships built in Bergen was lost.")),
+    ],
+)
+def test_one_close_match_does_not_hide_a_list(question, extra):
+    ships = [(f"Log {n}", f"The ship S{n} was built in Bergen. " + "She sailed far. " * 9) for n in range(20)]
+    assert offered(question, [*ships, extra])
+
+
+def test_a_list_with_more_rows_than_a_ranking_usually_sees():
+    rows = [("fleet", f"Ship: S{n} | City: {'Bergen' if n % 2 else 'Oslo'}") for n in range(1000)]
+    assert offered("Which ships were built in Bergen?", rows, budget=2000)

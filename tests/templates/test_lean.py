@@ -247,8 +247,10 @@ def test_a_budget_that_runs_out_among_the_readers_is_why_the_run_stopped():
     assert team.invoke({"question": "Summarise the documents."})["stop"] == "budget"
 
 
-@pytest.mark.parametrize(("said", "kept"), [("None", False), ("N/A.\n\nI looked.", False), ("None of the crew", True)])
+@pytest.mark.parametrize(
+    ("said", "kept"), [("None", ""), ("N/A.\n\nAll came home.", "All came home."), ("None of us", "None of us")]
+)
 def test_only_a_real_guess_stays_in_the_message(said, kept):
     team = preset("lean", documents=filler(1), model=ScriptedModel(f"State: none\nFinal Answer: {said}"))
     out = team.invoke({"question": "Who was lost?"})
-    assert out["stop"] == "not_found" and ("Unsupported answer" in out["channel"].messages[-1].text) == kept
+    assert (out["stop"], out["channel"].messages[-1].text) == ("not_found", kept and f"Unsupported answer: {kept}")
