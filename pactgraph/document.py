@@ -21,7 +21,7 @@ MAX_BYTES = MAX_TEXT_BYTES
 
 _UNSET = (("place", ""), ("first_line", 1), ("continues", False))
 _CAUSES_SHOWN = 5
-_PATH = re.compile(r"[^\n]{0,200}[./][^\n]{0,200}(?<![.!?])")
+_PATH = re.compile(r"[^\n]{0,200}[./][^\n]{0,200}(?<![.!?])|[\w-]{1,200}")
 _PLACES = (
     {"page_label": ("p. {}", 0), "page_number": ("p. {}", 0), "page": ("p. {}", 1)},
     {"page_name": ("sheet {}", 0), "sheet_name": ("sheet {}", 0)},

@@ -115,6 +115,8 @@ class _Page:
             self.marker = "  " * min(len(self.lists) - 1, _MAX_INDENT) + ("- " if number is None else f"{number}. ")
             if number is not None:
                 self.lists[-1] = number + 1
+        elif tag == "input":
+            self.data(_filled_in(attributes))
         elif tag == "table":
             self.tables.append([[]])
         elif tag == "tr" and self.tables:
@@ -170,6 +172,14 @@ class _Page:
             tag = heading or ("li" if self.marker else "p")
             self.outputs[-1].append(_Block(self.marker * (not heading) + text.strip("\n"), tag))
             self.marker = ""
+
+
+def _filled_in(attributes: Mapping[str, str]) -> str:
+    """What a form's field shows."""
+    sort = attributes.get("type", "text").lower()
+    if sort in ("checkbox", "radio"):
+        return " [x] " if "checked" in attributes else " [ ] "
+    return f" {attributes.get('value', '')} " if sort in ("text", "number", "date", "email", "tel") else ""
 
 
 def _number(text: str | None) -> int:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from pactgraph.formats.contents import MAX_CHARS, too_much_text
 
@@ -105,7 +105,10 @@ def _holds_values(cells: Sequence[str], below: Sequence[str]) -> bool:
     alike = [(cell, under) for cell, under in zip(cells, below, strict=False) if kind(cell) == kind(under) != "text"]
     if any(kind(cell) == "text" != kind(under) for cell, under in zip(cells, below, strict=False) if cell):
         return False
-    # Years name columns too.
+    # Years name columns too, and a run of them does so even over an amount such as 1950.
+    years = sorted(int(cell) for cell, _ in alike if _YEAR.fullmatch(cell))
+    if len(years) == len(alike) > 1 and {later - year for year, later in pairwise(years)} == {1}:
+        return all(_YEAR.fullmatch(under) for _, under in alike)
     return any(not _YEAR.fullmatch(cell) or _YEAR.fullmatch(under) for cell, under in alike)
 
 

@@ -58,8 +58,11 @@ def test_files_of_one_name_in_two_folders_are_told_apart(tmp_path, monkeypatch):
     assert [each.title for each in as_documents([Path("2023"), Path("2024")])] == ["report.txt", "2024/report.txt"]
 
 
-def test_a_path_that_is_given_as_text_is_pointed_out(folder, caplog):
-    assert Agent("a", documents=str(folder)).documents == (Document(text=str(folder)),)
+@pytest.mark.parametrize("bare", [False, True])
+def test_a_path_that_is_given_as_text_is_pointed_out(folder, caplog, monkeypatch, bare):
+    monkeypatch.chdir(folder.parent)
+    text = folder.name if bare else str(folder)
+    assert Agent("a", documents=text).documents == (Document(text=text),)
     assert "To read the file, give Path(" in caplog.text
 
 

@@ -102,8 +102,10 @@ def test_footnotes_come_last_under_a_heading_of_their_own(load):
             "- Ship: Tern | 2023 Q1: 4 | 2023 Q2: 5",
         ),
         ("<table><tr><td><p>One.<p>Two.<td>Menu</table>", "One.\n\nTwo.\n\nMenu"),
+        ("<input type=CHECKBOX checked>Insured<input type=radio>Vetted", "[x] Insured [ ] Vetted"),
+        ("Tenant:<input value=Ada><input type=password value=secret><input type=hidden value=7>", "Tenant: Ada"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_html_is_read_as_it_is_shown(load, markup, text):
     assert texts(load("page.HTML", markup)) == [text or "- Tenant | Ada\n- Rent | 900\n- City | Oslo"]
@@ -141,6 +143,8 @@ def test_csv_as_people_save_it(load, name, data):
         ("Ship;Price, net\nTern;1,5\n", {2: "Ship: Tern | Price, net: 1,5"}),
         ("Tern,5\nGull,7\n", {1: "Tern | 5", 2: "Gull | 7"}),
         ("Ship,2022,2023\nTern,5,7\n", {2: "Ship: Tern | 2022: 5 | 2023: 7"}),
+        ("Item,2024,2025\nTravel,1950,5100\n", {2: "Item: Travel | 2024: 1950 | 2025: 5100"}),
+        ("Tern,1998,1999\nGull,2001,2002\n", {1: "Tern | 1998 | 1999", 2: "Gull | 2001 | 2002"}),
         (",Ship,Crew\n0,Tern,5\n", {2: "0 | Ship: Tern | Crew: 5"}),
         ("```csv\nShip,Crew\nTern,5\n```\n", {3: "Ship: Tern | Crew: 5"}),
         ("Ship,Built,Length\n,-,m\nTern,1998,40\n", {3: "Ship: Tern | Built: 1998 | Length m: 40"}),
@@ -155,7 +159,7 @@ def test_csv_as_people_save_it(load, name, data):
             {2: "Ship: Tern | Crew: 5", 4: "Yards", 6: "Yard: Greywater | Docks: 2"},
         ),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_row_has_its_own_number_and_the_right_column_names(load, data, rows):
     assert parts(load("a.csv", data)) == [(f"row {number}", text) for number, text in rows.items()]
