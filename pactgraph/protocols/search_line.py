@@ -4,23 +4,27 @@ import re
 
 ASK_FOR_UNKNOWN = 'If the documents do not give it, answer "unknown" and say what is missing.'
 ASK_FOR_SEARCH = 'If your documents lack something, write a line "Search:" and what it is.'
-ASK_FOR_ALL = 'If the question asks for a summary, a count or a list, write only "Search: all", as you see only a part.'
+ASK_FOR_ALL = 'You see only a part. For a summary, count, total, list or ranking, write only "Search: all".'
 
 _LABEL = r"(?:(?:action|state|result|final answer)[*_]*+:[ \t*_]*+)"
-_SEARCH = re.compile(rf"(?im)^[ \t*_#\"-]*+{_LABEL}?search[*_]*+[:：](.*)\n?")
+_SEARCH = re.compile(rf"(?im)^[ \t*_#`\"-]*+{_LABEL}?search[*_]*+[:：](.*)\n?")
 _ANSWER = re.compile(r"(?im)^[ \t*_#-]*+final answer[*_]*+:[\s*_]*+(?!search[*_]*+[:：])(?=\S)")
 # "Unknown Pleasures" is an answer.
 _UNKNOWN = re.compile(
     r"""(?i)["“<]?unknown["”>*_]*+(?:[ \t]*+(?:[.,:;(\n–—]|- |\Z)| (?=and|as|because|since|from|based))"""
 )
-_SOURCES = r"the (?:\w+ )?(?:doc(?:ument(?:ation)?)?|passage|sentence|text|information|context)s?\b"
+_SOURCE = r"(?:doc(?:ument(?:ation)?)?|excerpt|passage|sentence|text|information|context)s?\b"
+_SOURCES = rf"the(?:se)? (?:\w+ )?{_SOURCE}"
+_APOLOGY = re.compile(r"(?i)\W*(?:unfortunately|(?:I['’]m |I am )?sorry)(?:, but|,)? ")
 _FLAWS = r" (?:any )?(?:\w+ )?(?:error|mistake|typo|conflict|contradiction|inconsistenc|problem|issue|risk|bug)"
 """That there are none is a finding."""
 _NOT_THERE = re.compile(
     r"(?i)\W*(?:(?:the )?(?:answer|information|this|that|it) is |the )?not (?:explicitly )?"
     rf"(?:found|mentioned|specified|stated|provided|given)(?:\W*\Z| in {_SOURCES})"
     rf"|\W*(?:(?:the )?(?:answer|information|this|that|it) (?:is )?)?not available in {_SOURCES}(?: provided)?\W*\Z"
-    r"|\W*(?:the )?(?:provided |given )?(?:documents?|passages?|sentences|texts?|information(?: provided)?) "
+    r"|\W*(?:insufficient|not enough) information\W*\Z"
+    r"|\W*(?:the |these )?(?:provided |given )?"
+    r"(?:documents?|excerpts?|passages?|sentences|texts?|information)(?: provided)? "
     r"(?:do|does)(?: not|n['’]t) (?:say|state|mention|specify|provide|give|answer"
     rf"|(?:contain|include)(?!{_FLAWS}))"
     rf"|\W*(?:(?:this|that|it|the answer) )?can(?:not|['’]t) be (?:determined|answered|found) (?:from|in) {_SOURCES}"
@@ -34,8 +38,12 @@ _ABOUT_THE_SEARCH = re.compile(
     r"(?i)n['’]t\b|\b(?:no|not|cannot|none|neither|only|unknown|unclear|unable|needed|required|they|I|you|please"
     r"|documents?|passages?|texts?|sentences?|information|details|context)\b"
 )
-_ALL = re.compile(r"(?i)\W*(all|everything)( (of )?(the |my )?(documents|files|passages|text|rows|records|pages))?\W*")
-_CLOSING_ALL = re.compile(r"\nSearch: (all)\.?\Z")
+_ALL = re.compile(
+    r"(?i)\W*(all|everything)( (of )?(the |my )?(documents|files|passages|text|rows|records|pages))?\W*"
+    r"|(?-i:\W*all [a-z].*)"
+)
+"""A search for "all invoices of March" asks for more than the best few, and one for "All Saints" does not."""
+_CLOSING_ALL = re.compile(r"(?:\n|(?<=\.) )[`*]*Search: (all)[`*.]*\Z")
 """An answer that ends so was made from too little."""
 _LONGEST_REFUSAL = 300
 
@@ -44,7 +52,7 @@ def without_search(text: str) -> tuple[str, str | None]:
     """The reply without the part that asks for more, and that part's words. Within an answer, it is only text."""
     label = _ANSWER.search(text)
     if line := _SEARCH.search(text, 0, label.start() if label else len(text)):
-        return text[: line.start()] + text[line.end() :], line[1].strip(' \t*_"')
+        return text[: line.start()] + text[line.end() :], line[1].strip(' \t*_`"')
     if label and (closing := _CLOSING_ALL.search(text)):
         return text[: label.start()], closing[1]
     if label and (words := not_there(text[label.end() :])) is not None:
@@ -58,8 +66,9 @@ def not_there(answer: str) -> str | None:
         return answer[unknown.end() :].strip()
     if line := _SEARCH.match(answer) or _CLOSING_ALL.search(answer):
         return line[1].strip()
-    refusal = _NOT_THERE.match(answer) if len(answer) <= _LONGEST_REFUSAL else None
-    return answer.strip() if refusal and not _tells_something_else(answer) else None
+    start = apology.end() if (apology := _APOLOGY.match(answer)) else 0
+    refusal = _NOT_THERE.match(answer, start) if len(answer) <= _LONGEST_REFUSAL else None
+    return answer.strip() if refusal and not _tells_something_else(answer[start:]) else None
 
 
 def _tells_something_else(refusal: str) -> bool:

@@ -39,12 +39,16 @@ _SMALL = 8
 def whole(library: Library, query: Query, budget: int) -> Sequence[int] | None:
     """The passages that a question about the whole must read. None if it is about a fact."""
     # "How many days is the notice?" singles out a passage, and a count does not.
-    of_many = _ABOUT_MANY.search(query.question) or _is_about_a_column(library, query)
-    about_many = of_many and not singles_out(library, query, budget)
+    about_many = counts(library, query) and not singles_out(library, query, budget)
     if not (about_many or _ABOUT_THE_WHOLE.search(query.question)):
         return None
     named = library.named_in(query.question) if library.tokens > _SMALL * budget else ()
     return named or range(len(library.passages))
+
+
+def counts(library: Library, query: Query) -> bool:
+    """Whether the question is worded as a count or a comparison of many, which needs all of its matches."""
+    return bool(_ABOUT_MANY.search(query.question)) or _is_about_a_column(library, query)
 
 
 def may_be_whole(library: Library, query: Query, budget: int) -> bool:
@@ -54,6 +58,9 @@ def may_be_whole(library: Library, query: Query, budget: int) -> bool:
     lifts a passage far above the other items of a list.
     """
     asked, best = starts(query.asked), library.best(query, budget)
+    # "Who earns more than Ada?" needs rows that share no word with it.
+    if any(_is_row(library, n) for n in best):
+        return True
     others = library.ranked(query, set(best), follow=0)
     in_view = [asked & starts(text) for text in (query.heard, *map(library.searched, best))]
     left_out = [asked & starts(library.searched(n)) for n in others]
@@ -79,7 +86,11 @@ def _names(question: str) -> list[str]:
 def _is_about_a_column(library: Library, query: Query) -> bool:
     """Such words are common in questions about one fact too, so the best match must be a table's row."""
     best = next(iter(library.ranked(query)), None) if _ABOUT_A_COLUMN.search(query.question) else None
-    return best is not None and bool(_ROW.search(library.passages[best].document.place))
+    return best is not None and _is_row(library, best)
+
+
+def _is_row(library: Library, n: int) -> bool:
+    return bool(_ROW.search(library.passages[n].document.place))
 
 
 def singles_out(library: Library, query: Query, budget: int) -> bool:

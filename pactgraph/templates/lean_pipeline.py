@@ -18,7 +18,9 @@ from pactgraph.templates.common import adds_sources, unused_name
 
 Check = Callable[[str], object]
 
-_DOUBT = re.compile(r"(?i)\bI(?: am|'m) (?:not (?:sure|certain)|unsure)|\b(?:my|a) (?:best )?guess\b")
+_DOUBT = re.compile(
+    r"(?i)\bI(?: am|'m) (?:not (?:sure|certain)|unsure|(?:only |just )?guessing)|\b(?:my|a) (?:best )?guess\b"
+)
 
 
 def wire(graph: PactGraph, names: Sequence[str], check: Check | None) -> None:

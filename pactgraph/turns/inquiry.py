@@ -24,6 +24,10 @@ from pactgraph.turns.window import Window
 _REPEATED_CHARS = 500
 """A longer question would cost too much where it is said twice, and would bury the words before it."""
 
+_LEFT_OUT = (
+    "{:,} more passages that bear on it did not fit here. Say so if that makes a count, total or list too small."
+)
+
 Ask = Callable[[ReplyFormat], Effects[tuple[Reply, ReplyFormat]]]
 
 
@@ -58,13 +62,14 @@ class Inquiry:
     def ask(self, reply_format: ReplyFormat) -> str:
         """The last words of the prompt, with how to say that the answer is not there."""
         view, numbered = reply_format.view, isinstance(reply_format.protocol, Numbered)
-        if view.answering == "no" and self._context.graph.revisits:
-            return ONLY_NUMBERS if numbered and view.documents and not view.has_tools else reply_format.ask()
         lookup, asks = self._lookup, [reply_format.ask()]
-        if view.answering == "no":
+        if view.answering == "no" and self._context.graph.revisits:
+            asks = [ONLY_NUMBERS] if numbered and view.documents and not view.has_tools else asks
+        elif view.answering == "no":
             asks += [search_line.ASK_FOR_SEARCH] if lookup and not lookup.finished else []
         elif not (numbered and view.documents):
             asks.append(search_line.ASK_FOR_UNKNOWN)
+        asks += [_LEFT_OUT.format(lookup.left_out)] if lookup and lookup.left_out else []
         ask = " ".join(asks) + (f"\n{search_line.ASK_FOR_ALL}" if lookup and lookup.may_need_all else "")
         # A model heeds best what a question asks of the answer when that is the last thing it reads.
         again = lookup and view.answering != "no" and len(view.question) <= _REPEATED_CHARS

@@ -62,7 +62,7 @@ class Lookup:
         self._quoted: list[Document] = []
         self._read: dict[str, int] = {}
         """The size of each passage that its model or its readers have replied to, by key."""
-        self._steps = self._left_out = 0
+        self._steps = self.left_out = 0
         self._whole: Sequence[int] | None = None
         self._wants_all = False
         self._readers = Readers(spec.readers, context)
@@ -84,7 +84,7 @@ class Lookup:
     @property
     def may_need_all(self) -> bool:
         has_more = self._steps == 1 and not self.finished and bool(self._library.passages)
-        return has_more and scope.may_be_whole(self._library, self._query, self._usual)
+        return has_more and scope.may_be_whole(self._library, self._query, self._budget)
 
     @property
     def coverage(self) -> Coverage:
@@ -93,7 +93,7 @@ class Lookup:
         held = sum(len(document.text) for document in {*others, *context.assignment[1]})
         whole = self._wants_all or self._whole is not None
         return Coverage(
-            held=held, read=self._read, left_out=self._left_out, steps=self._steps, whole=whole, finished=self.finished
+            held=held, read=self._read, left_out=self.left_out, steps=self._steps, whole=whole, finished=self.finished
         )
 
     def begin(self) -> Effects[None]:
@@ -105,8 +105,10 @@ class Lookup:
             kept.append(library)
         self._room = (yield from effects.in_thread(lambda: spec.client.context or 2 * _ROOM_IF_UNKNOWN)) // 2
         budget = spec.agent.reading_budget
-        self._usual = self._budget = min(self._room, budget if isinstance(budget, int) else library.usual_budget())
-        if budget == "auto" and context.graph.revisits and len(context.graph.holders) > 1:
+        self._budget = min(self._room, budget if isinstance(budget, int) else library.usual_budget())
+        about_all = scope.whole(library, self._query, self._budget)
+        shared = budget == "auto" and context.graph.revisits and len(context.graph.holders) > 1
+        if shared and not scope.counts(library, self._query):
             # The evidence is spread over the team, so each reads less of it at first.
             self._budget //= 2
         self._read_before = set[int]()
@@ -114,7 +116,6 @@ class Lookup:
             self._read_before = library.positions({key for _, each in self._earlier for key in each.read})
             self._steps = max((each.steps for name, each in self._earlier if name == context.name), default=0)
         self._wants_all = any(each.whole for _, each in self._earlier)
-        about_all = scope.whole(library, self._query, self._usual)
         yield from self._retrieve(self._budget)
         if library.passages and (about_all is not None or self._wants_all):
             yield from self._read_whole(about_all or range(len(library.passages)))
@@ -133,11 +134,13 @@ class Lookup:
         """Read on, for what the agent says is missing. False if that brought nothing new."""
         context = self._context
         self._wants_all |= wants_all(wanted)
-        if context.graph.revisits and context.answering != "must":
-            return False
-        if self._wants_all and not self.finished and self._library.passages:
+        # One who may answer waits, so that its teammates read all of theirs too.
+        waits = context.graph.revisits and context.answering == "may"
+        if self._wants_all and not (waits or self.finished) and self._library.passages:
             yield from self._read_whole(range(len(self._library.passages)))
             return True
+        if context.graph.revisits and context.answering != "must":
+            return False
         self._query = replace(self._query, heard=f"{self._query.wanted} {self._query.heard}", wanted=wanted)
         return (yield from self._step())
 
@@ -215,7 +218,7 @@ class Lookup:
             _, fewer = yield from self._readers.read(quoted, range(len(quoted.passages)), self._query.text)
             if not fewer or len(fewer) > 0.8 * len(self._quoted):
                 kept = quoted.documents(quoted.next_best(self._query, room, ()))
-                self._left_out, self._quoted = self._left_out + len(self._quoted) - len(kept), list(kept)
+                self.left_out, self._quoted = self.left_out + len(self._quoted) - len(kept), list(kept)
                 return
             self._quoted = fewer
 

@@ -1,5 +1,7 @@
 """When the model is told that it may ask for all the documents."""
 
+import re
+
 import pytest
 
 from pactgraph import Agent, ScriptedModel, dialogue, preset
@@ -76,3 +78,36 @@ def test_one_close_match_does_not_hide_a_list(question, extra):
 def test_a_list_with_more_rows_than_a_ranking_usually_sees():
     rows = [("fleet", f"Ship: S{n} | City: {'Bergen' if n % 2 else 'Oslo'}") for n in range(1000)]
     assert offered("Which ships were built in Bergen?", rows, budget=2000)
+
+
+@pytest.fixture
+def staff(tmp_path):
+    rows = [f"P{n},{'Leeds' if n % 4 else 'York'},{30_000 + n}" for n in range(60)]
+    (tmp_path / "staff.csv").write_text("\n".join(["Name,Office,Pay", *rows]))
+    return tmp_path / "staff.csv"
+
+
+def counter(word):
+    """It takes the offer of the whole, quotes all the rows that have the word, and answers with their number."""
+
+    def reply(messages):
+        prompt = messages[-1].text
+        numbers = re.findall(rf"\[(\d+)\]Name: [^\[\n]*{word}", prompt)
+        state = f"State: {', '.join(numbers) or 'none'}"
+        return "Search: all" if "Search: all" in prompt else f"{state}\nFinal Answer: {len(numbers)}"
+
+    return ScriptedModel(reply)
+
+
+@pytest.mark.parametrize(("word", "count"), [("York", "15"), ("Leeds", "45")])
+@pytest.mark.parametrize("question", ["How many are in {}?", "Who is in {}?", "Wer arbeitet in {}?"])
+@pytest.mark.parametrize("handbook", ["Staff get 28 days of leave.", "Many who work in York or Leeds walk."])
+def test_a_dialogue_sees_every_matching_row_of_a_private_table(staff, word, count, question, handbook):
+    agents = [Agent(name, documents=held, reading_budget="auto") for name, held in (("a", staff), ("b", handbook))]
+    team = dialogue(agents, model=counter(word), protocol="numbered", lean=True)
+    assert team.invoke({"question": question.format(word)})["answer"] == count
+
+
+def test_a_comparison_with_one_row_may_need_the_others(staff):
+    out = preset("lean", documents=staff, model=counter("Pay")).invoke({"question": "Who earns more than P17?"})
+    assert out["answer"] == "60"

@@ -128,6 +128,8 @@ def test_a_referee_says_whether_prose_agrees(verdict, calls):
         ("The drug is safe for young children", "The drug is rarely safe for young children", None),
         ("York", "New York", None),
         ("Bergen", "Oslo", False),
+        ("28 days [1]", "28 days [2][3]", None),
+        ("[1]", "[2]", False),
     ],
 )
 def test_words_alone_decide_only_what_they_can(first, second, same):
@@ -220,7 +222,17 @@ def test_settings_that_cannot_work_are_refused_before_any_call():
         preset("lean", model=ScriptedModel(""), reading_budget=0)
 
 
-@pytest.mark.parametrize("first", ['"Search: all"', "Search: all rows", "State: 1\nSearch: all\nFinal Answer: Few"])
+@pytest.mark.parametrize(
+    "first",
+    [
+        '"Search: all"',
+        "`Search: all`",
+        "Search: all rows",
+        "Search: all ships built before 1950",
+        "State: 1\nSearch: all\nFinal Answer: Few",
+        "State: 1\nFinal Answer: I see only two. Search: all",
+    ],
+)
 def test_a_reader_that_asks_for_the_whole_gets_it(first):
     model = ScriptedModel([first, "State: 1\nFinal Answer: Many"])
     out = preset("lean", documents=filler(200), model=model).invoke({"question": "Which are old?"})

@@ -130,8 +130,9 @@ def test_quotations_that_do_not_fit_are_counted(monkeypatch):
     def greedy(messages):
         return f"State: 1-{re.findall(r'.([0-9]+)]', messages[-1].text)[-1]}\nFinal Answer: Much."
 
-    out = ask(filler(40), ScriptedModel(greedy), "Summarise.")
-    assert out["answer"] == "Much." and 100 < out["channel"].current[-1].coverage.left_out < 200
+    out = ask(filler(40), model := ScriptedModel(greedy), "Summarise.")
+    assert out["answer"] == "Much." and 100 < (left_out := out["channel"].current[-1].coverage.left_out) < 200
+    assert f"{left_out} more passages" in prompts(model)[-1]
 
 
 def test_reading_a_huge_whole_needs_a_budget(monkeypatch):
