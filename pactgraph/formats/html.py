@@ -21,6 +21,7 @@ _BLOCK = re.compile(
 _MARKS = dict.fromkeys(["s", "del", "strike"], ("[deleted: ", "]"))
 """Without these, what is struck out would read as if it held."""
 _PAIR = re.compile(r"[^:]{1,40}: \S")
+_ONLY_BOXES = re.compile(r"(?:\s*+\[[x ]\])++\s*+")
 _POWER = re.compile(r"[-−+]?\d")
 _SPACE = re.compile(r"\s+")
 _HEADING_CHARS = 80
@@ -115,8 +116,9 @@ class _Page:
             self.marker = "  " * min(len(self.lists) - 1, _MAX_INDENT) + ("- " if number is None else f"{number}. ")
             if number is not None:
                 self.lists[-1] = number + 1
-        elif tag == "input":
-            self.data(_filled_in(attributes))
+        elif tag == "input" and attributes.get("type", "").lower() in ("checkbox", "radio") and not self.heading:
+            # In a table, empty boxes mostly select rows, and would become a column's name.
+            self.pieces.append(" [x] " if "checked" in attributes else "" if self.tables else " [ ] ")
         elif tag == "table":
             self.tables.append([[]])
         elif tag == "tr" and self.tables:
@@ -168,18 +170,10 @@ class _Page:
         self.pieces, self.heading = [], ""
         if not self.preformatted:
             text = "\n".join(" ".join(line.split()) for line in text.split("\n"))
-        if text.strip():
+        if text.strip() and (self.tables or not _ONLY_BOXES.fullmatch(text)):
             tag = heading or ("li" if self.marker else "p")
             self.outputs[-1].append(_Block(self.marker * (not heading) + text.strip("\n"), tag))
             self.marker = ""
-
-
-def _filled_in(attributes: Mapping[str, str]) -> str:
-    """What a form's field shows."""
-    sort = attributes.get("type", "text").lower()
-    if sort in ("checkbox", "radio"):
-        return " [x] " if "checked" in attributes else " [ ] "
-    return f" {attributes.get('value', '')} " if sort in ("text", "number", "date", "email", "tel") else ""
 
 
 def _number(text: str | None) -> int:

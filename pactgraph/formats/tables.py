@@ -108,7 +108,7 @@ def _holds_values(cells: Sequence[str], below: Sequence[str]) -> bool:
     # Years name columns too, and a run of them does so even over an amount such as 1950.
     years = sorted(int(cell) for cell, _ in alike if _YEAR.fullmatch(cell))
     if len(years) == len(alike) > 1 and {later - year for year, later in pairwise(years)} == {1}:
-        return all(_YEAR.fullmatch(under) for _, under in alike)
+        return all(re.fullmatch(r"(?:1\d|20)\d\d", under) for _, under in alike)
     return any(not _YEAR.fullmatch(cell) or _YEAR.fullmatch(under) for cell, under in alike)
 
 

@@ -22,10 +22,9 @@ _NOT_THERE = re.compile(
     r"(?i)\W*(?:(?:the )?(?:answer|information|this|that|it) is |the )?not (?:explicitly )?"
     rf"(?:found|mentioned|specified|stated|provided|given)(?:\W*\Z| in {_SOURCES})"
     rf"|\W*(?:(?:the )?(?:answer|information|this|that|it) (?:is )?)?not available in {_SOURCES}(?: provided)?\W*\Z"
-    r"|\W*(?:insufficient|not enough) information\W*\Z"
     r"|\W*(?:the |these )?(?:provided |given )?"
-    r"(?:documents?|excerpts?|passages?|sentences|texts?|information)(?: provided)? "
-    r"(?:do|does)(?: not|n['’]t) (?:say|state|mention|specify|provide|give|answer"
+    r"(?:documents?|passages?|sentences|texts?|(?:excerpts|information)(?: provided)?) "
+    r"(?:do|does)(?: not|n['’]t) (?:say|state|mention|specify|provide(?! for)|give(?! (?:\w+ )?the right)|answer"
     rf"|(?:contain|include)(?!{_FLAWS}))"
     rf"|\W*(?:(?:this|that|it|the answer) )?can(?:not|['’]t) be (?:determined|answered|found) (?:from|in) {_SOURCES}"
     r"|\W*I (?:do not|don['’]t) know\W*\Z"
@@ -38,11 +37,8 @@ _ABOUT_THE_SEARCH = re.compile(
     r"(?i)n['’]t\b|\b(?:no|not|cannot|none|neither|only|unknown|unclear|unable|needed|required|they|I|you|please"
     r"|documents?|passages?|texts?|sentences?|information|details|context)\b"
 )
-_ALL = re.compile(
-    r"(?i)\W*(all|everything)( (of )?(the |my )?(documents|files|passages|text|rows|records|pages))?\W*"
-    r"|(?-i:\W*all [a-z].*)"
-)
-"""A search for "all invoices of March" asks for more than the best few, and one for "All Saints" does not."""
+_ALL = re.compile(r"(?i)\W*(all|everything)( (of )?(the |my )?(documents|files|passages|text|rows|records|pages))?\W*")
+_ALL_OF_SOME = re.compile(r"(?m)^[`*\"]*Search:[`* ]*all [a-z]")
 _CLOSING_ALL = re.compile(r"(?:\n|(?<=\.) )[`*]*Search: (all)[`*.]*\Z")
 """An answer that ends so was made from too little."""
 _LONGEST_REFUSAL = 300
@@ -78,3 +74,8 @@ def _tells_something_else(refusal: str) -> bool:
 
 def wants_all(search: str) -> bool:
     return bool(_ALL.fullmatch(search))
+
+
+def takes_the_offer(reply: str) -> bool:
+    """Whether a model that was offered the whole asks for it in its own words, as in "Search: all bills of March"."""
+    return bool(_ALL_OF_SOME.search(reply))

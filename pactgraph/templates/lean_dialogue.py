@@ -32,7 +32,7 @@ class SpeakingOrder:
     def may_answer(self, agent: str, channel: Channel, holders: frozenset[str]) -> Answering:
         if len(self._names) == 1:
             return "must"
-        return "no" if set(self._needed(channel)) - channel.speakers - {agent} else "may"
+        return "no" if set(self._needed(channel)) - _heard(channel) - {agent} else "may"
 
     def next(self, channel: Channel, after: str) -> str:
         queue = self._queue(channel)
@@ -46,7 +46,7 @@ class SpeakingOrder:
         if channel.current and (len(self._names) == 1 or any(m.answer for m in channel.current[-1].messages)):
             return []
         needed = self._needed(channel)
-        if unheard := [name for name in needed if name not in channel.speakers]:
+        if unheard := [name for name in needed if name not in _heard(channel)]:
             return unheard
         # Then whoever holds the best unread passage, and failing that whoever has waited longest.
         ready = [name for name in dict.fromkeys([*needed, *self._names]) if self._has_more(name, channel)]
@@ -69,9 +69,9 @@ class SpeakingOrder:
 
     def _needed(self, channel: Channel) -> list[str]:
         """Those who hold the best passages, best first. For a question about the whole, all who hold any."""
-        query, asked_for_all = Query(channel.question), any(t.coverage and t.coverage.whole for t in channel.current)
-        best = self._holders(channel, unread=False)
-        if asked_for_all or any(scope.whole(each, query, each.usual_budget()) for each in self._libraries.values()):
+        query, best = Query(channel.question), self._holders(channel, unread=False)
+        about_all = (scope.whole(each, query, each.usual_budget()) for each in self._libraries.values())
+        if _asked_for_all(channel) or any(about_all):
             return list(dict.fromkeys([*best, *self._libraries]))
         return best
 
@@ -85,6 +85,16 @@ class SpeakingOrder:
                 holder.setdefault(library.documents([n])[0], name)
         pool = Library(list(holder))
         return list(dict.fromkeys(holder[pool.passages[n].document] for n in pool.best(query, pool.usual_budget())))
+
+
+def _asked_for_all(channel: Channel) -> bool:
+    return any(turn.coverage and turn.coverage.whole for turn in channel.current)
+
+
+def _heard(channel: Channel) -> set[str]:
+    """Once anyone asks for the whole, an agent has had its say only when it has read all of its own."""
+    last = {turn.sender: turn.coverage for turn in channel.current} if _asked_for_all(channel) else {}
+    return set(channel.speakers) - {name for name, read in last.items() if read and not read.finished}
 
 
 def wire(graph: PactGraph, names: Sequence[str]) -> None:

@@ -69,7 +69,7 @@ class Inquiry:
             asks += [search_line.ASK_FOR_SEARCH] if lookup and not lookup.finished else []
         elif not (numbered and view.documents):
             asks.append(search_line.ASK_FOR_UNKNOWN)
-        asks += [_LEFT_OUT.format(lookup.left_out)] if lookup and lookup.left_out else []
+        asks += [_LEFT_OUT.format(lookup.left_out)] if lookup and lookup.left_out and view.answering != "no" else []
         ask = " ".join(asks) + (f"\n{search_line.ASK_FOR_ALL}" if lookup and lookup.may_need_all else "")
         # A model heeds best what a question asks of the answer when that is the last thing it reads.
         again = lookup and view.answering != "no" and len(view.question) <= _REPEATED_CHARS
@@ -82,6 +82,8 @@ class Inquiry:
         while self._lookup and not self._context.run.answer.sent:
             written_to = self._format
             wanted = self.standard.missing(written_to, reply)
+            if wanted and search_line.takes_the_offer(reply.text) and self._lookup.may_need_all:
+                wanted = "all"
             if wanted is None or not (yield from self._lookup.further(wanted)):
                 break
             self._show_passages()

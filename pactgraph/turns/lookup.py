@@ -62,7 +62,7 @@ class Lookup:
         self._quoted: list[Document] = []
         self._read: dict[str, int] = {}
         """The size of each passage that its model or its readers have replied to, by key."""
-        self._steps = self.left_out = 0
+        self._steps = self._left_out = 0
         self._whole: Sequence[int] | None = None
         self._wants_all = False
         self._readers = Readers(spec.readers, context)
@@ -87,13 +87,19 @@ class Lookup:
         return has_more and scope.may_be_whole(self._library, self._query, self._budget)
 
     @property
+    def left_out(self) -> int:
+        """How many quotations did not fit, here or in a teammate's last turn."""
+        by_agent = {name: each.left_out for name, each in self._earlier}
+        return sum({**by_agent, self._context.name: self._left_out}.values())
+
+    @property
     def coverage(self) -> Coverage:
         context = self._context
         others = (each for name, own in context.graph.chosen_from.items() for each in own + context.dealt.get(name, ()))
         held = sum(len(document.text) for document in {*others, *context.assignment[1]})
         whole = self._wants_all or self._whole is not None
         return Coverage(
-            held=held, read=self._read, left_out=self.left_out, steps=self._steps, whole=whole, finished=self.finished
+            held=held, read=self._read, left_out=self._left_out, steps=self._steps, whole=whole, finished=self.finished
         )
 
     def begin(self) -> Effects[None]:
@@ -218,7 +224,7 @@ class Lookup:
             _, fewer = yield from self._readers.read(quoted, range(len(quoted.passages)), self._query.text)
             if not fewer or len(fewer) > 0.8 * len(self._quoted):
                 kept = quoted.documents(quoted.next_best(self._query, room, ()))
-                self.left_out, self._quoted = self.left_out + len(self._quoted) - len(kept), list(kept)
+                self._left_out, self._quoted = self._left_out + len(self._quoted) - len(kept), list(kept)
                 return
             self._quoted = fewer
 

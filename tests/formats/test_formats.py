@@ -103,7 +103,11 @@ def test_footnotes_come_last_under_a_heading_of_their_own(load):
         ),
         ("<table><tr><td><p>One.<p>Two.<td>Menu</table>", "One.\n\nTwo.\n\nMenu"),
         ("<input type=CHECKBOX checked>Insured<input type=radio>Vetted", "[x] Insured [ ] Vetted"),
-        ("Tenant:<input value=Ada><input type=password value=secret><input type=hidden value=7>", "Tenant: Ada"),
+        (
+            "<input type=checkbox><table><tr><th><input type=checkbox><th>Ship<th>Sold"
+            "<tr><td><input type=checkbox><td>Tern<td><input type=checkbox checked></table>",
+            "- Ship: Tern | Sold: [x]",
+        ),
     ],
     ids=range(11),
 )
@@ -144,7 +148,7 @@ def test_csv_as_people_save_it(load, name, data):
         ("Tern,5\nGull,7\n", {1: "Tern | 5", 2: "Gull | 7"}),
         ("Ship,2022,2023\nTern,5,7\n", {2: "Ship: Tern | 2022: 5 | 2023: 7"}),
         ("Item,2024,2025\nTravel,1950,5100\n", {2: "Item: Travel | 2024: 1950 | 2025: 5100"}),
-        ("Tern,1998,1999\nGull,2001,2002\n", {1: "Tern | 1998 | 1999", 2: "Gull | 2001 | 2002"}),
+        ("Tern,1914,1915\nGull,1899,1902\n", {1: "Tern | 1914 | 1915", 2: "Gull | 1899 | 1902"}),
         (",Ship,Crew\n0,Tern,5\n", {2: "0 | Ship: Tern | Crew: 5"}),
         ("```csv\nShip,Crew\nTern,5\n```\n", {3: "Ship: Tern | Crew: 5"}),
         ("Ship,Built,Length\n,-,m\nTern,1998,40\n", {3: "Ship: Tern | Built: 1998 | Length m: 40"}),

@@ -111,3 +111,19 @@ def test_a_dialogue_sees_every_matching_row_of_a_private_table(staff, word, coun
 def test_a_comparison_with_one_row_may_need_the_others(staff):
     out = preset("lean", documents=staff, model=counter("Pay")).invoke({"question": "Who earns more than P17?"})
     assert out["answer"] == "60"
+
+
+def test_nobody_answers_before_one_who_asked_for_the_whole_has_read_it(staff):
+    (small := staff.with_name("york.csv")).write_text("Name,Office,Pay\nAda,York,1\nBo,Hull,2\n")
+    held = {"a": small, "b": staff, "c": "Staff get 28 days of leave."}
+    agents = [Agent(name, documents=own, reading_budget="auto") for name, own in held.items()]
+    out = dialogue(agents, model=counter("York"), protocol="numbered", lean=True).invoke(
+        {"question": "Who is in York?"}
+    )
+    assert (out["answer"], out["channel"].unread) == ("16", 0)
+
+
+def test_a_guess_that_starts_with_all_does_not_ask_for_the_whole():
+    model = ScriptedModel(["State: none\nFinal Answer: all of them", "State: 1\nFinal Answer: Two"])
+    out = preset("lean", documents=FILMS, model=model, reading_budget=150).invoke({"question": "Which are American?"})
+    assert out["answer"] == "Two" and out["channel"].unread > 0.3
