@@ -22,7 +22,7 @@ from pactgraph.turns.loop import AgentLoop
 from pactgraph.turns.window import Window
 
 _REPEATED_CHARS = 500
-"""A longer question would cost too much where it is said twice, and would bury the words before it."""
+"""A longer question would cost too much to say twice. Said only at the end, it leads a model to make up more of them."""
 
 _LEFT_OUT = (
     "{:,} more passages that bear on it did not fit here. Say so if that makes a count, total or list too small."
@@ -73,7 +73,7 @@ class Inquiry:
         ask = " ".join(asks) + (f"\n{search_line.ASK_FOR_ALL}" if lookup and lookup.may_need_all else "")
         # A model heeds best what a question asks of the answer when that is the last thing it reads.
         again = lookup and view.answering != "no" and len(view.question) <= _REPEATED_CHARS
-        return f"{ask}\n\nQuestion: {defuse_value(view.question)}" if again else ask
+        return f"{ask}\n\nQuestion: {defuse_value(' '.join(view.question.split()))}" if again else ask
 
     def pursue(self, loop: AgentLoop, reply_format: ReplyFormat, ask: Ask) -> Effects[tuple[Reply, ReplyFormat]]:
         """The last reply, and the format that it was written to. Only the first, from `ask`, may call tools."""

@@ -63,8 +63,7 @@ def build_prompt(
 ) -> Prompt:
     """With `replay`, the reader's own messages stand as its earlier replies, each after the words that asked for it.
 
-    Peers' messages share one user turn, as some chat templates insist that roles alternate. A question with which
-    `closing` ends is given only there, unless it must part this question's messages from an earlier one's.
+    Peers' messages share one user turn, as some chat templates insist that roles alternate.
     """
     prompt = Prompt([_system_message(system)])
     blocks = [render_document(document) for document in documents]
@@ -74,7 +73,6 @@ def build_prompt(
     if replay:
         # What a teammate wrote in parallel with the reader came after the reader's reply, as far as it could know.
         selected = sorted(selected, key=lambda pair: (pair[0].number, pair[0].sender != reader))
-    only_question = sum(message.sender == USER for _, message in selected) == 1
     for turn, message in selected:
         own = replay and turn.sender == reader
         text = show(message, own)
@@ -83,8 +81,7 @@ def build_prompt(
             prompt.messages += made.get(key) or made.setdefault(key, (_from_user(key[1], attached), AIMessage(key[2])))
             blocks, attached = [], []
         else:
-            said_last = only_question and message.sender == USER and closing[-1].endswith(f"\n\n{text}")
-            blocks += [] if said_last else [text]
+            blocks.append(text)
             attached += message.attachments
         if message.sender != USER:
             prompt.parts.append((turn, message, text))

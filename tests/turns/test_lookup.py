@@ -248,12 +248,7 @@ def test_an_answer_that_ends_by_asking_for_all_is_not_taken():
     assert (out["answer"], out["channel"].unread) == ("Much.", 0)
 
 
-def test_the_question_is_said_once_and_last_unless_it_follows_another():
-    model, thread = careful(TWO_HOPS), {"configurable": {"thread_id": "1"}}
-    team = preset("lean", documents=among(TWO_HOPS, 5), model=model, checkpointer=InMemorySaver())
-    first, second = f"{QUESTION}\n\nBe brief.", "And where is Greywater?"
-    team.invoke({"question": first}, thread)
-    team.invoke({"question": second}, thread)
-    alone, following = prompts(model)
-    assert alone.endswith(f"Question: {first}") and alone.count(QUESTION) == 1
-    assert following.index(QUESTION) < following.index(second) < following.rindex(second)
+def test_the_question_stands_whole_in_its_place_and_again_at_the_end():
+    model, question = careful(TWO_HOPS), f"{QUESTION}\n\nBe brief."
+    ask(among(TWO_HOPS, 5), model, question)
+    assert question in prompts(model)[0] and prompts(model)[0].endswith(f"Question: {QUESTION} Be brief.")
