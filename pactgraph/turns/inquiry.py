@@ -22,7 +22,7 @@ from pactgraph.turns.loop import AgentLoop
 from pactgraph.turns.window import Window
 
 _REPEATED_CHARS = 500
-"""A longer question would cost too much to say twice. Said only at the end, it leads a model to make up more of them."""
+"""A longer question would cost too much to say twice. Said only at the end, it leads a model to make up more."""
 
 _LEFT_OUT = (
     "{:,} more passages that bear on it did not fit here. Say so if that makes a count, total or list too small."
