@@ -13,8 +13,7 @@ _ANSWER = re.compile(r"(?im)^[ \t*_#-]*+final answer[*_]*+:[\s*_]*+(?!search[*_]
 _UNKNOWN = re.compile(
     r"""(?i)["“<]?unknown["”>*_]*+(?:[ \t]*+(?:[.,:;(\n–—]|- |\Z)| (?=and|as|because|since|from|based))"""
 )
-_SOURCE = r"(?:doc(?:ument(?:ation)?)?|excerpt|passage|sentence|text|information|context)s?\b"
-_SOURCES = rf"the(?:se)? (?:\w+ )?{_SOURCE}"
+_SOURCES = r"the(?:se)? (?:\w+ )?(?:doc(?:ument(?:ation)?)?|excerpt|passage|sentence|text|information|context)s?\b"
 _APOLOGY = re.compile(r"(?i)\W*(?:unfortunately|(?:I['’]m |I am )?sorry)(?:, but|,)? ")
 _FLAWS = r" (?:any )?(?:\w+ )?(?:error|mistake|typo|conflict|contradiction|inconsistenc|problem|issue|risk|bug)"
 """That there are none is a finding."""

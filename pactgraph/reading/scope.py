@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from pactgraph.reading.library import CANDIDATES, Library, Query, title_words
-from pactgraph.reading.search import starts, words
+from pactgraph.reading.search import mentions, starts, words
 
 _DOCUMENTS = "(document|file|report|contract|page|note)s?"
 _ABOUT_THE_WHOLE = re.compile(
@@ -62,16 +62,16 @@ def may_be_whole(library: Library, query: Query, budget: int) -> bool:
     if any(_is_row(library, n) for n in best):
         return True
     others = library.ranked(query, set(best), follow=0)
-    in_view = [asked & starts(text) for text in (query.heard, *map(library.searched, best))]
-    left_out = [asked & starts(library.searched(n)) for n in others]
+    seen, unread = [query.heard, *map(library.searched, best)], [*map(library.searched, others)]
+    in_view, left_out = ([asked & starts(text) for text in texts] for texts in (seen, unread))
     if sum(2 * len(each) > len(asked) for each in left_out) >= _MANY:
         return True
     names = _names(query.asked)
     whole_documents = {*map(title_words, query.cited), *map(library.title, best)} - {*map(library.title, others)}
     if any(title and title <= set(words(" ".join(names))) for title in whole_documents):
         return False
-    for name in filter(None, map(starts, names)):
-        if any(map(name.issubset, in_view)) and not any(map(name.issubset, left_out)):
+    for name in filter(words, names):
+        if any(mentions(text, name) for text in seen) and not any(mentions(text, name) for text in unread):
             return False
     most = max(map(len, in_view))
     return 2 * most < len(asked) or most <= max(map(len, left_out), default=0)

@@ -12,6 +12,8 @@ from pactgraph.protocols.stops import UNSPACED
 _START = 4
 """Words also match by this many first letters, which stands in for a stemmer in languages other than English."""
 _START_WEIGHT = 0.3
+_ENDING = 2
+"""In two forms of one word, the shorter has at most this many letters of its own."""
 _MAX_TERMS = 400
 _PAIR = re.compile(rf"([{UNSPACED}\uac00-\ud7af])(?=([{UNSPACED}\uac00-\ud7af])?)")
 _ASKING = "what which who whom whose when where why how do does did has have had were from his her its".split()  # noqa: SIM905
@@ -36,6 +38,17 @@ def words(text: str) -> list[str]:
 def starts(text: str) -> set[str]:
     """The same words, so that most forms of one are equal."""
     return {word[:_START] for word in words(text)}
+
+
+def mentions(text: str, name: str) -> bool:
+    """Whether the text has some form of each word of a name. In a large collection, many words start alike."""
+    found = set(words(text))
+    return all(any(_forms_of_one(word, other) for other in found) for word in words(name))
+
+
+def _forms_of_one(word: str, other: str) -> bool:
+    root = max(_START, min(len(word), len(other)) - _ENDING)
+    return word[:root] == other[:root]
 
 
 class SearchIndex:

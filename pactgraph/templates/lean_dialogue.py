@@ -45,8 +45,8 @@ class SpeakingOrder:
         """Who could speak now, best first."""
         if channel.current and (len(self._names) == 1 or any(m.answer for m in channel.current[-1].messages)):
             return []
-        needed = self._needed(channel)
-        if unheard := [name for name in needed if name not in _heard(channel)]:
+        needed, heard = self._needed(channel), _heard(channel)
+        if unheard := [name for name in needed if name not in heard]:
             return unheard
         # Then whoever holds the best unread passage, and failing that whoever has waited longest.
         ready = [name for name in dict.fromkeys([*needed, *self._names]) if self._has_more(name, channel)]

@@ -47,6 +47,21 @@ def test_a_question_about_one_thing(question):
     assert not offered(question)
 
 
+@pytest.mark.parametrize(
+    ("name", "other", "is_offered"),
+    [
+        ("Ostrand", "ostriches", False),
+        ("Marston", "marshals", False),
+        ("Ostrand", "Ostrands", True),
+        ("Helsinki", "Helsingissä", True),
+        ("Москва", "Москве", True),
+    ],
+)
+def test_an_unread_word_mentions_a_name_only_if_it_is_a_form_of_it(name, other, is_offered):
+    unread = [(f"Note {n}", f"They saw {other}. " + "A storm comes. " * 40) for n in range(3)]
+    assert offered(f"Who owns {name}?", [("Deed", f"{name} belongs to Ek."), *unread], budget=100) == is_offered
+
+
 def test_a_named_document_that_is_only_partly_in_view():
     report = "\n\n".join(f"Project {n} began in spring. " + "Work went on. " * 40 for n in range(20))
     assert offered("Which projects does Acme have?", [("Acme", report)])
