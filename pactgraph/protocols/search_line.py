@@ -17,9 +17,13 @@ _SOURCES = r"the(?:se)? (?:\w+ )?(?:doc(?:ument(?:ation)?)?|excerpt|passage|sent
 _APOLOGY = re.compile(r"(?i)\W*(?:unfortunately|(?:I['’]m |I am )?sorry)(?:, but|,)? ")
 _FLAWS = r" (?:any )?(?:\w+ )?(?:error|mistake|typo|conflict|contradiction|inconsistenc|problem|issue|risk|bug)"
 """That there are none is a finding."""
+_SUBJECT = r"(?:(?!(?:is|are|was|were|and|but|(?:al)?though|while|yet|if|as|because|since|which) )[\w'’-]+ ){1,15}"
+"""Words that hold no clause of their own, which might be the answer."""
 _NOT_THERE = re.compile(
     r"(?i)\W*(?:(?:the )?(?:answer|information|this|that|it) is |the )?not (?:explicitly )?"
     rf"(?:found|mentioned|specified|stated|provided|given)(?:\W*\Z| in {_SOURCES})"
+    rf"|\W*{_SUBJECT}(?:is |are |was |were )?not (?:explicitly )?(?:mentioned|specified|stated|provided|given)"
+    rf" in {_SOURCES}(?: provided)?\W*\Z"
     rf"|\W*(?:(?:the )?(?:answer|information|this|that|it) (?:is )?)?not available in {_SOURCES}(?: provided)?\W*\Z"
     r"|\W*(?:the |these )?(?:provided |given )?"
     r"(?:documents?|passages?|sentences|texts?|(?:excerpts|information)(?: provided)?) "

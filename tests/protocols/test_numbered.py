@@ -136,6 +136,10 @@ def test_naming_the_line_that_opens_a_list_quotes_the_list():
                 "Not available in the text editor",
                 "Not provided in the Docker image",
                 "I could not find any conflicts in the lease.",
+                "The notice is 30 days and the deposit is not mentioned in the documents.",
+                "30 days although the start is not stated in the text",
+                "30 days (the start is not stated in the text)",
+                "Subletting is not mentioned in the documents, so the law's 30 days apply.",
             )
         ),
         *(
@@ -155,6 +159,8 @@ def test_naming_the_line_that_opens_a_list_quotes_the_list():
                 "Unfortunately, the documents do not say.",
                 "I'm sorry, but there is no information about it in these excerpts.",
                 "This is not mentioned in the documents.",
+                "Notice period not mentioned in the provided text",
+                "The length of the tenant's notice is not explicitly stated in the documents provided.",
                 "Cannot be determined from the documents.",
                 "There is no information about that in the provided text.",
                 "The documents do not say. They only give the rent.",
