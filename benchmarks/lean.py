@@ -7,6 +7,8 @@ is paired wherever it is stopped, and the same command goes on from there. `--re
 """
 
 import argparse
+import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -19,6 +21,7 @@ from pactgraph.evaluation.datasets.qa import REQUEST
 from pactgraph.evaluation.item import Dataset
 from pactgraph.evaluation.results import Results
 from pactgraph.evaluation.row import Row
+from pactgraph.evaluation.scoring import token_f1
 from pactgraph.templates.vote import normalise
 
 TEAMS = ("lean", "lean,pooled=true", "solo,reading_budget=auto", "solo", "pact", "textmas,early_stop=false")
@@ -34,7 +37,9 @@ def bill(row: Row) -> float:
 
 
 QUALITY: dict[str, Callable[[Row], float]] = {
-    "Score": lambda row: row.score or 0,
+    "F1": lambda row: row.score or 0,
+    # A model may explain its answer although it was told not to, and some prompts invite that more than others.
+    "F1 of line 1": lambda row: token_f1(row.answer.strip().partition("\n")[0], row.gold),
     "Contains": lambda row: f" {normalise(row.gold)} " in f" {normalise(row.answer)} ",
 }
 COST: dict[str, Callable[[Row], float]] = {"Tokens": lambda row: row.usage.total_tokens, "Bill": bill}
@@ -65,9 +70,24 @@ def table(heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     print()
 
 
+def profile(results: Results, teams: dict[str, dict[str, Row]]) -> None:
+    """Where each team's tokens went, for a question."""
+    spent = {name: Counter[str]() for name in teams}
+    for name, rows in teams.items():
+        for row in rows.values():
+            for source in json.loads(results.path(row).read_bytes())["sources"]:
+                spent[name][source["kind"]] += source["tokens"]
+    kinds = [kind for kind, _ in sum(spent.values(), Counter[str]()).most_common()]
+    table(
+        ["Tokens of", *kinds],
+        [[f"`{name}`", *(f"{spent[name][kind] / len(rows):,.0f}" for kind in kinds)] for name, rows in teams.items()],
+    )
+
+
 def report(folder: Path) -> None:
+    results = Results.load(folder)
     teams: dict[str, dict[str, Row]] = {}
-    for row in Results.load(folder).rows:
+    for row in results.rows:
         if row.finished:
             teams.setdefault(row.team, {})[row.item] = row
         else:
@@ -86,6 +106,7 @@ def report(folder: Path) -> None:
             for name, rows in teams.items()
         ],
     )
+    profile(results, teams)
     for ours in (name for name in teams if name.startswith("lean")):
         paired = {
             f"`{name}`": [(teams[ours][item], row) for item, row in rows.items() if item in teams[ours]]
