@@ -7,14 +7,13 @@ is paired wherever it is stopped, and the same command goes on from there. `--re
 """
 
 import argparse
-import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from pactgraph import evaluate, load_model
+from pactgraph import Run, evaluate, load_model
 from pactgraph.evaluation.bootstrap import Totals, ratio_interval
 from pactgraph.evaluation.datasets import load_dataset
 from pactgraph.evaluation.datasets.qa import REQUEST
@@ -75,8 +74,8 @@ def profile(results: Results, teams: dict[str, dict[str, Row]]) -> None:
     spent = {name: Counter[str]() for name in teams}
     for name, rows in teams.items():
         for row in rows.values():
-            for source in json.loads(results.path(row).read_bytes())["sources"]:
-                spent[name][source["kind"]] += source["tokens"]
+            for source in Run.load(results.path(row)).channel.ledger.sources:
+                spent[name][source.kind] += source.tokens
     kinds = [kind for kind, _ in sum(spent.values(), Counter[str]()).most_common()]
     table(
         ["Tokens of", *kinds],
